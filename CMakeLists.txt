@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.22)
+project(meshfuse VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MESHFUSE_CUDA "Build the CUDA device if the toolkit is found" ON)
+option(MESHFUSE_NCCL "Build the nccl transport if NCCL is found" ON)
+option(MESHFUSE_TESTS "Build the tests, examples and tools" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp multidevice/*.cpp)
+if(NOT meshfuse_has_cuda)
+  list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|cuda_device|driver)\\.cpp$")
+endif()
+if(NOT meshfuse_has_nccl)
+  list(FILTER sources EXCLUDE REGEX "multidevice/transport/nccl_transport\\.cpp$")
+endif()
+
+add_library(meshfuse STATIC ${sources})
+add_library(meshfuse::meshfuse ALIAS meshfuse)
+target_compile_features(meshfuse PUBLIC cxx_std_20)
+target_include_directories(meshfuse PUBLIC include PRIVATE src multidevice)
+target_link_libraries(meshfuse PRIVATE fmt::fmt nlohmann_json::nlohmann_json MPI::MPI_C
+                                       Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
+                           PUBLIC $<BUILD_INTERFACE:MESHFUSE_HAS_CUDA=${meshfuse_has_cuda}>
+                                  $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>)
+target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <functional> <map> <memory>
+                          <optional> <set> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
+if(meshfuse_has_cuda)
+  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE})
+  target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
+endif()
+if(meshfuse_has_nccl)
+  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_NCCL_INCLUDE})
+  target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NCCL_LIBRARY})
+endif()
+
+add_subdirectory(launch)
+if(MESHFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+  add_subdirectory(tools)
+endif()

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "meshfuse/array.h"
+#include "meshfuse/dtype.h"
+#include "meshfuse/error.h"
+#include "meshfuse/explain.h"
+#include "meshfuse/fusion.h"
+#include "meshfuse/layout.h"
+#include "meshfuse/mesh.h"
+#include "meshfuse/ops.h"
+#include "meshfuse/program.h"
+#include "meshfuse/size.h"
+#include "meshfuse/tensor.h"
+#include "meshfuse/tensor_file.h"
+#include "meshfuse/testing.h"
+#include "meshfuse/timing.h"
+#include "meshfuse/world.h"

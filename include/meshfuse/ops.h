@@ -1,0 +1,88 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "meshfuse/fusion.h"
+
+// Shapes broadcast as in NumPy and types promote as in PyTorch. Negative dimensions count from
+// the end. Each op checks its arguments at the call, as far as sizes are known.
+namespace meshfuse {
+
+Value transpose(const Value& a, int i, int j);
+Value permute(const Value& a, const std::vector<int>& dims);
+
+Value copy(const Value& a);
+Value cast(const Value& a, DType type);
+Value where(const Operand& condition, const Operand& a, const Operand& b);
+
+/// The elementwise op with this name. At least one operand must be a value.
+Value elementwise(std::string_view name, const std::vector<Operand>& operands);
+
+inline Value neg(const Value& a) { return elementwise("neg", {a}); }
+inline Value abs(const Value& a) { return elementwise("abs", {a}); }
+inline Value exp(const Value& a) { return elementwise("exp", {a}); }
+inline Value log(const Value& a) { return elementwise("log", {a}); }
+inline Value sqrt(const Value& a) { return elementwise("sqrt", {a}); }
+inline Value rsqrt(const Value& a) { return elementwise("rsqrt", {a}); }
+inline Value sin(const Value& a) { return elementwise("sin", {a}); }
+inline Value cos(const Value& a) { return elementwise("cos", {a}); }
+inline Value tanh(const Value& a) { return elementwise("tanh", {a}); }
+inline Value erf(const Value& a) { return elementwise("erf", {a}); }
+inline Value sigmoid(const Value& a) { return elementwise("sigmoid", {a}); }
+inline Value bitwise_not(const Value& a) { return elementwise("bitwise_not", {a}); }
+inline Value logical_not(const Value& a) { return elementwise("logical_not", {a}); }
+inline Value real(const Value& a) { return elementwise("real", {a}); }
+inline Value imag(const Value& a) { return elementwise("imag", {a}); }
+inline Value conj(const Value& a) { return elementwise("conj", {a}); }
+
+inline Value add(const Operand& a, const Operand& b) { return elementwise("add", {a, b}); }
+inline Value sub(const Operand& a, const Operand& b) { return elementwise("sub", {a, b}); }
+inline Value mul(const Operand& a, const Operand& b) { return elementwise("mul", {a, b}); }
+inline Value div(const Operand& a, const Operand& b) { return elementwise("div", {a, b}); }
+inline Value pow(const Operand& a, const Operand& b) { return elementwise("pow", {a, b}); }
+inline Value floordiv(const Operand& a, const Operand& b) {
+  return elementwise("floordiv", {a, b});
+}
+inline Value mod(const Operand& a, const Operand& b) { return elementwise("mod", {a, b}); }
+inline Value maximum(const Operand& a, const Operand& b) { return elementwise("maximum", {a, b}); }
+inline Value minimum(const Operand& a, const Operand& b) { return elementwise("minimum", {a, b}); }
+inline Value lt(const Operand& a, const Operand& b) { return elementwise("lt", {a, b}); }
+inline Value le(const Operand& a, const Operand& b) { return elementwise("le", {a, b}); }
+inline Value gt(const Operand& a, const Operand& b) { return elementwise("gt", {a, b}); }
+inline Value ge(const Operand& a, const Operand& b) { return elementwise("ge", {a, b}); }
+inline Value eq(const Operand& a, const Operand& b) { return elementwise("eq", {a, b}); }
+inline Value ne(const Operand& a, const Operand& b) { return elementwise("ne", {a, b}); }
+inline Value bitwise_and(const Operand& a, const Operand& b) {
+  return elementwise("bitwise_and", {a, b});
+}
+inline Value bitwise_or(const Operand& a, const Operand& b) {
+  return elementwise("bitwise_or", {a, b});
+}
+inline Value bitwise_xor(const Operand& a, const Operand& b) {
+  return elementwise("bitwise_xor", {a, b});
+}
+inline Value left_shift(const Operand& a, const Operand& b) {
+  return elementwise("left_shift", {a, b});
+}
+inline Value right_shift(const Operand& a, const Operand& b) {
+  return elementwise("right_shift", {a, b});
+}
+inline Value logical_and(const Operand& a, const Operand& b) {
+  return elementwise("logical_and", {a, b});
+}
+inline Value logical_or(const Operand& a, const Operand& b) {
+  return elementwise("logical_or", {a, b});
+}
+inline Value logical_xor(const Operand& a, const Operand& b) {
+  return elementwise("logical_xor", {a, b});
+}
+inline Value complex(const Operand& a, const Operand& b) { return elementwise("complex", {a, b}); }
+
+inline Value operator-(const Value& a) { return neg(a); }
+inline Value operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Value operator-(const Operand& a, const Operand& b) { return sub(a, b); }
+inline Value operator*(const Operand& a, const Operand& b) { return mul(a, b); }
+inline Value operator/(const Operand& a, const Operand& b) { return div(a, b); }
+
+}  // namespace meshfuse

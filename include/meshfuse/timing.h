@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+
+#include "meshfuse/world.h"
+
+namespace meshfuse {
+
+/// Microseconds for one call, over several batches, on the rank whose median is highest.
+struct Timing {
+  double median, least, most;
+};
+
+/// Times batches of back-to-back calls with device events, after a warm-up. Collective.
+Timing time_calls(const World& world, const std::function<void()>& call);
+
+/// Bytes read plus bytes written in a microsecond, by a large copy on rank 0's device. Collective.
+double copy_rate(const World& world);
+
+}  // namespace meshfuse

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "meshfuse/error.h"
+
+namespace meshfuse {
+
+struct WorldOptions {
+  /// How many ranks to start as threads: one by default. Under mpirun or srun the processes are
+  /// the ranks, and this must be 0 or their number.
+  int ranks = 0;
+  /// "auto", "cuda" or "host". With "auto" a machine with no GPU uses the host executor, and says
+  /// so.
+  std::string device = "auto";
+  /// "auto", "nccl", "mpi" or "copy".
+  std::string transport = "auto";
+  /// The longest that any one wait may take.
+  double timeout_seconds = 600;
+  /// Turns on the host executor's checks.
+  bool checked = false;
+};
+
+/// What one rank has done so far.
+struct Counters {
+  int64_t launches = 0;
+  /// Different kernels that it has loaded.
+  int64_t compiles = 0;
+  /// Bytes that its transport has received from other ranks.
+  int64_t wire_bytes = 0;
+};
+
+struct WorldState;
+
+/// One rank's view of all the ranks, with its device and stream. A cheap handle, for one thread.
+/// Every rank must make the calls marked collective, in the same order.
+class World {
+ public:
+  explicit World(std::shared_ptr<WorldState> state) : state_(std::move(state)) {}
+
+  /// The processes that mpirun or srun started, or else this one alone. Collective.
+  static World join(const WorldOptions& options = {});
+
+  int rank() const;
+  int size() const;
+  /// "cuda" or "host".
+  std::string device() const;
+  std::string transport() const;
+  /// The hardware and the kind of rank, for labelling a measurement.
+  std::string description() const;
+  /// How many different GPUs, or hosts, the ranks run on.
+  int device_count() const;
+  /// The CUstream that this rank's work goes to; null on the host.
+  void* stream() const;
+  Counters counters() const;
+
+  /// Waits for this rank's work. Throws if it or another rank has failed.
+  void synchronize() const;
+  /// Waits for every rank's work. Collective.
+  void barrier() const;
+  /// Every rank's bytes, by rank. Collective.
+  std::vector<std::string> all_gather(const std::string& bytes) const;
+  /// Runs `action`. If it throws on any rank this throws on all, naming that rank, and the world
+  /// stays usable. Collective, so `action` must not be.
+  void agree(const std::function<void()>& action) const;
+  /// Makes every rank's present and later waits throw, with this reason.
+  void abort(const std::exception& reason) const;
+
+  WorldState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<WorldState> state_;
+};
+
+/// Runs `body` on every rank: in each process under mpirun or srun, and otherwise on threads. If it
+/// throws on one rank, the others stop waiting and `launch` throws that error everywhere.
+void launch(const WorldOptions& options, const std::function<void(const World&)>& body);
+
+/// This process's rank if mpirun or srun started it. Starts nothing.
+std::optional<int> launcher_rank();
+
+}  // namespace meshfuse

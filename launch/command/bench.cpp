@@ -1,0 +1,90 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+
+namespace meshfuse::command {
+namespace {
+
+// Calls rotate through enough copies of their tensors to overflow a GPU's L2 cache several times.
+constexpr int64_t kRotatedBytes = int64_t{200} << 20;
+constexpr int64_t kMostCopies = 64;
+
+int64_t bytes_in(const Tensors& tensors) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) {
+    // An expanded view is read only once.
+    int64_t elements = tensor.local_elements();
+    for (size_t d = 0; elements > 0 && d < tensor.strides().size(); ++d) {
+      if (tensor.strides()[d] == 0) elements /= tensor.local_shape()[d];
+    }
+    bytes += elements * size_of(tensor.type());
+  }
+  return bytes;
+}
+
+Plan bound_to(Plan plan, const Tensors& inputs, const Tensors& outputs) {
+  for (const auto& [name, tensor] : inputs) plan.bind_input(name, tensor);
+  for (const auto& [name, tensor] : outputs) plan.bind_output(name, tensor);
+  return plan;
+}
+
+}  // namespace
+
+Measurement measure(const World& world, const Prepared& prepared, double rate) {
+  const Tensors outputs = prepared.plan.run(prepared.inputs);
+  const int64_t bytes = total(world, bytes_in(prepared.inputs) + bytes_in(outputs));
+  const int64_t on_each_device = std::max<int64_t>(1, bytes / world.device_count());
+  const int64_t wanted =
+      world.device() == "host" ? 1 : (kRotatedBytes + on_each_device - 1) / on_each_device;
+
+  std::vector<Plan> copies = {bound_to(prepared.plan, prepared.inputs, outputs)};
+  while (std::ssize(copies) < std::min(wanted, kMostCopies)) {
+    const Tensors inputs = testing::seeded_inputs(world, prepared.plan);
+    copies.push_back(bound_to(prepared.plan, inputs, prepared.plan.run(inputs)));
+  }
+  size_t turn = 0;
+  const Timing timing = time_calls(world, [&] { copies[turn++ % copies.size()].run(); });
+  testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs);
+  return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies};
+}
+
+void bench(const Options& options) {
+  launch(options.world, [&](const World& world) {
+    const Prepared prepared = prepare(world, options);
+    const double rate = copy_rate(world);
+    const Measurement result = measure(world, prepared, rate);
+    if (world.rank() != 0) return;
+    const Timing& time = result.timing;
+    const double gigabytes_per_second = static_cast<double>(result.bytes) / time.median / 1e3;
+    if (options.json) {
+      const nlohmann::ordered_json json = {
+          {"ok", true},
+          {"microseconds", time.median},
+          {"least_microseconds", time.least},
+          {"most_microseconds", time.most},
+          {"floor_microseconds", result.floor_microseconds},
+          {"share_of_floor", result.floor_microseconds / time.median},
+          {"bytes", result.bytes},
+          {"gigabytes_per_second", gigabytes_per_second},
+          {"copy_gigabytes_per_second", rate / 1e3},
+          {"fits_in_cache", !result.cold},
+          {"device", world.device()},
+          {"hardware", world.description()},
+          {"transport", world.transport()},
+          {"ranks", world.size()}};
+      fmt::print("{}\n", json.dump(2));
+      return;
+    }
+    fmt::print(
+        "{}, transport {}; verified\n{:.1f} us ({:.1f} to {:.1f}), {:.1f} GB/s, {:.3f} of the "
+        "{:.1f} us floor{}\n",
+        world.description(), world.transport(), time.median, time.least, time.most,
+        gigabytes_per_second, result.floor_microseconds / time.median, result.floor_microseconds,
+        result.cold ? "" : " (the tensors fit in cache)");
+  });
+}
+
+}  // namespace meshfuse::command

@@ -1,0 +1,156 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+
+namespace meshfuse::command {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+int64_t read_integer(std::string_view text, const std::string& option) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    throw UsageError(fmt::format("{}: '{}' is not a 64-bit integer", option, text));
+  }
+  return value;
+}
+
+// "4x8", with from `least` to `most` positive sizes.
+Shape read_sizes(const std::string& text, const std::string& option, size_t least, size_t most) {
+  Shape sizes;
+  for (const std::string& part : CLI::detail::split(text, 'x'))
+    sizes.push_back(read_integer(part, option));
+  if (sizes.size() < least || sizes.size() > most ||
+      *std::min_element(sizes.begin(), sizes.end()) < 1) {
+    throw UsageError(
+        fmt::format("{} {}: expected {} positive sizes joined by x", option, text,
+                    least == most ? std::to_string(least) : fmt::format("{} or {}", least, most)));
+  }
+  return sizes;
+}
+
+// An option that may be repeated, or given a list with commas.
+void add_list(CLI::App& app, const std::string& name, const std::string& example,
+              const std::string& help, const std::function<void(const std::string&)>& take) {
+  const auto take_all = [take](const Texts& texts) {
+    std::for_each(texts.begin(), texts.end(), take);
+  };
+  app.add_option_function<Texts>(name, take_all, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name(example);
+}
+
+CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
+                      const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command
+      .add_option("--ranks", options.world.ranks,
+                  "Ranks to start as threads, when not under mpirun or srun")
+      ->check(CLI::Range(1, 1 << 20));
+  command.add_option("--device", options.world.device, "Where kernels run")
+      ->check(CLI::IsMember({"auto", "cuda", "host"}));
+  command
+      .add_option("--timeout", options.world.timeout_seconds, "Seconds that any one wait may take")
+      ->capture_default_str();
+  command.add_flag("--json", options.json, "Print the result as JSON");
+  add_list(command, "--set", "NAME=VALUE", "Give a size name its value",
+           [&](const std::string& text) {
+             const size_t equals = text.find('=');
+             if (equals == std::string::npos)
+               throw UsageError(fmt::format("--set {}: expected NAME=VALUE", text));
+             options.sizes[text.substr(0, equals)] =
+                 read_integer(std::string_view(text).substr(equals + 1), "--set " + text);
+           });
+  if (name == "transpose") return command;
+  command.add_option("program", options.program, "A program in the .mf text form")->required();
+  command.add_option("--transport", options.world.transport, "How ranks exchange data")
+      ->check(CLI::IsMember({"auto", "nccl", "mpi", "copy"}));
+  return command;
+}
+
+void add_commands(CLI::App& app, Options& options) {
+  CLI::App& running = add_command(app, options, "run", "Run a program");
+  running.add_option("--input", options.input,
+                     "A safetensors file of global inputs; seeded values by default");
+  running.add_option("--output", options.output, "A safetensors file to write the outputs to");
+  running.add_flag("--check", options.check,
+                   "Compare with the reference evaluator, and turn on the host executor's checks");
+  running.callback([&] { run(options); });
+
+  CLI::App& explaining =
+      add_command(app, options, "explain", "Show a program's layouts and steps; needs no GPU");
+  explaining.add_option("--rank", options.rank, "The rank whose steps to show");
+  explaining.add_flag("--cuda", options.cuda, "Print the kernels");
+  explaining.callback([&] { explain(options); });
+
+  CLI::App& timing =
+      add_command(app, options, "bench", "Time a program beside the memory floor, and verify it");
+  timing.add_option("--input", options.input,
+                    "A safetensors file of global inputs; seeded values by default");
+  timing.callback([&] { bench(options); });
+
+  CLI::App& transposing =
+      add_command(app, options, "transpose", "Time and verify slab and pencil transposes");
+  add_list(transposing, "--shape", "NxM[xK]",
+           "Global sizes: two for a slab, three for a pencil cycle", [&](const std::string& text) {
+             options.shapes.push_back(read_sizes(text, "--shape", 2, 3));
+           });
+  add_list(
+      transposing, "--mesh", "RxC", "Process grids for pencils; the squarest by default",
+      [&](const std::string& text) { options.meshes.push_back(read_sizes(text, "--mesh", 2, 2)); });
+  add_list(transposing, "--type", "TYPE", "Element types; f32 by default",
+           [&](const std::string& text) {
+             const std::optional<DType> type = parse_dtype(text);
+             if (!type) throw UsageError(fmt::format("--type: unknown type '{}'", text));
+             options.types.push_back(*type);
+           });
+  add_list(transposing, "--transport", "NAME", "Any of auto, nccl, mpi and copy",
+           [&](const std::string& text) { options.transports.push_back(text); });
+  transposing.callback([&] {
+    if (options.transports.empty()) options.transports = {"auto"};
+    transpose(options);
+  });
+}
+
+// Every rank learns of an error, so rank 0 speaks for all.
+int report(const std::string& message, bool json, int status) {
+  if (launcher_rank().value_or(0) != 0) return status;
+  fmt::print(stderr, "meshfuse: error: {}\n", message);
+  const nlohmann::ordered_json result = {{"ok", false}, {"error", message}};
+  if (json)
+    fmt::print("{}\n", result.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  return status;
+}
+
+int dispatch(int count, char** words) {
+  Options options;
+  CLI::App app("meshfuse compiles and runs tensor programs over a mesh of GPUs.", "meshfuse");
+  app.require_subcommand(1);
+  app.set_version_flag("--version", MESHFUSE_VERSION);
+  add_commands(app, options);
+  try {
+    app.parse(count, words);
+  } catch (const CLI::Success& request) {
+    return launcher_rank().value_or(0) == 0 ? app.exit(request) : 0;
+  } catch (const CLI::ParseError& error) {
+    return report(fmt::format("{}; see meshfuse --help", error.what()), options.json, 2);
+  } catch (const UsageError& error) {
+    return report(error.what(), options.json, 2);
+  } catch (const std::exception& error) {
+    return report(error.what(), options.json, 1);
+  }
+  return std::fflush(stdout) == 0 ? 0 : report("cannot write to standard output", false, 1);
+}
+
+}  // namespace
+}  // namespace meshfuse::command
+
+int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
+  return meshfuse::command::dispatch(count, words);
+}

@@ -1,0 +1,81 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+
+namespace meshfuse::command {
+
+int64_t total(const World& world, int64_t own) {
+  int64_t sum = 0;
+  for (const std::string& part : world.all_gather(std::to_string(own))) sum += std::stoll(part);
+  return sum;
+}
+
+Prepared prepare(const World& world, const Options& options) {
+  Fusion fusion;
+  std::optional<TensorFile> file;
+  std::map<std::string, Shape> shapes;
+  world.agree([&] {
+    fusion = Fusion::read(options.program);
+    if (options.input.empty()) return;
+    file.emplace(options.input);
+    for (const std::string& name : fusion.input_names()) shapes[name] = file->entry(name).shape;
+  });
+  Prepared prepared = {fusion, Program(fusion, world).prepare(options.sizes, shapes), {}};
+  world.agree([&] {
+    if (!file) prepared.inputs = testing::seeded_inputs(world, prepared.plan);
+    for (const auto& entry : shapes) {
+      prepared.inputs.emplace(
+          entry.first, file->load(entry.first, prepared.plan.inputs().at(entry.first), world));
+    }
+  });
+  return prepared;
+}
+
+void run(const Options& options) {
+  WorldOptions world_options = options.world;
+  world_options.checked = options.check;
+  launch(world_options, [&](const World& world) {
+    const Prepared prepared = prepare(world, options);
+    const Tensors outputs = prepared.plan.run(prepared.inputs);
+    world.barrier();
+    const Counters counters = world.counters();
+    const int64_t wire_bytes = total(world, counters.wire_bytes);
+    if (options.check)
+      testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs);
+    if (!options.output.empty()) save_tensors(options.output, outputs, world);
+    if (world.rank() != 0) return;
+    if (options.json) {
+      const nlohmann::ordered_json json = {{"ok", true},
+                                           {"checked", options.check},
+                                           {"device", world.device()},
+                                           {"transport", world.transport()},
+                                           {"ranks", world.size()},
+                                           {"launches", counters.launches},
+                                           {"compiles", counters.compiles},
+                                           {"wire_bytes", wire_bytes}};
+      fmt::print("{}\n", json.dump(2));
+      return;
+    }
+    fmt::print("Ran on {}, transport {}: {} launch(es) on rank 0, {} bytes between ranks.\n",
+               world.description(), world.transport(), counters.launches, wire_bytes);
+    if (options.check) fmt::print("Every output matches the reference.\n");
+  });
+}
+
+void explain(const Options& options) {
+  if (launcher_rank().value_or(0) != 0) return;
+  const std::optional<int> ranks =
+      options.world.ranks > 0 ? std::optional(options.world.ranks) : std::nullopt;
+  const Explanation explanation =
+      meshfuse::explain(Fusion::read(options.program), {ranks, options.rank, options.sizes});
+  if (options.json) return fmt::print("{}\n", explanation.to_json(options.cuda));
+  if (!options.cuda) return fmt::print("{}", explanation.to_string());
+  int number = 0;
+  for (const Explanation::Step& step : explanation.steps) {
+    fmt::print("// Step {}: {} {}\n{}\n", ++number, step.name, step.kind, step.cuda);
+  }
+}
+
+}  // namespace meshfuse::command

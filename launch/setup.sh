@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the other scripts share. Sourcing it moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Installs those of the named Debian or Ubuntu packages that are missing.
+need_packages() {
+  local package missing=() sudo=()
+  if ! command -v apt-get >/dev/null; then
+    echo "This is not Debian or Ubuntu. Going on, in the hope that these are there: $*"
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *" ok installed" ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing missing packages: ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs Python packages into a virtual environment at the path given first, once.
+need_wheels() {
+  local folder=$1
+  shift
+  [[ -f $folder/installed && $(<"$folder/installed") == "$*" ]] && return
+  need_packages python3-venv
+  echo "Installing into $folder: $*"
+  python3 -m venv "$folder"
+  "$folder/bin/pip" install -q --disable-pip-version-check "$@"
+  echo "$*" >"$folder/installed"
+}
+
+# Without a CUDA toolkit, takes the parts that the build uses from NVIDIA's Python packages.
+need_cuda() {
+  command -v nvcc >/dev/null || [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h ]] && return
+  need_wheels build/cuda 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' \
+    'nvidia-cuda-cccl==13.0.*' 'nvidia-nccl-cu13>=2.28,<3'
+  local packages=("$PWD"/build/cuda/lib/python3*/site-packages/nvidia)
+  export CUDA_HOME=${packages[0]}/cu13 NCCL_HOME=${packages[0]}/nccl
+}
+
+need_build_tools() {
+  need_packages g++ cmake ninja-build libopenmpi-dev openmpi-bin libfmt-dev nlohmann-json3-dev libcli11-dev
+}
+
+need_test_tools() {
+  need_build_tools
+  need_packages libgtest-dev libgmock-dev python3
+  need_cuda
+}

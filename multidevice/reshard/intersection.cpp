@@ -1,0 +1,169 @@
+#include "reshard/intersection.h"
+
+#include <algorithm>
+
+#include "access/storage.h"
+
+namespace meshfuse {
+namespace {
+
+using Place = std::vector<int>;
+
+std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits) {
+  std::vector<int> axes;
+  axes.reserve(splits.size());
+  for (const Split& split : splits) axes.push_back(layout.mesh->axis(split.axis));
+  return axes;
+}
+
+std::vector<int> replicated_axes(const Layout& layout) {
+  std::vector<int> axes = sequence(layout.mesh->axes().size());
+  for (const std::vector<Split>& splits : layout.splits) {
+    for (const int axis : axes_of(layout, splits)) std::erase(axes, axis);
+  }
+  return axes;
+}
+
+// Calls `visit` with `place` at every position along `axes`.
+template <class Visit>
+void for_each_place(const Mesh& mesh, const std::vector<int>& axes, Place place, Visit visit) {
+  std::vector<int> sizes;
+  sizes.reserve(axes.size());
+  for (const int axis : axes) sizes.push_back(mesh.axis_size(axis));
+  std::vector<int> position(axes.size());
+  do {
+    for (size_t i = 0; i < axes.size(); ++i) place[axes[i]] = position[i];
+    visit(place);
+  } while (advance(position, sizes));
+}
+
+class Planner {
+ public:
+  Planner(const Layout& source, const Layout& target, const Shape& shape)
+      : source_(source),
+        target_(target),
+        shape_(shape),
+        source_replicas_(replicated_axes(source)) {}
+
+  // Both ends call this with the same arguments, and so agree on the order of the spans.
+  IndexMap overlap(int dim, const Place& from, const Place& to) const {
+    return compose(owned_indices(source_, dim, shape_[dim], from),
+                   inverse(owned_indices(target_, dim, shape_[dim], to)));
+  }
+
+  // Calls `visit(place, dims)` for each share of the other layout that meets the one at `own`.
+  template <class Visit>
+  void for_each_overlap(bool sending, const Place& own, Visit visit) const {
+    const Layout& other = sending ? target_ : source_;
+    const Place origin(other.mesh->axes().size());
+    std::vector<std::vector<std::pair<Place, IndexMap>>> by_dim(shape_.size());
+    for (const int dim : sequence(shape_.size())) {
+      for_each_place(
+          *other.mesh, axes_of(other, other.splits[dim]), origin, [&](const Place& place) {
+            IndexMap common = sending ? overlap(dim, own, place) : overlap(dim, place, own);
+            if (!common.empty()) by_dim[dim].emplace_back(place, std::move(common));
+          });
+    }
+    for_each_combination(by_dim, [&](const auto& choice) {
+      Place place = origin;
+      std::vector<IndexMap> dims;
+      for (const auto& [part, common] : choice) {
+        std::transform(place.begin(), place.end(), part.begin(), place.begin(), std::plus());
+        dims.push_back(common);
+      }
+      visit(place, dims);
+    });
+  }
+
+  // Which replica of the source share at `place` serves `receiver`. One in the source's mesh takes
+  // the replica in line with it, which is itself if it holds the share. Others take them in turn.
+  int sender(Place place, int receiver) const {
+    const std::optional<Place> near = source_.mesh->coordinates_of(receiver);
+    int turn = receiver;
+    for (const int axis : source_replicas_) {
+      place[axis] = near ? (*near)[axis] : turn % source_.mesh->axis_size(axis);
+      turn /= source_.mesh->axis_size(axis);
+    }
+    return source_.mesh->rank_at(place);
+  }
+
+ private:
+  const Layout& source_;
+  const Layout& target_;
+  const Shape& shape_;
+  std::vector<int> source_replicas_;
+};
+
+}  // namespace
+
+int64_t Overlap::elements() const {
+  int64_t count = 1;
+  for (const IndexMap& dim : dims) count *= size_of(dim);
+  return count;
+}
+
+RankTransfers plan_transfers(const Layout& source, const Layout& target, const Shape& shape,
+                             int rank) {
+  const Planner planner(source, target, shape);
+  RankTransfers transfers;
+  if (const std::optional<Place> own = source.mesh->coordinates_of(rank)) {
+    const std::vector<int> replicas = replicated_axes(target);
+    planner.for_each_overlap(
+        true, *own, [&](const Place& share, const std::vector<IndexMap>& dims) {
+          std::vector<int> peers;
+          for_each_place(*target.mesh, replicas, share, [&](const Place& place) {
+            const int receiver = target.mesh->rank_at(place);
+            if (planner.sender(*own, receiver) == rank) peers.push_back(receiver);
+          });
+          if (!peers.empty()) transfers.sends.push_back({dims, peers});
+        });
+  }
+  if (const std::optional<Place> own = target.mesh->coordinates_of(rank)) {
+    planner.for_each_overlap(false, *own,
+                             [&](const Place& share, const std::vector<IndexMap>& dims) {
+                               transfers.receives.push_back({dims, {planner.sender(share, rank)}});
+                             });
+  }
+  return transfers;
+}
+
+int64_t elements_moved(const Layout& source, const Layout& target, const Shape& shape) {
+  const Planner planner(source, target, shape);
+  const std::vector<int> axes = sequence(target.mesh->axes().size());
+  int64_t moved = 0;
+  for_each_place(*target.mesh, axes, Place(axes.size()), [&](const Place& to) {
+    const std::optional<Place> from = source.mesh->coordinates_of(target.mesh->rank_at(to));
+    int64_t wanted = 1;
+    int64_t held = from ? 1 : 0;
+    for (const int dim : sequence(shape.size())) {
+      wanted *= size_of(owned_indices(target, dim, shape[dim], to));
+      if (held > 0) held *= size_of(planner.overlap(dim, *from, to));
+    }
+    moved = checked_add(moved, wanted - held);
+  });
+  return moved;
+}
+
+bool same_shares(const Layout& a, const Layout& b, const Shape& shape) {
+  if (!(*a.mesh == *b.mesh)) return false;
+  if (a.splits == b.splits) return true;
+  // Dimension by dimension, so that empty shares have the same shape too.
+  for (const int dim : sequence(shape.size())) {
+    std::vector<int> axes = axes_of(a, a.splits[dim]);
+    for (const int axis : axes_of(b, b.splits[dim])) {
+      if (std::find(axes.begin(), axes.end(), axis) == axes.end()) axes.push_back(axis);
+    }
+    bool same = true;
+    for_each_place(*a.mesh, axes, Place(a.mesh->axes().size()), [&](const Place& place) {
+      if (!same) return;
+      const IndexMap in_a = owned_indices(a, dim, shape[dim], place);
+      const IndexMap in_b = owned_indices(b, dim, shape[dim], place);
+      same =
+          size_of(in_a) == size_of(in_b) && size_of(compose(in_a, inverse(in_b))) == size_of(in_a);
+    });
+    if (!same) return false;
+  }
+  return true;
+}
+
+}  // namespace meshfuse

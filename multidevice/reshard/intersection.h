@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "access/span.h"
+
+// A reshard is an intersection: each rank receives what it wants and does not hold, in one step.
+namespace meshfuse {
+
+/// The elements that one source share and one target share have in common.
+struct Overlap {
+  /// For each dimension, from local indices in the source to local indices in the target.
+  std::vector<IndexMap> dims;
+  /// The ranks it goes to or the rank it comes from. This rank may be among them.
+  std::vector<int> peers;
+
+  int64_t elements() const;
+};
+
+/// One rank's part in a reshard. No overlap is empty.
+struct RankTransfers {
+  std::vector<Overlap> sends, receives;
+};
+
+/// Takes time in proportion to the mesh axes' sizes and the rank's peers.
+RankTransfers plan_transfers(const Layout& source, const Layout& target, const Shape& shape,
+                             int rank);
+
+/// Elements that reach a rank from another, summed over all ranks.
+int64_t elements_moved(const Layout& source, const Layout& target, const Shape& shape);
+
+/// Whether every rank holds the same elements under both layouts.
+bool same_shares(const Layout& a, const Layout& b, const Shape& shape);
+
+}  // namespace meshfuse

@@ -1,0 +1,84 @@
+#include "reshard/pattern.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/integer.h"
+
+namespace meshfuse {
+namespace {
+
+int ranks_along(const Layout& layout, const Split& split) {
+  return layout.mesh->axis_size(layout.mesh->axis(split.axis));
+}
+
+// A dimension's splits on either side, less those that divide nothing or that both start with.
+struct Change {
+  std::vector<Split> undone, made;
+};
+
+Change change_of(const Layout& source, const Layout& target, int dim) {
+  Change change = {source.splits[dim], target.splits[dim]};
+  std::erase_if(change.undone, [&](const Split& split) { return ranks_along(source, split) == 1; });
+  std::erase_if(change.made, [&](const Split& split) { return ranks_along(target, split) == 1; });
+  if (*source.mesh == *target.mesh) {
+    const auto [undone, made] = std::mismatch(change.undone.begin(), change.undone.end(),
+                                              change.made.begin(), change.made.end());
+    change.undone.erase(change.undone.begin(), undone);
+    change.made.erase(change.made.begin(), made);
+  }
+  return change;
+}
+
+bool is_even(const Layout& layout, int dim, int64_t extent) {
+  for (const Split& split : layout.splits[dim]) {
+    const int64_t ranks = ranks_along(layout, split);
+    if (extent % ranks != 0) return false;
+    extent /= ranks;
+    if (split.kind == Split::Kind::Cyclic && ranks > 1 && extent % split.arguments[0].value() != 0)
+      return false;
+    if (split.kind == Split::Kind::Listed && split.arguments != std::vector<Size>(ranks, extent))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string_view collective_name(const Layout& source, const Layout& target, const Shape& shape) {
+  std::set<std::string> undone;
+  std::set<std::string> made;
+  for (const int dim : sequence(shape.size())) {
+    const Change change = change_of(source, target, dim);
+    if (change.undone.empty() && change.made.empty()) continue;
+    if ((!change.undone.empty() && !change.made.empty()) || !is_even(source, dim, shape[dim]) ||
+        !is_even(target, dim, shape[dim])) {
+      return "send_recv";
+    }
+    for (const Split& split : change.undone) undone.insert(split.axis);
+    for (const Split& split : change.made) made.insert(split.axis);
+  }
+  if (*source.mesh == *target.mesh) {
+    if (made.empty()) return "all_gather";
+    return undone == made ? "all_to_all" : "send_recv";
+  }
+  if (source.mesh->size() == 1 && target.mesh->size() > 1)
+    return made.empty() ? "broadcast" : "scatter";
+  return target.mesh->size() == 1 && !undone.empty() ? "gather" : "send_recv";
+}
+
+bool messages_are_runs(const Layout& source, const Layout& target, const Shape& shape,
+                       const std::vector<int>& order) {
+  bool outermost = true;
+  for (const int dim : order) {
+    if (shape[dim] == 1) continue;
+    const std::vector<Split> made = change_of(source, target, dim).made;
+    const auto is_cyclic = [](const Split& split) { return split.kind == Split::Kind::Cyclic; };
+    if (!made.empty() && (!outermost || std::any_of(made.begin(), made.end(), is_cyclic)))
+      return false;
+    outermost = false;
+  }
+  return true;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "meshfuse/layout.h"
+
+// What a reshard looks like as a whole. All ranks reach the same answers.
+namespace meshfuse {
+
+/// The collective whose pattern the reshard has, or "send_recv".
+std::string_view collective_name(const Layout& source, const Layout& target, const Shape& shape);
+
+/// Whether each message is one run of a source that is stored densely in `order`.
+bool messages_are_runs(const Layout& source, const Layout& target, const Shape& shape,
+                       const std::vector<int>& order);
+
+}  // namespace meshfuse

@@ -1,0 +1,153 @@
+#include "sharding/localize.h"
+
+#include <algorithm>
+
+#include "ir/layout.h"
+#include "ir/ops/op.h"
+#include "ir/sizes.h"
+
+namespace meshfuse {
+namespace {
+
+class Localizer {
+ public:
+  Localizer(const Graph& graph, const Segments& segments, int rank)
+      : graph_(graph), segments_(segments), rank_(rank), used_(graph.size()) {
+    for (const Node& node : graph.nodes) {
+      extents_.push_back(
+          in_context(node.source, [&] { return local_extents(node.layout, node.shape, rank); }));
+      for (const ValueId operand : node.operands) used_[operand] = true;
+    }
+  }
+
+  LocalProgram run(const std::vector<View>& views) {
+    auto view = views.begin();
+    for (const ValueId input : graph_.inputs) stored_[input] = {add_view(input, *view++)};
+    for (const Output& output : graph_.outputs) add_view(output.value, *view++);
+    for (const auto& cut : segments_.cuts) {
+      if (!tensors_.contains(cut.first)) add_scratch(cut.first);
+    }
+    for (const Phase& phase : segments_.phases) {
+      for (const ValueId reshard : phase.reshards) routes_.emplace(reshard, route(reshard));
+      for (const std::vector<Root>& roots : phase.kernels) add_kernels(roots);
+      for (const std::vector<Root>& roots : phase.kernels) {
+        for (const Root& root : roots) {
+          if (!root.reshard) stored_[root.value] = {tensors_.at(root.value)};
+        }
+      }
+      for (const ValueId reshard : phase.reshards) {
+        const Route& route = routes_.at(reshard);
+        if (!route.sends.empty() || !route.receives.empty()) {
+          program_.steps.emplace_back(LocalExchange{reshard, route.sends, route.receives});
+        }
+        stored_[reshard] = route.arrived;
+      }
+    }
+    return std::move(program_);
+  }
+
+ private:
+  Extents extents(ValueId id) const {
+    return extents_[id].value_or(Extents(graph_[id].shape.size()));
+  }
+
+  int64_t elements(ValueId id) const {
+    int64_t count = extents_[id] ? 1 : 0;
+    for (const Int& extent : extents(id)) count *= extent.value;
+    return count;
+  }
+
+  Piece add_view(ValueId id, const View& view) {
+    // A stride is compiled in if it is the one that the program's literals imply.
+    std::vector<Int> strides = allocation_of(graph_[id].layout, extents(id)).strides;
+    for (size_t d = 0; d < strides.size(); ++d) {
+      if (strides[d].value != view.strides[d]) strides[d] = {view.strides[d], view.strides[d] != 1};
+    }
+    return add_tensor(id, {view.misalignment, true}, strides);
+  }
+
+  void add_scratch(ValueId id) {
+    Layout dense = ownership_of(graph_[id].layout);
+    dense.order = graph_[id].layout.order;
+    add_tensor(id, 0, allocation_of(dense, extents(id)).strides);
+  }
+
+  Piece add_tensor(ValueId id, Int base, const std::vector<Int>& strides) {
+    const Piece piece =
+        whole_piece(static_cast<BufferId>(program_.buffers.size()), base, extents(id), strides);
+    const auto [lowest, highest] = piece.reach();
+    program_.buffers.push_back({graph_[id].type, lowest, elements(id) == 0 ? lowest : highest + 1});
+    return tensors_.emplace(id, piece).first->second;
+  }
+
+  // The value as a tensor, if it is one or only rearranges the dimensions of one. All ranks agree
+  // on whether there is an answer.
+  std::optional<Piece> as_tensor(ValueId id) const {
+    std::vector<int> dims = sequence(graph_[id].shape.size());
+    for (; !tensors_.contains(id); id = graph_[id].operands[0]) {
+      const Node& node = graph_[id];
+      if (node.op->kind != OpKind::Move) return std::nullopt;
+      const Factors factors = node.op->factors(node, graph_[node.operands[0]]);
+      for (int& dim : dims)
+        dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
+    }
+    Piece piece = tensors_.at(id);
+    for (size_t d = 0; d < dims.size(); ++d) piece.dims[d] = tensors_.at(id).dims[dims[d]];
+    return piece;
+  }
+
+  Route route(ValueId reshard) {
+    const ValueId source = graph_[reshard].operands[0];
+    // A result that nothing else reads need not be whole anywhere but in its own tensor.
+    const bool in_place = tensors_.contains(reshard) && !used_[reshard];
+    return plan_route(
+        {graph_[source].layout, extents(source), as_tensor(source)},
+        {graph_[reshard].layout, extents(reshard), in_place ? as_tensor(reshard) : std::nullopt},
+        values_of(graph_[reshard].shape), graph_[reshard].type, rank_, program_.buffers);
+  }
+
+  Storage destination(const Root& root) const {
+    if (root.reshard) return routes_.at(*root.reshard).packed;
+    const auto route = routes_.find(root.value);
+    if (route != routes_.end() && route->second.undelivered) return *route->second.undelivered;
+    return {tensors_.at(root.value)};
+  }
+
+  // A root that covers only part of the iteration space gets a kernel of its own.
+  void add_kernels(const std::vector<Root>& roots) {
+    const ValueId first = roots[0].value;
+    if (elements(first) == 0) return;
+    KernelTask together = {extents(first), {}};
+    for (const Root& root : roots) {
+      KernelTask::Result result = {root.value, root.axes, destination(root)};
+      if (elements_in(result.storage) == elements(first)) {
+        together.results.push_back(std::move(result));
+      } else if (!result.storage.empty()) {
+        program_.steps.emplace_back(LocalKernel{{extents(first), {std::move(result)}}, stored_});
+      }
+    }
+    if (!together.results.empty())
+      program_.steps.emplace_back(LocalKernel{std::move(together), stored_});
+  }
+
+  const Graph& graph_;
+  const Segments& segments_;
+  int rank_;
+  std::vector<std::optional<Extents>> extents_;
+  std::vector<bool> used_;
+  // Inputs, outputs and cuts, whether or not they are written yet.
+  std::map<ValueId, Piece> tensors_;
+  // What earlier steps have written.
+  std::map<ValueId, Storage> stored_;
+  std::map<ValueId, Route> routes_;
+  LocalProgram program_;
+};
+
+}  // namespace
+
+LocalProgram localize(const Graph& graph, const Segments& segments, int rank,
+                      const std::vector<View>& views) {
+  return Localizer(graph, segments, rank).run(views);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,97 @@
+// Between threads: each receiver copies straight out of its senders' buffers.
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "base/check.h"
+#include "transport/transport.h"
+
+namespace meshfuse {
+namespace {
+
+struct Post {
+  Message message;
+  std::shared_ptr<Event> ready;
+  // Set by the receiver: after it, the sender may reuse its buffer.
+  std::shared_ptr<Event> copied{};
+};
+
+}  // namespace
+
+struct Mailboxes {
+  std::mutex mutex;
+  // By sender and receiver.
+  std::map<std::pair<int, int>, std::deque<std::shared_ptr<Post>>> queues;
+};
+
+namespace {
+
+class CopyTransport : public Transport {
+ public:
+  CopyTransport(int rank, Device& device, std::shared_ptr<Mailboxes> mailboxes)
+      : rank_(rank), device_(device), mailboxes_(std::move(mailboxes)) {}
+
+  void start(const Exchange& exchange) override {
+    expected_ = exchange.receives;
+    const std::shared_ptr<Event> ready = device_.record();
+    const std::lock_guard guard(mailboxes_->mutex);
+    for (const Message& message : exchange.sends) {
+      posted_.push_back(std::make_shared<Post>(Post{message, ready}));
+      mailboxes_->queues[{rank_, message.peer}].push_back(posted_.back());
+    }
+  }
+
+  bool poll() override {
+    std::erase_if(expected_, [&](const Message& message) { return receive(message); });
+    if (!expected_.empty()) return false;
+    const std::shared_ptr<Event> copied = taken_.empty() ? nullptr : device_.record();
+    {
+      const std::lock_guard guard(mailboxes_->mutex);
+      for (const std::shared_ptr<Post>& post : taken_) post->copied = copied;
+      // The sender then holds the last reference, and releases its buffer after waiting.
+      taken_.clear();
+      if (!std::all_of(posted_.begin(), posted_.end(),
+                       [](const auto& post) { return post->copied; }))
+        return false;
+    }
+    for (const std::shared_ptr<Post>& post : posted_) device_.wait(*post->copied);
+    posted_.clear();
+    return true;
+  }
+
+ private:
+  bool receive(const Message& message) {
+    std::unique_lock lock(mailboxes_->mutex);
+    std::deque<std::shared_ptr<Post>>& queue = mailboxes_->queues[{message.peer, rank_}];
+    if (queue.empty()) return false;
+    const Post& post = *taken_.emplace_back(std::move(queue.front()));
+    queue.pop_front();
+    lock.unlock();
+    if (post.message.bytes != message.bytes) {
+      throw Error(fmt::format(
+          "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
+          message.peer, post.message.bytes, message.bytes));
+    }
+    device_.wait(*post.ready);
+    device_.copy(message.data.get(), post.message.data.get(), message.bytes);
+    return true;
+  }
+
+  int rank_;
+  Device& device_;
+  std::shared_ptr<Mailboxes> mailboxes_;
+  std::vector<Message> expected_;
+  std::vector<std::shared_ptr<Post>> posted_, taken_;
+};
+
+}  // namespace
+
+std::shared_ptr<Mailboxes> make_mailboxes() { return std::make_shared<Mailboxes>(); }
+
+std::unique_ptr<Transport> make_copy_transport(int rank, Device& device,
+                                               std::shared_ptr<Mailboxes> mailboxes) {
+  return std::make_unique<CopyTransport>(rank, device, std::move(mailboxes));
+}
+
+}  // namespace meshfuse

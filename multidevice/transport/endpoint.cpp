@@ -1,0 +1,166 @@
+#include "transport/endpoint.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <set>
+
+#include "base/check.h"
+#include "base/environment.h"
+#include "device/cuda/cuda_device.h"
+#include "device/host/host_device.h"
+
+namespace meshfuse {
+namespace {
+
+std::string host_name() {
+  char name[HOST_NAME_MAX + 1] = {};
+  if (gethostname(name, HOST_NAME_MAX) != 0) throw Error("cannot read the host's name");
+  return name;
+}
+
+int count_distinct(const std::vector<std::string>& list) {
+  return static_cast<int>(std::set(list.begin(), list.end()).size());
+}
+
+}  // namespace
+
+Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
+                   std::shared_ptr<Mailboxes> mailboxes)
+    : group_(std::move(group)), mailboxes_(std::move(mailboxes)) {
+  or_fail([&] {
+    const std::vector<std::string> asked =
+        all_gather(fmt::format("device {} and transport {}", options.device, options.transport));
+    for (size_t rank = 0; rank < asked.size(); ++rank) {
+      MF_USER_CHECK(asked[rank] == asked[0], "rank 0 asks for {}, but rank {} for {}", asked[0],
+                    rank, asked[rank]);
+    }
+    choose_device(options);
+    agree([&] { choose_transport(options.transport); });
+  });
+}
+
+Endpoint::~Endpoint() {
+  try {
+    if (!group_->has_failed()) synchronize();
+  } catch (const std::exception& error) {
+    notice(error.what());
+  }
+}
+
+void Endpoint::choose_device(const WorldOptions& options) {
+  const std::vector<std::string> hosts = all_gather(host_name());
+  const int rank = group_->rank();
+  host_count_ = device_count_ = count_distinct(hosts);
+  const VisibleGpus gpus = options.device == "host" ? VisibleGpus() : visible_gpus();
+  const std::vector<std::string> problems = all_gather(gpus.problem);
+  const bool none =
+      std::none_of(problems.begin(), problems.end(), std::mem_fn(&std::string::empty));
+  const bool on_host = options.device == "host" || (options.device == "auto" && none);
+  if (on_host && options.device == "auto" && rank == 0)
+    notice(gpus.problem + ", so this runs on the host executor");
+  agree([&] {
+    MF_USER_CHECK(on_host || options.device == "auto" || options.device == "cuda",
+                  "unknown device '{}'; the devices are auto, cuda and host", options.device);
+    MF_USER_CHECK(on_host || gpus.count > 0, "cannot use device cuda: {}", gpus.problem);
+    const auto local_rank =
+        static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank, hosts[rank]));
+    device_ =
+        on_host ? make_host_device(options.checked) : make_cuda_device(local_rank % gpus.count);
+  });
+  if (!on_host) device_count_ = count_distinct(all_gather(device_->identity()));
+}
+
+void Endpoint::choose_transport(const std::string& asked) {
+  const bool shares_gpus = device_count_ < group_->size();
+  std::string against_nccl;
+  if (MESHFUSE_HAS_NCCL == 0) against_nccl = "meshfuse was built without NCCL";
+  if (shares_gpus && host_count_ > 1) against_nccl = "ranks on several hosts share GPUs";
+  if (shares_gpus && ranks_are_threads())
+    against_nccl = "thread ranks share a GPU; start the ranks with mpirun";
+  if (device_->is_host()) against_nccl = "it needs device cuda";
+
+  transport_name_ = asked != "auto"        ? asked
+                    : ranks_are_threads()  ? "copy"
+                    : against_nccl.empty() ? "nccl"
+                                           : "mpi";
+  if (transport_name_ == "nccl") {
+    MF_USER_CHECK(against_nccl.empty(), "cannot use transport nccl: {}", against_nccl);
+    if (!shares_gpus) return;
+    environment::let_nccl_share_a_gpu(group_->rank());
+    if (group_->rank() != 0) return;
+    notice(fmt::format(
+        "{} ranks share {} GPU(s), so NCCL is given a host id for each and the loopback interface. "
+        "Results are right, but times say nothing of a real machine",
+        group_->size(), device_count_));
+  } else if (transport_name_ == "mpi") {
+    MF_USER_CHECK(!ranks_are_threads(),
+                  "cannot use transport mpi: the ranks are threads; start them with mpirun");
+  } else {
+    MF_USER_CHECK(transport_name_ == "copy",
+                  "unknown transport '{}'; the transports are auto, nccl, mpi and copy", asked);
+    MF_USER_CHECK(ranks_are_threads(),
+                  "cannot use transport copy: it joins threads, and the ranks are processes");
+  }
+}
+
+void Endpoint::connect() {
+  if (transport_) return;
+  or_fail([&] {
+    if (transport_name_ == "copy")
+      transport_ = make_copy_transport(group_->rank(), *device_, mailboxes_);
+    if (transport_name_ == "mpi") transport_ = make_mpi_transport(*group_, *device_);
+#if MESHFUSE_HAS_NCCL
+    if (transport_name_ == "nccl") transport_ = make_nccl_transport(*group_, *device_);
+#endif
+    group_->wait_until([&] { return transport_->poll(); }, "the transport to connect");
+  });
+}
+
+void Endpoint::exchange(const Exchange& exchange, std::string_view what) {
+  or_fail([&] {
+    transport_->start(exchange);
+    group_->wait_until([&] { return transport_->poll(); }, what);
+  });
+  for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
+}
+
+void Endpoint::synchronize() {
+  or_fail([&] {
+    const std::shared_ptr<Event> end = device_->record();
+    group_->wait_until(
+        [&] {
+          if (transport_) transport_->check();
+          return end->reached();
+        },
+        "the device's work, which may be waiting for other ranks");
+  });
+}
+
+std::vector<std::string> Endpoint::all_gather(const std::string& bytes) {
+  return or_fail([&] { return group_->all_gather(bytes); });
+}
+
+void Endpoint::agree(const std::function<void()>& action) {
+  std::string own;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    own = encode_error(error);
+  }
+  std::vector<std::string> errors = all_gather(own);
+  const bool unanimous = count_distinct(errors) == 1;
+  for (size_t rank = 0; rank < errors.size(); ++rank) {
+    if (errors[rank].empty()) continue;
+    throw_encoded(unanimous ? errors[rank]
+                            : errors[rank].insert(1, fmt::format("rank {}: ", rank)));
+  }
+}
+
+void Endpoint::fail(const std::exception& reason) {
+  group_->fail(reason);
+  if (transport_) transport_->abort();
+}
+
+}  // namespace meshfuse

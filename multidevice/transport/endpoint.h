@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+
+#include "meshfuse/world.h"
+#include "transport/transport.h"
+
+namespace meshfuse {
+
+/// A rank's group, device and transport. Every wait has the group's deadline, and a failure in one
+/// reaches all ranks.
+class Endpoint {
+ public:
+  /// Chooses the device and transport, alike on all ranks. Thread ranks bring `mailboxes`.
+  /// Collective.
+  Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
+           std::shared_ptr<Mailboxes> mailboxes);
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint();
+
+  Group& group() const { return *group_; }
+  Device& device() const { return *device_; }
+  const std::string& transport_name() const { return transport_name_; }
+  int device_count() const { return device_count_; }
+  bool ranks_are_threads() const { return mailboxes_ != nullptr; }
+  int64_t bytes_received() const { return bytes_received_; }
+
+  /// Sets the transport up, the first time. Collective.
+  void connect();
+  void exchange(const Exchange& exchange, std::string_view what);
+  void synchronize();
+  std::vector<std::string> all_gather(const std::string& bytes);
+  /// See World::agree.
+  void agree(const std::function<void()>& action);
+  void fail(const std::exception& reason);
+
+  /// Runs `action`, and fails the whole world if it throws.
+  template <class Action>
+  auto or_fail(Action&& action) {
+    try {
+      group_->throw_if_failed(/*listen=*/false);
+      return action();
+    } catch (const std::exception& error) {
+      fail(error);
+      throw;
+    }
+  }
+
+ private:
+  void choose_device(const WorldOptions& options);
+  void choose_transport(const std::string& asked);
+
+  std::unique_ptr<Group> group_;
+  std::shared_ptr<Mailboxes> mailboxes_;
+  std::shared_ptr<Device> device_;
+  std::unique_ptr<Transport> transport_;
+  std::string transport_name_;
+  int host_count_ = 1;
+  int device_count_ = 1;
+  int64_t bytes_received_ = 0;
+};
+
+}  // namespace meshfuse

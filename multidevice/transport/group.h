@@ -1,0 +1,53 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace meshfuse {
+
+/// An error as bytes that keep whether it was the user's.
+std::string encode_error(const std::exception& error, std::string_view prefix = "");
+[[noreturn]] void throw_encoded(const std::string& error);
+
+/// The ranks of a world as the host sees them: start-up, small messages, deadlines and failure.
+class Group {
+ public:
+  Group(int rank, int size, double timeout_seconds)
+      : rank_(rank), size_(size), timeout_seconds_(timeout_seconds) {}
+  virtual ~Group() = default;
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+
+  virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
+
+  /// Polls `done`. Throws if any rank has failed, and fails the group at the deadline.
+  void wait_until(const std::function<bool()>& done, std::string_view what);
+  /// Tells every rank, unless the group has failed already.
+  void fail(const std::exception& reason);
+  bool has_failed() const { return failure_.has_value(); }
+  /// Throws the first failure that this rank knows of. With `listen`, it looks for news first.
+  void throw_if_failed(bool listen);
+
+ protected:
+  virtual void announce(const std::string& error) = 0;
+  virtual std::optional<std::string> announced() = 0;
+  /// A rank may be dead or stuck, so nothing may wait for all ranks again.
+  virtual void on_timeout() {}
+
+ private:
+  int rank_;
+  int size_;
+  double timeout_seconds_;
+  std::optional<std::string> failure_;
+};
+
+/// A group for each of `size` threads.
+std::vector<std::unique_ptr<Group>> make_thread_groups(int size, double timeout_seconds);
+
+}  // namespace meshfuse

@@ -1,0 +1,155 @@
+#include "access/ownership.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "ir/layout.h"
+#include "ir/sizes.h"
+
+namespace meshfuse {
+namespace {
+
+// The indices out of `extent` that one of `ranks` parts takes.
+std::vector<Span> part_of(const Split& split, int64_t extent, int64_t ranks, int64_t part) {
+  Span taken;
+  switch (split.kind) {
+    case Split::Kind::Block:
+      taken = interval(part * ceil_div(extent, ranks), ceil_div(extent, ranks));
+      break;
+    case Split::Kind::Balanced:
+      taken = interval(part * (extent / ranks) + std::min(part, extent % ranks),
+                       extent / ranks + (part < extent % ranks ? 1 : 0));
+      break;
+    case Split::Kind::Listed: {
+      int64_t total = 0;
+      for (int64_t i = 0; i < ranks; ++i) {
+        if (i == part) taken = interval(total, split.arguments[i].value());
+        total = checked_add(total, split.arguments[i].value());
+      }
+      MF_USER_CHECK(total == extent, "{}:sizes({}) adds up to {}, but has {} elements to divide",
+                    split.axis, join(split.arguments), total, extent);
+      break;
+    }
+    case Split::Kind::Cyclic: {
+      const int64_t block = std::min(split.arguments[0].value(), std::max<int64_t>(extent, 1));
+      const int64_t round = checked_mul(block, ranks);
+      taken = {part * block, block, round, ceil_div(extent, round)};
+    }
+  }
+  return intersect(taken, interval(0, extent));
+}
+
+}  // namespace
+
+IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
+                       const std::vector<int>& coordinates) {
+  IndexMap owned;
+  if (extent > 0) owned.push_back({interval(0, extent), interval(0, extent)});
+  for (const Split& split : layout.splits[dim]) {
+    const int axis = layout.mesh->axis(split.axis);
+    IndexMap part;
+    for (const Span& span :
+         part_of(split, size_of(owned), layout.mesh->axis_size(axis), coordinates[axis])) {
+      part.push_back({{size_of(part), span.length, span.length, span.count}, span});
+    }
+    owned = compose(part, owned);
+  }
+  return owned;
+}
+
+std::optional<Extents> local_extents(const Layout& layout, const std::vector<Size>& shape,
+                                     int rank) {
+  Extents extents;
+  for (const Size& size : shape) extents.push_back(to_int(size));
+  if (!layout.mesh) return extents;
+  const std::optional<std::vector<int>> coordinates = layout.mesh->coordinates_of(rank);
+  if (!coordinates) return std::nullopt;
+  for (const int dim : sequence(shape.size())) {
+    if (layout.splits[dim].empty()) continue;
+    // As an argument, so that all ranks run one kernel.
+    extents[dim] = {size_of(owned_indices(layout, dim, extents[dim].value, *coordinates)), true};
+  }
+  return extents;
+}
+
+std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,
+                                     const std::vector<int64_t>& strides) {
+  int64_t low = 0;
+  int64_t high = 0;
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    int64_t& end = strides[d] < 0 ? low : high;
+    end = checked_add(end, checked_mul(std::max<int64_t>(sizes[d] - 1, 0), strides[d]));
+  }
+  return {low, high};
+}
+
+Allocation allocation_of(const Layout& layout, const Extents& extents) {
+  Allocation allocation = {std::vector<Int>(extents.size()), layout.offset.value()};
+  if (!layout.strides.empty()) {
+    LocalShape sizes;
+    for (const Int& extent : extents) sizes.push_back(extent.value);
+    std::transform(layout.strides.begin(), layout.strides.end(), allocation.strides.begin(),
+                   to_int);
+    if (product(sizes) == 0) return allocation;
+    const auto [low, high] = reach_of(sizes, values_of(layout.strides));
+    MF_USER_CHECK(
+        allocation.offset + low >= 0,
+        "strides({}) on local shape {} reach before the buffer: they need offset({}) or more",
+        join(layout.strides), bracketed(sizes), -low);
+    allocation.elements = checked_add(allocation.offset, checked_add(high, 1));
+    return allocation;
+  }
+  const std::vector<int> order = allocation_order(layout, extents.size());
+  Int stride = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    const Int halo = layout.halo.empty() ? 0 : to_int(layout.halo[*dim]);
+    const Int padding = layout.padding.empty() ? 0 : to_int(layout.padding[*dim]);
+    allocation.strides[*dim] = stride;
+    allocation.offset = checked_add(allocation.offset, (halo * stride).value);
+    stride = stride * (extents[*dim] + halo * 2 + padding);
+  }
+  allocation.elements = checked_add(layout.offset.value(), stride.value);
+  return allocation;
+}
+
+Span run_at(const IndexMap& indices, int64_t local) {
+  for (const SpanPair& pair : indices) {
+    const auto [run, place] = locate(pair.from, local);
+    if (run >= 0 && run < pair.from.count && place >= 0 && place < pair.from.length) {
+      return interval(pair.to.start + run * pair.to.step + place, pair.from.length - place);
+    }
+  }
+  throw UsageError(fmt::format("local index {} is outside a share of {}", local, size_of(indices)));
+}
+
+int64_t LocalBox::elements() const { return in_mesh ? product(sizes) : 0; }
+
+int64_t LocalBox::bytes(DType type) const { return checked_mul(buffer_elements, size_of(type)); }
+
+int64_t LocalBox::global_index(int dim, int64_t local) const {
+  return run_at(indices.at(dim), local).start;
+}
+
+LocalBox local_box(const Layout& layout, const Shape& shape, int rank) {
+  MF_USER_CHECK(layout.mesh, "local_box: the layout needs a mesh");
+  check_shape(to_sizes(shape));
+  const Layout checked = checked_layout(layout, shape.size());
+  LocalBox box;
+  box.sizes.resize(shape.size());
+  box.indices.resize(shape.size());
+  box.strides.resize(shape.size());
+  const std::optional<std::vector<int>> coordinates = layout.mesh->coordinates_of(rank);
+  if (!coordinates) return box;
+  box.in_mesh = true;
+  for (const int dim : sequence(shape.size())) {
+    box.indices[dim] = owned_indices(checked, dim, shape[dim], *coordinates);
+    box.sizes[dim] = size_of(box.indices[dim]);
+  }
+  const Allocation allocation = allocation_of(checked, {box.sizes.begin(), box.sizes.end()});
+  for (const int dim : sequence(shape.size())) box.strides[dim] = allocation.strides[dim].value;
+  box.offset = allocation.offset;
+  box.buffer_elements = allocation.elements;
+  return box;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,41 @@
+#include "access/piece_table.h"
+
+#include <algorithm>
+
+#include "access/storage.h"
+
+namespace meshfuse {
+
+Expr PieceTable::column(const std::vector<Int>& values) {
+  MF_ASSERT(values.size() == pieces_);
+  int64_t divisor = kSectorBytes;
+  bool run_time = false;
+  for (const Int& value : values) {
+    divisor = std::gcd(divisor, value.value);
+    run_time = run_time || value.run_time;
+  }
+  std::vector<int64_t> reduced;
+  reduced.reserve(values.size());
+  for (const Int& value : values) reduced.push_back(value.value / divisor);
+  const auto [low, high] = std::minmax_element(reduced.begin(), reduced.end());
+  if (*low == *high) return pool_->constant({values[0].value, run_time});
+  Expr& variable = columns_[reduced];
+  if (!variable)
+    variable = pool_->variable(fmt::format("column{}", columns_.size()), {*low, *high});
+  return variable * divisor;
+}
+
+const std::vector<int64_t>* PieceTable::values_of(const Atom* variable) const {
+  for (const auto& [values, column] : columns_) {
+    if (column.as_atom() == variable) return &values;
+  }
+  return nullptr;
+}
+
+Evaluation PieceTable::at(size_t piece) const {
+  Evaluation evaluation;
+  for (const auto& [values, column] : columns_) evaluation.set(column, values[piece]);
+  return evaluation;
+}
+
+}  // namespace meshfuse

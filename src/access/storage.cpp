@@ -1,0 +1,53 @@
+#include "access/storage.h"
+
+namespace meshfuse {
+
+int64_t Piece::elements() const {
+  int64_t count = 1;
+  for (const Dim& dim : dims) count *= dim.span.size();
+  return count;
+}
+
+std::pair<int64_t, int64_t> Piece::reach() const {
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  for (const Dim& dim : dims) {
+    sizes.insert(sizes.end(), {dim.span.length, dim.span.count});
+    strides.insert(strides.end(), {dim.stride.value, dim.run_stride.value});
+  }
+  const auto [low, high] = reach_of(sizes, strides);
+  return {base.value + low, base.value + high};
+}
+
+Piece Piece::part(const std::vector<Span>& spans) const {
+  Piece piece = *this;
+  for (size_t d = 0; d < dims.size(); ++d) {
+    const auto offset = [&](int64_t index) {
+      const auto [run, place] = locate(dims[d].span, index);
+      return dims[d].run_stride.value * run + dims[d].stride.value * place;
+    };
+    const Span& span = spans[d];
+    piece.base = piece.base + Int(offset(span.start), true);
+    piece.dims[d].span = span;
+    piece.dims[d].run_stride = {
+        span.count > 1 ? offset(span.start + span.step) - offset(span.start) : 0, true};
+  }
+  return piece;
+}
+
+Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
+                  const std::vector<Int>& strides) {
+  Piece piece = {buffer, base, {}};
+  for (size_t d = 0; d < extents.size(); ++d) {
+    piece.dims.push_back({interval(0, extents[d].value), strides[d], 0});
+  }
+  return piece;
+}
+
+int64_t elements_in(const Storage& storage) {
+  int64_t count = 0;
+  for (const Piece& piece : storage) count += piece.elements();
+  return count;
+}
+
+}  // namespace meshfuse

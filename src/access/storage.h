@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vector>
+
+#include "access/ownership.h"
+#include "base/gpu.h"
+
+// Where a rank's share of a value lies in memory.
+namespace meshfuse {
+
+/// One of a plan's buffers. Kernels get its pointer rounded down to a sector. The rest is part of
+/// each address, so alignment is a fact about addresses alone.
+using BufferId = int;
+
+struct LocalBuffer {
+  DType type;
+  /// The addresses that hold something, in elements from the pointer that kernels get.
+  int64_t begin, end;
+};
+
+/// A strided box of local indices in one buffer.
+struct Piece {
+  struct Dim {
+    Span span;
+    /// Elements between neighbours within a run, and between runs.
+    Int stride, run_stride;
+  };
+  BufferId buffer;
+  /// The address of the first index, in elements.
+  Int base;
+  std::vector<Dim> dims;
+
+  int64_t elements() const;
+  /// The lowest and highest address in it.
+  std::pair<int64_t, int64_t> reach() const;
+  /// The piece cut down to spans that `intersect` gave.
+  Piece part(const std::vector<Span>& spans) const;
+};
+
+/// A tensor is one piece. A send or receive buffer has pieces for each peer.
+using Storage = std::vector<Piece>;
+
+Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
+                  const std::vector<Int>& strides);
+
+int64_t elements_in(const Storage& storage);
+
+/// Calls `visit` with every way of taking one entry from each list.
+template <class T, class Visit>
+void for_each_combination(const std::vector<std::vector<T>>& lists, Visit visit) {
+  std::vector<size_t> counts;
+  for (const std::vector<T>& list : lists) {
+    if (list.empty()) return;
+    counts.push_back(list.size());
+  }
+  std::vector<size_t> choice(lists.size());
+  do {
+    std::vector<T> taken;
+    for (size_t i = 0; i < lists.size(); ++i) taken.push_back(lists[i][choice[i]]);
+    visit(taken);
+  } while (advance(choice, counts));
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include "meshfuse/error.h"
+
+/// The user's mistake: the message names the op, the values and the cause.
+#define MF_USER_CHECK(condition, ...)                           \
+  do {                                                          \
+    if (!(condition)) [[unlikely]]                              \
+      throw ::meshfuse::UsageError(::fmt::format(__VA_ARGS__)); \
+  } while (false)
+
+/// Our own mistake.
+#define MF_ASSERT(condition)                                      \
+  do {                                                            \
+    if (!(condition)) [[unlikely]]                                \
+      ::meshfuse::internal_error(__FILE__, __LINE__, #condition); \
+  } while (false)
+
+namespace meshfuse {
+
+[[noreturn]] void internal_error(const char* file, int line, const char* condition);
+
+/// Runs `action`, putting `context` in front of any usage error that it raises.
+template <class Action>
+auto in_context(const std::string& context, Action&& action) {
+  try {
+    return action();
+  } catch (const UsageError& error) {
+    if (context.empty()) throw;
+    throw UsageError(context + ": " + error.what());
+  }
+}
+
+/// Tells the user of a choice that they did not make, on standard error.
+void notice(const std::string& message);
+
+}  // namespace meshfuse

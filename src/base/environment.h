@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+// Every environment variable that meshfuse reads or sets.
+namespace meshfuse::environment {
+
+/// MESHFUSE_DUMP, unset by default: when set, each pass prints its result on standard error.
+bool dump_passes();
+
+/// This process's rank if mpirun or srun started it: OMPI_COMM_WORLD_RANK, PMIX_RANK or PMI_RANK,
+/// or SLURM_PROCID within a job step.
+std::optional<int> launcher_rank();
+
+/// Makes NCCL accept several processes on one GPU, by posing as separate hosts on the loopback
+/// interface: sets NCCL_HOSTID, NCCL_SOCKET_IFNAME and NCCL_IB_DISABLE unless they are set.
+void let_nccl_share_a_gpu(int rank);
+
+}  // namespace meshfuse::environment

@@ -1,0 +1,19 @@
+#pragma once
+
+namespace meshfuse {
+
+inline constexpr int kWarpSize = 32;
+/// The most that one instruction moves for a thread.
+inline constexpr int kVectorBytes = 16;
+/// The unit in which global memory is read and written.
+inline constexpr int kSectorBytes = 32;
+
+/// What schedulers know of a GPU. The defaults are an H100's.
+struct GpuProperties {
+  int multiprocessors = 132;
+  int shared_bytes_per_block = 227 * 1024;
+  int shared_bytes_per_multiprocessor = 228 * 1024;
+  int threads_per_multiprocessor = 2048;
+};
+
+}  // namespace meshfuse

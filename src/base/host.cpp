@@ -1,0 +1,33 @@
+#include "base/host.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "base/integer.h"
+
+namespace meshfuse {
+
+std::shared_ptr<std::byte> allocate_host(int64_t bytes) {
+  void* memory =
+      std::aligned_alloc(kBufferAlignment, round_up(std::max<int64_t>(bytes, 1), kBufferAlignment));
+  if (memory == nullptr) throw Error(fmt::format("cannot allocate {} bytes of host memory", bytes));
+  return {static_cast<std::byte*>(memory), std::free};
+}
+
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+  if (count == 0) return;
+  if (count <= grain) return work(0, count);
+  const int64_t cores = std::max(1U, std::thread::hardware_concurrency());
+  const int64_t share = std::max(grain, ceil_div(count, cores));
+  std::vector<std::future<void>> helpers;
+  for (int64_t begin = share; begin < count; begin += share) {
+    helpers.push_back(std::async(std::launch::async, work, begin, std::min(count, begin + share)));
+  }
+  work(0, share);
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+}  // namespace meshfuse

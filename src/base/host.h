@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+// The host's memory and cores.
+namespace meshfuse {
+
+/// Every buffer that meshfuse allocates starts at a multiple of this, as CUDA's do.
+inline constexpr int64_t kBufferAlignment = 256;
+
+/// Uninitialized memory.
+std::shared_ptr<std::byte> allocate_host(int64_t bytes);
+
+/// Calls `work(begin, end)` on ranges that cover [0, count), on several threads if the count is
+/// more than `grain`.
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
+
+/// The grain for loops that do a few nanoseconds of work an item.
+inline constexpr int64_t kElementGrain = int64_t{1} << 20;
+
+}  // namespace meshfuse

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+
+// The CUDA driver, loaded at run time so that a CUDA build starts on a machine without one.
+namespace meshfuse {
+
+// cuda.h turns some of these names into those of their current versions, here as at each call.
+#define MF_CUDA_FUNCTIONS(X)                                                                       \
+  X(cuCtxSetCurrent)                                                                               \
+  X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) \
+      X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy)  \
+          X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) X(cuFuncSetAttribute)             \
+              X(cuGetErrorString) X(cuInit) X(cuLaunchKernelEx) X(cuMemAllocFromPoolAsync)         \
+                  X(cuMemAllocHost) X(cuMemFreeAsync) X(cuMemFreeHost) X(cuMemPoolCreate)          \
+                      X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)                \
+                          X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
+                              X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamWaitEvent)
+
+struct CudaDriver {
+#define MF_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  MF_CUDA_FUNCTIONS(MF_DECLARE)
+#undef MF_DECLARE
+
+  int gpus = 0;
+  /// Why there are none.
+  std::string problem;
+};
+
+const CudaDriver& cuda_driver();
+
+void check_cuda(CUresult result, const char* call);
+/// For destructors, which cannot throw.
+void report_cuda(CUresult result, const char* call) noexcept;
+
+#define MF_CUDA(name, ...) check_cuda(cuda_driver().name(__VA_ARGS__), #name)
+#define MF_CUDA_RELEASE(name, ...) report_cuda(cuda_driver().name(__VA_ARGS__), #name)
+
+}  // namespace meshfuse

@@ -1,0 +1,159 @@
+#include "device/cuda/prelude.h"
+
+#include <string_view>
+
+namespace meshfuse {
+namespace {
+
+// Floats narrower than f32 are held as their bits: CUDA's headers for them double compile time.
+constexpr std::string_view kTypes = R"(#define INLINE static __device__ __forceinline__
+typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
+typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
+typedef u8 f8e4m3; typedef u8 f8e5m2; typedef u16 f16; typedef u16 bf16;
+typedef float f32; typedef double f64;
+struct c64 { f32 re, im; };
+struct c128 { f64 re, im; };
+)";
+
+struct Helper {
+  std::string_view name, source;
+};
+
+// A helper may use those above it.
+constexpr Helper kHelpers[] = {
+    // From sm_90 on a kernel is launched while the one before it drains, and waits here.
+    {"follow_previous_kernel", R"(INLINE void follow_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+)"},
+    // ptxas 13.0 drops the negation from min(min(a, -b), c) on sm_90, so it must not see a choice
+    // between integers as a minimum or maximum.
+    {"pick", R"(template <class T> INLINE T pick(bool first, T a, T b) {
+  if constexpr (sizeof(T) == 8) return first ? a : b;
+  u32 r;
+  asm("lop3.b32 %0, %1, %2, %3, 0xCA;" : "=r"(r) : "r"(-(i32)first), "r"((i32)a), "r"((i32)b));
+  return r;
+}
+)"},
+    {"f16_to_f32",
+     R"(INLINE f32 f16_to_f32(f16 a) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r; }
+)"},
+    {"f32_to_f16",
+     R"(INLINE f16 f32_to_f16(f32 a) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r; }
+)"},
+    {"bf16_to_f32", R"(INLINE f32 bf16_to_f32(bf16 a) { return __uint_as_float((u32)a << 16); }
+)"},
+    {"f32_to_bf16",
+     R"(INLINE bf16 f32_to_bf16(f32 a) { bf16 r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r; }
+)"},
+    {"f8e5m2_to_f32", R"(INLINE f32 f8e5m2_to_f32(u8 a) { return f16_to_f32(a << 8); }
+)"},
+    {"f8e4m3_to_f32", R"(INLINE f32 f8e4m3_to_f32(u8 a) {
+  return (a & 127) == 127 ? __uint_as_float(0x7fffffff) : 256 * f16_to_f32((a & 128) << 8 | (a & 127) << 7);
+}
+)"},
+    {"round_to_f8",
+     R"(template <int fraction, int bias, u32 overflow> INLINE u8 round_to_f8(f32 a) {
+  const u32 bits = __float_as_uint(a) & 0x7fffffff, drop = 23 - fraction;
+  const u32 normal = ((bits + (1 << (drop - 1)) - 1 + (bits >> drop & 1)) >> drop) - ((127 - bias) << fraction);
+  const u32 small = __float2uint_rn(fabs(a) * (1 << (bias - 1 + fraction)));
+  return a != a ? 127 : __float_as_uint(a) >> 31 << 7 | min(bits < (128 - bias) << 23 ? small : normal, overflow);
+}
+)"},
+    {"f32_to_f8e4m3", R"(INLINE u8 f32_to_f8e4m3(f32 a) { return round_to_f8<3, 7, 127>(a); }
+)"},
+    {"f32_to_f8e5m2", R"(INLINE u8 f32_to_f8e5m2(f32 a) { return round_to_f8<2, 15, 124>(a); }
+)"},
+    {"to_integer", R"(INLINE i64 to_integer(f32 a) { return a != a ? 0 : __float2ll_rz(a); }
+INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
+)"},
+    {"complex_mul", R"(template <class C> INLINE C complex_mul(C a, C b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+)"},
+    {"complex_div", R"(template <class C> INLINE C complex_div(C a, C b) {
+  const auto scale = fmax(fabs(b.re), fabs(b.im));
+  if (scale == 0) return {a.re / scale, a.im / scale};
+  const auto re = b.re / scale, im = b.im / scale, norm = b.re * re + b.im * im;
+  return {(a.re * re + a.im * im) / norm, (a.im * re - a.re * im) / norm};
+}
+)"},
+    {"integer_power", R"(template <class U, class T> INLINE U integer_power(T base, T exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  U result = 1;
+  for (U factor = base, rest = exponent; rest != 0; rest /= 2, factor *= factor) if (rest % 2) result *= factor;
+  return result;
+}
+)"},
+    {"real_mod", R"(template <class T> INLINE T real_mod(T a, T b) {
+  const T rest = fmod(a, b);
+  return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+)"},
+    {"real_floordiv", R"(template <class T> INLINE T real_floordiv(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = fmod(a, b), whole = rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  return whole == 0 ? copysign((T)0, a / b) : whole;
+}
+)"},
+    {"find_row", R"(INLINE i32 find_row(const i64* column, i32 pitch, i32 key, i32 rows) {
+  i32 row = 0;
+  for (; rows > 1; rows -= rows / 2) if (column[(row + rows / 2) * pitch] <= key) row += rows / 2;
+  return row;
+}
+)"},
+    {"Lanes", R"(template <class T, class V> union Lanes { V all; T at[sizeof(V) / sizeof(T)]; };
+)"},
+    {"load_lanes",
+     R"(template <class V, class T, class I, class J> INLINE V load_lanes(const T* from, I head, J tail) {
+  constexpr int width = sizeof(V) / sizeof(T);
+  if (head >= 0 && tail >= width - 1) return *(const V*)from;
+  Lanes<T, V> lanes = {};
+#pragma unroll
+  for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) lanes.at[k] = from[k];
+  return lanes.all;
+}
+)"},
+    {"store_lanes",
+     R"(template <class V, class T, class I, class J> INLINE void store_lanes(T* to, V value, I head, J tail) {
+  constexpr int width = sizeof(V) / sizeof(T);
+  if (head >= 0 && tail >= width - 1) { *(V*)to = value; return; }
+  if (head <= -width || tail < 0) return;
+  const Lanes<T, V> lanes = {value};
+#pragma unroll
+  for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) to[k] = lanes.at[k];
+}
+)"},
+    {"copy_async", R"(template <class V> INLINE void copy_async(void* to, const void* from) {
+  const u32 place = (u32)__cvta_generic_to_shared(to);
+  if constexpr (sizeof(V) == 16) asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" :: "r"(place), "l"(from) : "memory");
+  else if constexpr (sizeof(V) >= 4) asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(place), "l"(from), "n"((int)sizeof(V)) : "memory");
+  else *(V*)to = *(const V*)from;
+}
+)"},
+    {"copy_lanes",
+     R"(template <class V, class T, class I, class J> INLINE void copy_lanes(T* to, const T* from, I head, J tail) {
+  constexpr int width = sizeof(V) / sizeof(T);
+  if (head >= 0 && tail >= width - 1) return copy_async<V>(to, from);
+#pragma unroll 1
+  for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) to[k] = from[k];
+}
+)"},
+};
+
+}  // namespace
+
+std::string prelude_for(const std::string& code) {
+  std::string helpers;
+  for (auto helper = std::rbegin(kHelpers); helper != std::rend(kHelpers); ++helper) {
+    if (code.find(helper->name) != std::string::npos ||
+        helpers.find(helper->name) != std::string::npos) {
+      helpers.insert(0, helper->source);
+    }
+  }
+  return std::string(kTypes) + helpers;
+}
+
+}  // namespace meshfuse

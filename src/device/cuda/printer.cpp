@@ -1,0 +1,317 @@
+#include "device/cuda/printer.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "device/cuda/prelude.h"
+
+namespace meshfuse {
+namespace {
+
+std::string_view cuda_type(DType type) { return type == DType::Bool ? "u8" : name_of(type); }
+
+// The type that one instruction moves `bytes` as.
+std::string_view vector_type(int bytes) {
+  return bytes == 1   ? "u8"
+         : bytes == 2 ? "u16"
+         : bytes == 4 ? "u32"
+         : bytes == 8 ? "uint2"
+                      : "uint4";
+}
+
+bool is_narrow_float(DType type) { return is_floating(type) && size_of(type) < 4; }
+DType part_type(DType complex) { return complex == DType::C64 ? DType::F32 : DType::F64; }
+
+// An element of 4 bytes or more from its 32-bit words.
+std::string from_words(DType type, const std::string* words) {
+  switch (type) {
+    case DType::F32: return fmt::format("__uint_as_float({})", words[0]);
+    case DType::I64: return fmt::format("(i64)((u64){} << 32 | {})", words[1], words[0]);
+    case DType::F64: return fmt::format("__hiloint2double({}, {})", words[1], words[0]);
+    case DType::C64:
+    case DType::C128:
+      return fmt::format("{}{{{}, {}}}", name_of(type), from_words(part_type(type), words),
+                         from_words(part_type(type), words + size_of(type) / 8));
+    default: return fmt::format("(i32){}", words[0]);
+  }
+}
+
+void append_words(DType type, const std::string& value, std::vector<std::string>& words) {
+  if (category_of(type) == Category::Complex) {
+    append_words(part_type(type), value + ".re", words);
+    append_words(part_type(type), value + ".im", words);
+  } else if (size_of(type) == 8) {
+    const std::string bits = type == DType::F64 ? "__double_as_longlong(" + value + ")" : value;
+    words.insert(words.end(), {"(u32)" + bits, "(u32)(" + bits + " >> 32)"});
+  } else {
+    words.push_back((type == DType::F32 ? "__float_as_uint(" : "(u32)(") + value + ")");
+  }
+}
+
+std::string spell_constant(DType type, const Number& number) {
+  if (const auto* integer = std::get_if<int64_t>(&number);
+      integer != nullptr && type == DType::I32) {
+    return fmt::format(*integer == INT32_MIN ? fmt::runtime("(i32){}") : fmt::runtime("{}"),
+                       *integer);
+  }
+  std::array<uint32_t, 4> bits{};
+  write_number(type, number, reinterpret_cast<std::byte*>(bits.data()));
+  if (size_of(type) < 4) return fmt::format("({}){}", cuda_type(type), bits[0]);
+  std::array<std::string, 4> words;
+  for (size_t i = 0; i < bits.size(); ++i) words.at(i) = fmt::format("{:#x}u", bits.at(i));
+  return from_words(type, words.data());
+}
+
+std::string spell_cast(DType from, DType to, const std::string& value) {
+  if (from == to) return value;
+  if (category_of(from) == Category::Complex) {
+    if (to == DType::Bool) return fmt::format("(u8)({0}.re != 0 || {0}.im != 0)", value);
+    if (category_of(to) == Category::Complex) {
+      return fmt::format("{0}{{({1}){2}.re, ({1}){2}.im}}", name_of(to), name_of(part_type(to)),
+                         value);
+    }
+    return spell_cast(part_type(from), to, value + ".re");
+  }
+  if (from == DType::Bool) return spell_cast(DType::I32, to, fmt::format("(i32)({} != 0)", value));
+  if (is_narrow_float(from))
+    return spell_cast(DType::F32, to, fmt::format("{}_to_f32({})", name_of(from), value));
+  if (is_narrow_float(to)) return fmt::format("f32_to_{}((f32){})", name_of(to), value);
+  if (to == DType::Bool) return fmt::format("(u8)({} != 0)", value);
+  if (category_of(to) == Category::Complex)
+    return fmt::format("{}{{({}){}, 0}}", name_of(to), name_of(part_type(to)), value);
+  if (is_floating(from) && !is_floating(to))
+    return fmt::format("({})to_integer({})", name_of(to), value);
+  return fmt::format("({}){}", name_of(to), value);
+}
+
+class Printer {
+ public:
+  explicit Printer(const Kernel& kernel) : kernel_(kernel), values_(kernel.registers.size()) {}
+
+  std::string source() {
+    // These are in the source because kernels are cached by it.
+    if (kernel_.resident_blocks > 0)
+      line(fmt::format("// At most {} blocks on a multiprocessor", kernel_.resident_blocks));
+    if (!kernel_.shared.empty())
+      line(fmt::format("// {} bytes of shared memory", kernel_.shared_bytes()));
+    line("follow_previous_kernel();");
+    if (!kernel_.shared.empty()) line("extern __shared__ __align__(128) u8 shared[];");
+    for (size_t i = 0; i < kernel_.shared.size(); ++i) {
+      const Kernel::SharedArray& array = kernel_.shared[i];
+      line(fmt::format("{0}* const s{1} = ({0}*)(shared + {2});", cuda_type(array.type), i,
+                       array.byte_offset));
+    }
+    for (const Instruction& instruction : kernel_.code) print(instruction);
+    const std::string code =
+        fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
+                    kernel_.threads, kKernelName, parameters(), body_);
+    return prelude_for(code) + "\n" + code;
+  }
+
+ private:
+  struct Value {
+    std::string text;
+    // A loaded element also keeps the words that it came in, so that moving it converts nothing.
+    std::vector<std::string> words{};
+    int byte = 0;
+  };
+
+  // No __restrict__: it would let loads move ahead of the wait for the previous kernel.
+  std::string parameters() const {
+    std::vector<std::string> list;
+    for (const Kernel::Buffer& buffer : kernel_.buffers) {
+      list.push_back(fmt::format("{}{}* b{}", buffer.written ? "" : "const ",
+                                 cuda_type(buffer.type), list.size()));
+    }
+    for (size_t i = 0; i < kernel_.arguments.size(); ++i)
+      list.push_back(fmt::format("{} a{}", name_of(kernel_.arguments[i]), i));
+    if (kernel_.table_columns > 0) list.emplace_back("const i64* table");
+    return join(list);
+  }
+
+  void line(const std::string& text) { body_.append("  ").append(text).append("\n"); }
+
+  const std::string& text(Register reg) const { return values_[reg].text; }
+
+  void print(const Instruction& instruction) {
+    switch (instruction.opcode) {
+      case Opcode::Constant:
+        values_[instruction.result] = {spell_constant(instruction.type, instruction.number)};
+        if (text(instruction.result)[0] == '-')
+          values_[instruction.result] = {"(" + text(instruction.result) + ")"};
+        return;
+      case Opcode::Argument:
+        values_[instruction.result] = {fmt::format("a{}", instruction.slot)};
+        return;
+      case Opcode::Load: return load(instruction);
+      case Opcode::Store: return store(instruction);
+      case Opcode::Copy: return copy(instruction);
+      case Opcode::Barrier:
+        line(R"(asm volatile("cp.async.wait_all;" ::: "memory");)");
+        return line(guard(instruction) + "__syncthreads();");
+      default:
+        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        line(fmt::format("const {} r{} = {};", cuda_type(instruction.type), instruction.result,
+                         expression(instruction)));
+    }
+  }
+
+  std::string expression(const Instruction& instruction) const {
+    const auto operand = [&](size_t i) { return text(instruction.operands[i]); };
+    const bool wide = instruction.type == DType::I64;
+    const auto infix = [&](std::string_view op) {
+      return fmt::format("{}{} {} {}", wide ? "(i64)" : "", operand(0), op, operand(1));
+    };
+    switch (instruction.opcode) {
+      case Opcode::Thread: return "threadIdx.x";
+      case Opcode::Block: return "blockIdx.x";
+      case Opcode::FindRow:
+        return fmt::format("find_row(table + {}, {}, {}, {})", instruction.slot,
+                           kernel_.table_columns, operand(0), operand(1));
+      case Opcode::Table:
+        return fmt::format("table[{} * {} + {}]", operand(0), kernel_.table_columns,
+                           instruction.slot);
+      case Opcode::Add: return infix("+");
+      case Opcode::Multiply: return infix("*");
+      case Opcode::ShiftRight: return infix(">>");
+      case Opcode::BitAnd: return infix("&");
+      case Opcode::BitOr: return infix("|");
+      case Opcode::Minimum:
+        return fmt::format("pick<{2}>({0} < {1}, {0}, {1})", operand(0), operand(1),
+                           name_of(instruction.type));
+      case Opcode::Divide:
+        return fmt::format("({0}){1} / ({0}){2}", wide ? "u64" : "u32", operand(0), operand(1));
+      case Opcode::MultiplyShift:
+        return fmt::format("(u64)(u32){} * (u32){} >> {}", operand(0), operand(1), operand(2));
+      case Opcode::Cast:
+        return spell_cast(kernel_.registers[instruction.operands[0]], instruction.type, operand(0));
+      case Opcode::Select:
+        if (is_floating(instruction.type))
+          return fmt::format("{} ? {} : {}", operand(0), operand(1), operand(2));
+        return fmt::format("pick<{}>({}, {}, {})", cuda_type(instruction.type), operand(0),
+                           operand(1), operand(2));
+      default: break;
+    }
+    MF_ASSERT(instruction.opcode == Opcode::Compute);
+    const std::string_view pattern = instruction.op->cuda(instruction.type);
+    std::string spelled;
+    for (size_t i = 0; i < pattern.size(); ++i) {
+      if (pattern[i] != '$') {
+        spelled += pattern[i];
+      } else if (const char key = pattern[++i]; key == 'T') {
+        spelled += name_of(instruction.type);
+      } else {
+        spelled += key == 'U' ? (wide ? "u64" : "u32") : operand(key - '0');
+      }
+    }
+    return spelled;
+  }
+
+  std::string guard(const Instruction& instruction) const {
+    return instruction.guard == kNone ? "" : fmt::format("if ({} >= 0) ", text(instruction.guard));
+  }
+
+  std::string pointer(const Place& place) const {
+    std::string base = fmt::format("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
+    for (size_t i = 1; i < place.buffers.size(); ++i) {
+      base = fmt::format("({} == {} ? b{} : {})", text(place.selector), i, place.buffers[i], base);
+    }
+    return fmt::format("{} + {}", base, text(place.address));
+  }
+
+  // The last two arguments of the helpers that may move only some lanes, or nothing.
+  std::string lane_bounds(const Instruction& instruction) const {
+    if (instruction.head == kNone && instruction.tail == kNone) return "";
+    return fmt::format(
+        "{}, {}", instruction.head == kNone ? "0" : text(instruction.head),
+        instruction.tail == kNone ? std::to_string(instruction.width - 1) : text(instruction.tail));
+  }
+
+  void load(const Instruction& instruction) {
+    const int size = size_of(instruction.type);
+    const int bytes = size * instruction.width;
+    const std::string_view type = vector_type(bytes);
+    const std::string bounds = lane_bounds(instruction);
+    const std::string name = fmt::format("v{}", instruction.result);
+    const std::string value =
+        bounds.empty()
+            ? fmt::format("*(const {}*)({})", type, pointer(instruction.place))
+            : fmt::format("load_lanes<{}>({}, {})", type, pointer(instruction.place), bounds);
+    line(instruction.guard == kNone
+             ? fmt::format("const {} {} = {};", type, name, value)
+             : fmt::format("{0} {1} = {{}}; {2}{1} = {3};", type, name, guard(instruction), value));
+    for (int lane = 0; lane < instruction.width; ++lane) {
+      Value& element = values_[instruction.result + lane];
+      element.byte = lane * size % 4;
+      for (int word = lane * size / 4; word <= (lane * size + size - 1) / 4; ++word) {
+        element.words.push_back(bytes <= 4 ? name : name + "." + "xyzw"[word]);
+      }
+      element.text = size >= 4 ? from_words(instruction.type, element.words.data())
+                               : fmt::format("({})({} >> {})", cuda_type(instruction.type),
+                                             element.words[0], 8 * element.byte);
+    }
+  }
+
+  // Elements of 1 or 2 bytes that fill a word or half of one, joined by byte permutes.
+  Value pack(const Register* elements, int count, int size) const {
+    if (count == 1) {
+      const Value& value = values_[elements[0]];
+      return value.words.empty() ? Value{value.text} : Value{value.words[0], {}, value.byte};
+    }
+    const Value low = pack(elements, count / 2, size);
+    const Value high = pack(elements + count / 2, count / 2, size);
+    const int half = count / 2 * size;
+    if (low.text == high.text && high.byte == low.byte + half) return low;
+    int selector = 0;
+    for (int i = 0; i < half; ++i)
+      selector |= (low.byte + i) << (4 * i) | (4 + high.byte + i) << (4 * (half + i));
+    return {fmt::format("__byte_perm({}, {}, {:#x})", low.text, high.text, selector)};
+  }
+
+  void store(const Instruction& instruction) {
+    const int size = size_of(instruction.type);
+    const int per_word = std::min(instruction.width, std::max(1, 4 / size));
+    std::vector<std::string> words;
+    for (int lane = 0; lane < instruction.width; lane += per_word) {
+      const Value& value = values_[instruction.operands[lane]];
+      if (size < 4) {
+        const Value packed = pack(&instruction.operands[lane], per_word, size);
+        words.push_back(packed.byte == 0 ? packed.text
+                                         : fmt::format("{} >> {}", packed.text, 8 * packed.byte));
+      } else if (value.words.empty()) {
+        append_words(instruction.type, value.text, words);
+      } else {
+        words.insert(words.end(), value.words.begin(), value.words.end());
+      }
+    }
+    const std::string_view type = vector_type(size * instruction.width);
+    const std::string value = fmt::format(
+        words.size() == 1 ? fmt::runtime("({})({})") : fmt::runtime("{}{{{}}}"), type, join(words));
+    const std::string bounds = lane_bounds(instruction);
+    line(guard(instruction) +
+         (bounds.empty() ? fmt::format("*({}*)({}) = {};", type, pointer(instruction.place), value)
+                         : fmt::format("store_lanes({}, {}, {});", pointer(instruction.place),
+                                       value, bounds)));
+  }
+
+  void copy(const Instruction& instruction) {
+    const std::string bounds = lane_bounds(instruction);
+    line(fmt::format(
+        "{}{}<{}>({}, {}{});", guard(instruction), bounds.empty() ? "copy_async" : "copy_lanes",
+        vector_type(size_of(instruction.type) * instruction.width), pointer(instruction.target),
+        pointer(instruction.place), bounds.empty() ? "" : ", " + bounds));
+  }
+
+  const Kernel& kernel_;
+  std::vector<Value> values_;
+  std::string body_;
+};
+
+}  // namespace
+
+std::string print_cuda(const Kernel& kernel) { return Printer(kernel).source(); }
+
+}  // namespace meshfuse

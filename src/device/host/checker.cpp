@@ -1,0 +1,151 @@
+#include "device/host/checker.h"
+
+#include <algorithm>
+
+#include "base/integer.h"
+
+namespace meshfuse {
+namespace {
+
+std::string describe(bool shared, int buffer, int64_t address) {
+  return fmt::format("element {} of {} {}", address, shared ? "shared array" : "buffer", buffer);
+}
+
+}  // namespace
+
+Checker::Checker(const Kernel& kernel, const Launch& launch)
+    : kernel_(kernel),
+      launch_(launch),
+      shared_(kernel.shared.size()),
+      written_(kernel.buffers.size()) {
+  for (size_t i = 0; i < kernel.buffers.size(); ++i) {
+    global_.emplace_back(kernel.buffers[i].written ? launch.buffers[i].end - launch.buffers[i].begin
+                                                   : 0);
+  }
+}
+
+void Checker::fail(int thread, const std::string& fault) const {
+  throw Error(fmt::format("host executor: {} (block {}, thread {})", fault, block_, thread));
+}
+
+void Checker::start_block(int64_t block) {
+  block_ = block;
+  epoch_ = 0;
+  for (size_t i = 0; i < shared_.size(); ++i) shared_[i].assign(kernel_.shared[i].elements, {});
+}
+
+void Checker::barrier(int arrived) {
+  if (arrived == 0) return;
+  if (arrived < kernel_.threads) {
+    throw Error(
+        fmt::format("host executor: deadlock: only {} of block {}'s {} threads reach a barrier",
+                    arrived, block_, kernel_.threads));
+  }
+  ++epoch_;
+}
+
+void Checker::inspect(const Place& place, const Instruction& instruction,
+                      std::span<const Touch> touches, bool writes) {
+  const int size = size_of(instruction.type);
+  const int bytes = size * instruction.width;
+  std::vector<int64_t> in_warp;
+  for (size_t i = 0; i < touches.size(); ++i) {
+    const Touch& touch = touches[i];
+    const Launch::Buffer bounds =
+        place.shared ? Launch::Buffer{nullptr, 0, kernel_.shared[touch.buffer].elements}
+                     : launch_.buffers[touch.buffer];
+    if (touch.address + touch.first < bounds.begin || touch.address + touch.last > bounds.end) {
+      fail(touch.thread,
+           fmt::format("out of bounds: {} elements at {}, which holds {} to {}",
+                       touch.last - touch.first,
+                       describe(place.shared, touch.buffer, touch.address + touch.first),
+                       bounds.begin, bounds.end - 1));
+    }
+    const int64_t start =
+        touch.address * size + (place.shared ? kernel_.shared[touch.buffer].byte_offset
+                                             : reinterpret_cast<intptr_t>(bounds.pointer));
+    if (start % bytes != 0) {
+      fail(touch.thread, fmt::format("misaligned: {} bytes at {}", bytes,
+                                     describe(place.shared, touch.buffer, touch.address)));
+    }
+    if (place.shared) {
+      in_warp.resize(touch.thread % kWarpSize, -1);
+      in_warp.push_back(start);
+    } else {
+      in_warp.push_back(start / kSectorBytes);
+      (writes ? counts_.bytes_written : counts_.bytes_read) +=
+          int64_t{size} * (touch.last - touch.first);
+    }
+    if (i + 1 < touches.size() && touches[i + 1].thread / kWarpSize == touch.thread / kWarpSize)
+      continue;
+    if (place.shared) {
+      counts_.bank_conflicts +=
+          std::max(0, shared_memory_passes(in_warp, bytes) - std::max(1, bytes / 4));
+    } else {
+      std::sort(in_warp.begin(), in_warp.end());
+      (writes ? counts_.sectors_written : counts_.sectors_read) +=
+          std::unique(in_warp.begin(), in_warp.end()) - in_warp.begin();
+    }
+    in_warp.clear();
+  }
+}
+
+Checker::Cell* Checker::cell(bool shared, int buffer, int64_t address) {
+  if (shared) return &shared_[buffer][address];
+  return global_[buffer].empty() ? nullptr
+                                 : &global_[buffer][address - launch_.buffers[buffer].begin];
+}
+
+// Only a barrier orders two threads, and nothing orders two blocks.
+bool Checker::races_with(const Visit& visit, int thread) const {
+  return visit.block >= 0 &&
+         (visit.block != block_ || (visit.epoch == epoch_ && visit.thread != thread));
+}
+
+bool Checker::read(bool shared, int buffer, int64_t address, int thread) {
+  Cell* element = cell(shared, buffer, address);
+  if (element == nullptr) return true;
+  if (races_with(element->writer, thread)) {
+    fail(thread, fmt::format("race: it reads {}, which block {}, thread {} writes",
+                             describe(shared, buffer, address), element->writer.block,
+                             element->writer.thread));
+  }
+  if (races_with(element->reader, thread)) {
+    element->reader.thread = -1;
+  } else {
+    element->reader = {block_, epoch_, thread};
+  }
+  return element->defined;
+}
+
+void Checker::write(bool shared, int buffer, int64_t address, int thread, bool defined) {
+  Cell* element = cell(shared, buffer, address);
+  if (element == nullptr)
+    fail(thread,
+         fmt::format("it writes {}, which is read-only", describe(shared, buffer, address)));
+  for (const Visit* visit : {&element->writer, &element->reader}) {
+    if (!races_with(*visit, thread)) continue;
+    fail(thread, fmt::format("race: it writes {}, which another thread of block {} {}",
+                             describe(shared, buffer, address), visit->block,
+                             visit == &element->writer ? "writes" : "reads"));
+  }
+  if (!shared && !defined) {
+    fail(thread, fmt::format("it stores a value read from unwritten memory to {}",
+                             describe(shared, buffer, address)));
+  }
+  if (!shared && element->writer.block < 0) ++written_[buffer];
+  element->writer = {block_, epoch_, thread};
+  element->defined = defined;
+}
+
+MemoryCounts Checker::finish() const {
+  for (size_t i = 0; i < written_.size(); ++i) {
+    if (written_[i] == launch_.buffers[i].writes) continue;
+    throw Error(fmt::format(
+        "host executor: output not written as planned: {} elements of buffer {}, where {} were due",
+        written_[i], i, launch_.buffers[i].writes));
+  }
+  return counts_;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,293 @@
+#include "device/host/executor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "base/host.h"
+#include "base/integer.h"
+
+namespace meshfuse {
+namespace {
+
+using Touch = Checker::Touch;
+
+// Calls `action` with the element size as a compile-time constant.
+template <class Action>
+void with_size(int size, Action action) {
+  switch (size) {
+    case 1: return action(std::integral_constant<int, 1>());
+    case 2: return action(std::integral_constant<int, 2>());
+    case 4: return action(std::integral_constant<int, 4>());
+    case 8: return action(std::integral_constant<int, 8>());
+    default: return action(std::integral_constant<int, 16>());
+  }
+}
+
+class BlockExecutor {
+ public:
+  BlockExecutor(const Kernel& kernel, const Launch& launch, Checker* checker)
+      : kernel_(kernel),
+        launch_(launch),
+        checker_(checker),
+        threads_(kernel.threads),
+        shared_(allocate_host(kernel.shared_bytes())) {
+    size_t words = 0;
+    for (const DType type : kernel.registers) {
+      offsets_.push_back(words);
+      words += static_cast<size_t>(threads_) * (type == DType::C128 ? 2 : 1);
+    }
+    words_.resize(words);
+    if (checker != nullptr) undefined_.resize(kernel.registers.size() * threads_);
+    // What is the same in every block is computed once.
+    std::vector<bool> fixed(kernel.registers.size());
+    for (const Instruction& instruction : kernel.code) {
+      const bool same = instruction.opcode != Opcode::Block && instruction.opcode < Opcode::Load &&
+                        std::all_of(instruction.operands.begin(), instruction.operands.end(),
+                                    [&](Register operand) { return fixed[operand]; });
+      if (same) {
+        fixed[instruction.result] = true;
+        step(instruction);
+      } else {
+        per_block_.push_back(&instruction);
+      }
+    }
+  }
+
+  void run(int64_t block) {
+    block_ = block;
+    if (checker_ != nullptr) checker_->start_block(block);
+    for (const Instruction* instruction : per_block_) step(*instruction);
+  }
+
+ private:
+  // A register has a word for each thread, or two for c128. An index fills its word; any other
+  // value lies in the low bytes.
+  int64_t* words(Register reg) { return &words_[offsets_[reg]]; }
+  std::byte* bytes(Register reg, int thread) {
+    return reinterpret_cast<std::byte*>(
+        words(reg) + (kernel_.registers[reg] == DType::C128 ? 2 * thread : thread));
+  }
+  Number number(Register reg, int thread) {
+    return read_number(kernel_.registers[reg], bytes(reg, thread));
+  }
+  uint8_t& undefined(Register reg, int thread) {
+    return undefined_[static_cast<size_t>(reg) * threads_ + thread];
+  }
+
+  template <class Compute>
+  void set_index(const Instruction& instruction, Compute compute) {
+    int64_t* result = words(instruction.result);
+    // Wrapping as a GPU would shows a 32-bit type that was too narrow.
+    if (instruction.type == DType::I32) {
+      for (int t = 0; t < threads_; ++t) result[t] = static_cast<int32_t>(compute(t));
+    } else {
+      for (int t = 0; t < threads_; ++t) result[t] = static_cast<int64_t>(compute(t));
+    }
+  }
+
+  template <class Compute>
+  void set_number(const Instruction& instruction, Compute compute) {
+    const DType type = instruction.type;
+    if (type == DType::I32 || type == DType::I64) {
+      return set_index(instruction,
+                       [&](int t) { return std::get<int64_t>(round_to(type, compute(t))); });
+    }
+    for (int t = 0; t < threads_; ++t) write_number(type, compute(t), bytes(instruction.result, t));
+  }
+
+  int64_t table(int64_t row, int column) const {
+    int64_t entry = 0;
+    std::memcpy(&entry, launch_.table + sizeof entry * (row * kernel_.table_columns + column),
+                sizeof entry);
+    return entry;
+  }
+
+  int64_t find_row(int64_t key, int64_t rows, int column) const {
+    int64_t row = 0;
+    for (; rows > 1; rows -= rows / 2) row += table(row + rows / 2, column) <= key ? rows / 2 : 0;
+    return row;
+  }
+
+  void step(const Instruction& instruction) {
+    const std::vector<Register>& operands = instruction.operands;
+    const int64_t* a = operands.empty() ? nullptr : words(operands[0]);
+    const int64_t* b = operands.size() < 2 ? nullptr : words(operands[1]);
+    const auto index = [&](auto compute) { set_index(instruction, compute); };
+    switch (instruction.opcode) {
+      case Opcode::Thread: return index([](int t) { return t; });
+      case Opcode::Block: return index([&](int) { return block_; });
+      case Opcode::Argument: return index([&](int) { return launch_.arguments[instruction.slot]; });
+      case Opcode::FindRow:
+        return index([&](int t) { return find_row(a[t], b[t], instruction.slot); });
+      case Opcode::Table: return index([&](int t) { return table(a[t], instruction.slot); });
+      case Opcode::Add: return index([&](int t) { return a[t] + b[t]; });
+      case Opcode::Multiply: return index([&](int t) { return a[t] * b[t]; });
+      case Opcode::Minimum: return index([&](int t) { return std::min(a[t], b[t]); });
+      case Opcode::Divide: return index([&](int t) { return static_cast<uint64_t>(a[t]) / b[t]; });
+      case Opcode::ShiftRight: return index([&](int t) { return a[t] >> b[t]; });
+      case Opcode::BitAnd: return index([&](int t) { return a[t] & b[t]; });
+      case Opcode::BitOr: return index([&](int t) { return a[t] | b[t]; });
+      case Opcode::MultiplyShift:
+        return index([&, c = words(operands[2])](int t) {
+          return uint64_t{static_cast<uint32_t>(a[t])} * static_cast<uint32_t>(b[t]) >> c[t];
+        });
+      case Opcode::Constant:
+        return set_number(instruction, [&](int) { return instruction.number; });
+      case Opcode::Cast:
+        set_number(instruction, [&](int t) { return number(operands[0], t); });
+        return spread_undefined(instruction);
+      case Opcode::Compute:
+        set_number(instruction, [&](int t) {
+          return instruction.op->evaluate(number(operands[0], t), number(operands.back(), t));
+        });
+        return spread_undefined(instruction);
+      case Opcode::Select: return select(instruction);
+      case Opcode::Barrier:
+        if (checker_ != nullptr)
+          checker_->barrier(static_cast<int>(touches(instruction, {}).size()));
+        return;
+      default: with_size(size_of(instruction.type), [&](auto size) { access<size>(instruction); });
+    }
+  }
+
+  void spread_undefined(const Instruction& instruction) {
+    if (checker_ == nullptr) return;
+    for (int t = 0; t < threads_; ++t) {
+      undefined(instruction.result, t) =
+          undefined(instruction.operands[0], t) | undefined(instruction.operands.back(), t);
+    }
+  }
+
+  void select(const Instruction& instruction) {
+    const Register condition = instruction.operands[0];
+    for (int t = 0; t < threads_; ++t) {
+      const Register chosen = instruction.operands[*bytes(condition, t) != std::byte{0} ? 1 : 2];
+      std::memcpy(bytes(instruction.result, t), bytes(chosen, t),
+                  std::max(8, size_of(instruction.type)));
+      if (checker_ != nullptr)
+        undefined(instruction.result, t) = undefined(condition, t) | undefined(chosen, t);
+    }
+  }
+
+  // The threads that an instruction's guards let through, with their part of `place`.
+  std::vector<Touch> touches(const Instruction& instruction, const Place& place) {
+    const auto optional = [&](Register reg) { return reg == kNone ? nullptr : words(reg); };
+    const int64_t* guard = optional(instruction.guard);
+    const int64_t* head = optional(instruction.head);
+    const int64_t* tail = optional(instruction.tail);
+    const int64_t* selector = optional(place.selector);
+    const int64_t* address = optional(place.address);
+    std::vector<Touch> list;
+    list.reserve(threads_);
+    for (int t = 0; t < threads_; ++t) {
+      const int64_t first = head == nullptr ? 0 : std::max<int64_t>(0, -head[t]);
+      const int64_t last =
+          tail == nullptr ? instruction.width : std::min<int64_t>(instruction.width, tail[t] + 1);
+      if ((guard != nullptr && guard[t] < 0) || first >= last) continue;
+      list.push_back(
+          {t, address == nullptr ? 0 : place.buffers[selector == nullptr ? 0 : selector[t]],
+           address == nullptr ? 0 : address[t], static_cast<int>(first), static_cast<int>(last)});
+    }
+    return list;
+  }
+
+  std::byte* memory(const Place& place, const Touch& touch, int size) const {
+    std::byte* base = place.shared ? shared_.get() + kernel_.shared[touch.buffer].byte_offset
+                                   : launch_.buffers[touch.buffer].pointer;
+    return base + touch.address * size;
+  }
+
+  template <int kSize>
+  void access(const Instruction& instruction) {
+    constexpr int64_t kPitch = kSize > 8 ? 2 : 1;
+    const Place& place = instruction.place;
+    const std::vector<Touch> sources = touches(instruction, place);
+    if (instruction.opcode == Opcode::Copy) {
+      const std::vector<Touch> targets = touches(instruction, instruction.target);
+      if (checker_ != nullptr) check_copy(instruction, sources, targets);
+      for (size_t i = 0; i < sources.size(); ++i) {
+        const int64_t skip = int64_t{kSize} * sources[i].first;
+        std::memcpy(memory(instruction.target, targets[i], kSize) + skip,
+                    memory(place, sources[i], kSize) + skip,
+                    int64_t{kSize} * sources[i].last - skip);
+      }
+      return;
+    }
+    if (checker_ != nullptr) check_load_or_store(instruction, sources);
+    const bool loads = instruction.opcode == Opcode::Load;
+    int64_t* lanes[kVectorBytes];
+    for (int k = 0; k < instruction.width; ++k)
+      lanes[k] = words(loads ? instruction.result + k : instruction.operands[k]);
+    for (const Touch& touch : sources) {
+      std::byte* elements = memory(place, touch, kSize);
+      for (int64_t k = touch.first; k < touch.last; ++k) {
+        if (loads) {
+          std::memcpy(lanes[k] + kPitch * touch.thread, elements + k * kSize, kSize);
+        } else {
+          std::memcpy(elements + k * kSize, lanes[k] + kPitch * touch.thread, kSize);
+        }
+      }
+    }
+  }
+
+  void check_copy(const Instruction& instruction, const std::vector<Touch>& sources,
+                  const std::vector<Touch>& targets) {
+    checker_->inspect(instruction.place, instruction, sources, /*writes=*/false);
+    checker_->inspect(instruction.target, instruction, targets, /*writes=*/true);
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const Touch& from = sources[i];
+      for (int k = from.first; k < from.last; ++k) {
+        checker_->write(true, targets[i].buffer, targets[i].address + k, from.thread,
+                        checker_->read(false, from.buffer, from.address + k, from.thread));
+      }
+    }
+  }
+
+  void check_load_or_store(const Instruction& instruction, const std::vector<Touch>& list) {
+    const bool loads = instruction.opcode == Opcode::Load;
+    const bool shared = instruction.place.shared;
+    checker_->inspect(instruction.place, instruction, list, !loads);
+    if (loads) std::fill_n(&undefined(instruction.result, 0), instruction.width * threads_, 1);
+    for (const Touch& touch : list) {
+      for (int k = touch.first; k < touch.last; ++k) {
+        if (loads) {
+          undefined(instruction.result + k, touch.thread) =
+              checker_->read(shared, touch.buffer, touch.address + k, touch.thread) ? 0 : 1;
+        } else {
+          checker_->write(shared, touch.buffer, touch.address + k, touch.thread,
+                          undefined(instruction.operands[k], touch.thread) == 0);
+        }
+      }
+    }
+  }
+
+  const Kernel& kernel_;
+  const Launch& launch_;
+  Checker* checker_;
+  int threads_;
+  int64_t block_ = 0;
+  std::shared_ptr<std::byte> shared_;
+  std::vector<size_t> offsets_;
+  std::vector<int64_t> words_;
+  std::vector<uint8_t> undefined_;
+  std::vector<const Instruction*> per_block_;
+};
+
+}  // namespace
+
+void execute(const Kernel& kernel, const Launch& launch) {
+  BlockExecutor executor(kernel, launch, nullptr);
+  for (int64_t block = 0; block < launch.blocks; ++block) executor.run(block);
+}
+
+MemoryCounts execute_checked(const Kernel& kernel, const Launch& launch, uint64_t seed) {
+  Checker checker(kernel, launch);
+  BlockExecutor executor(kernel, launch, &checker);
+  std::vector<int> blocks = sequence(launch.blocks);
+  std::shuffle(blocks.begin(), blocks.end(), std::mt19937_64(seed));
+  for (const int block : blocks) executor.run(block);
+  return checker.finish();
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "index/expr.h"
+
+// The rules for floor division, remainders and the comparisons that guard accesses.
+namespace meshfuse {
+
+Expr operator/(Expr a, Expr divisor);
+Expr operator%(Expr a, Expr divisor);
+inline Expr operator/(Expr a, Int divisor) { return a / a.pool().constant(divisor); }
+inline Expr operator%(Expr a, Int divisor) { return a % a.pool().constant(divisor); }
+inline Expr ceil_div(Expr a, Expr divisor) { return (a + divisor - 1) / divisor; }
+
+/// `a % modulus`, simplified further at the price of no longer cancelling against `a / modulus`.
+Expr residue(Expr a, int64_t modulus);
+
+/// The simplest expression that is non-negative exactly when `a` is. Conditions are held in this
+/// form: 0 if it always holds, -1 if it never does.
+Expr non_negative(Expr a);
+
+}  // namespace meshfuse

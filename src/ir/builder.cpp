@@ -1,0 +1,74 @@
+#include "ir/builder.h"
+
+#include "ir/sizes.h"
+#include "meshfuse/ops.h"
+
+namespace meshfuse {
+namespace {
+
+// Adds to the fusion that the first value among the arguments is in.
+Value call(std::string_view name, const Arguments& arguments) {
+  for (const Operand& operand : arguments.tensors) {
+    if (const auto* value = std::get_if<Value>(&operand.content)) {
+      return apply(value->graph(), find_op(name), arguments);
+    }
+  }
+  throw UsageError(fmt::format("{}: at least one operand must be a value", name));
+}
+
+}  // namespace
+
+Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
+  if (const auto* value = std::get_if<Value>(&operand.content)) {
+    MF_USER_CHECK(value->graph() == graph, "value {} belongs to another fusion",
+                  value->graph()->label(value->id()));
+    return *value;
+  }
+  Node node;
+  node.op = &find_op("<literal>");
+  node.weak = true;
+  if (const auto* real = std::get_if<double>(&operand.content)) {
+    node.type = DType::F64;
+    node.real = *real;
+  } else if (const auto* flag = std::get_if<bool>(&operand.content)) {
+    node.type = DType::Bool;
+    node.integers = {{*flag}};
+  } else {
+    node.type = DType::I64;
+    node.integers = {{std::get<Size>(operand.content)}};
+  }
+  return {graph, graph->add(std::move(node))};
+}
+
+Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
+  Node node;
+  node.op = &op;
+  in_context(std::string(op.name), [&] {
+    for (const Operand& operand : arguments.tensors) {
+      node.operands.push_back(as_value(graph, operand).id());
+    }
+  });
+  node.integers = arguments.integers;
+  node.type = arguments.type;
+  return {graph, graph->add(std::move(node))};
+}
+
+Value elementwise(std::string_view name, const std::vector<Operand>& operands) {
+  const ScalarOp* op = find_op(name).scalar;
+  MF_USER_CHECK(op != nullptr, "{} is not an elementwise op", name);
+  MF_USER_CHECK(std::ssize(operands) == op->arity, "{}: takes {} operands, not {}", name, op->arity,
+                operands.size());
+  return call(name, {operands});
+}
+
+Value transpose(const Value& a, int i, int j) { return call("transpose", {{a}, {{i}, {j}}}); }
+Value permute(const Value& a, const std::vector<int>& dims) {
+  return call("permute", {{a}, {to_sizes(dims)}});
+}
+Value copy(const Value& a) { return call("copy", {{a}}); }
+Value cast(const Value& a, DType type) { return call("cast", {{a}, {}, type}); }
+Value where(const Operand& condition, const Operand& a, const Operand& b) {
+  return call("where", {{condition, a, b}});
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,120 @@
+#include "meshfuse/fusion.h"
+
+#include "base/text.h"
+#include "ir/builder.h"
+#include "ir/layout.h"
+#include "ir/sizes.h"
+#include "ir/text/printer.h"
+#include "meshfuse/ops.h"
+
+namespace meshfuse {
+namespace {
+
+Layout admit(Graph& graph, const Layout& layout, size_t dimensions, bool is_input) {
+  MF_USER_CHECK(is_input || (layout.strides.empty() && layout.offset.is(0)),
+                "only an input can have strides(..) or offset(..)");
+  Layout checked = checked_layout(layout, dimensions);
+  if (layout.mesh) graph.declare(*layout.mesh);
+  return checked;
+}
+
+Value add_step(const Value& value, DomainStep step) {
+  Node& node = value.graph()->nodes[value.id()];
+  std::vector<DomainStep> steps = node.schedule;
+  steps.push_back(std::move(step));
+  check_steps(steps, node.shape.size());
+  node.schedule = std::move(steps);
+  return value;
+}
+
+}  // namespace
+
+DType Value::type() const { return graph_->nodes[id_].type; }
+
+std::vector<Size> Value::shape() const { return graph_->nodes[id_].shape; }
+
+Value Value::name(const std::string& name) const {
+  check_name("a value", name);
+  const std::string present = graph_->nodes[id_].name;
+  // Inputs and outputs are found by name, so a second name is a second value.
+  if (!present.empty() && present != name) return copy(*this).name(name);
+  graph_->nodes[id_].name = name;
+  return *this;
+}
+
+Value Value::pin(const Layout& layout) const {
+  Node& node = graph_->nodes[id_];
+  MF_USER_CHECK(node.op->kind != OpKind::Input && node.layout == Layout(),
+                "{} has its layout already: pin a copy of it", graph_->label(id_));
+  node.layout = admit(*graph_, layout, node.shape.size(), /*is_input=*/false);
+  return *this;
+}
+
+Value Value::cut() const {
+  graph_->nodes[id_].cut = true;
+  return *this;
+}
+
+Value Value::split(int axis, const Size& size, Side side) const {
+  return add_step(*this, {DomainStep::Kind::Split, {axis}, size, side});
+}
+
+Value Value::merge(int outer, int inner) const {
+  return add_step(*this, {DomainStep::Kind::Merge, {outer, inner}});
+}
+
+Value Value::reorder(const std::vector<int>& order) const {
+  return add_step(*this, {DomainStep::Kind::Reorder, order});
+}
+
+Value Value::parallelize(int axis, const std::string& on) const {
+  check_name("a mesh axis", on);
+  return add_step(*this, {DomainStep::Kind::Parallelize, {axis}, {}, Side::Inner, on});
+}
+
+Value Value::set_allocation(const std::vector<int>& order) const {
+  return add_step(*this, {DomainStep::Kind::SetAllocation, order});
+}
+
+Fusion::Fusion() : graph_(std::make_shared<Graph>()) {}
+
+std::string Fusion::to_string() const { return print(*graph_); }
+
+std::vector<std::string> Fusion::input_names() const {
+  std::vector<std::string> names;
+  for (const ValueId input : graph_->inputs) names.push_back(graph_->nodes[input].name);
+  return names;
+}
+
+void Fusion::add_mesh(const Mesh& mesh) { graph_->declare(mesh); }
+
+Value Fusion::input(const std::string& name, DType type, const std::vector<Size>& shape,
+                    const Layout& layout) {
+  check_name("an input", name);
+  for (const ValueId input : graph_->inputs) {
+    MF_USER_CHECK(graph_->nodes[input].name != name, "input {} is declared twice", name);
+  }
+  Node node;
+  node.op = &find_op("<input>");
+  node.name = name;
+  node.type = type;
+  node.shape = shape;
+  in_context("input " + name, [&] {
+    check_shape(shape);
+    node.layout = admit(*graph_, layout, shape.size(), /*is_input=*/true);
+  });
+  graph_->inputs.push_back(graph_->add(std::move(node)));
+  return {graph_, graph_->inputs.back()};
+}
+
+void Fusion::output(const std::string& name, const Value& value, const Layout& layout) {
+  for (const Output& output : graph_->outputs) {
+    MF_USER_CHECK(output.name != name, "output {} is declared twice", name);
+  }
+  in_context("output " + name, [&] {
+    const Layout checked = admit(*graph_, layout, value.shape().size(), /*is_input=*/false);
+    graph_->outputs.push_back({name, as_value(graph_, value).name(name).id(), checked, ""});
+  });
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,53 @@
+#include "ir/graph.h"
+
+#include "base/check.h"
+#include "ir/layout.h"
+#include "ir/ops/op.h"
+
+namespace meshfuse {
+
+ValueId Graph::add(Node node) {
+  in_context(node.op->kind == OpKind::Input ? "input " + node.name : std::string(node.op->name),
+             [&] {
+               node.op->infer(node, *this);
+               check_shape(node.shape);
+             });
+  nodes.push_back(std::move(node));
+  return size() - 1;
+}
+
+void Graph::declare(const Mesh& mesh) {
+  for (const Mesh& known : meshes) {
+    if (known.name() != mesh.name()) continue;
+    MF_USER_CHECK(known == mesh, "two meshes have one name: {} and {}", known.to_string(),
+                  mesh.to_string());
+    return;
+  }
+  meshes.push_back(mesh);
+}
+
+std::vector<bool> Graph::live() const {
+  std::vector<bool> live(nodes.size());
+  for (const Output& output : outputs) live[output.value] = true;
+  for (ValueId id = size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const ValueId operand : nodes[id].operands) live[operand] = true;
+  }
+  return live;
+}
+
+std::string Graph::label(ValueId id) const {
+  return nodes[id].name.empty() ? fmt::format("%{}", id) : nodes[id].name;
+}
+
+void verify(const Graph& graph) {
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    for (const ValueId operand : node.operands) MF_ASSERT(operand >= 0 && operand < id);
+    MF_ASSERT(!node.layout.mesh || node.layout.splits.size() == node.shape.size());
+  }
+  for (const ValueId input : graph.inputs) MF_ASSERT(graph[input].op->kind == OpKind::Input);
+  for (const Output& output : graph.outputs) MF_ASSERT(output.value < graph.size());
+}
+
+}  // namespace meshfuse

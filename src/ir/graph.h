@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/domain.h"
+#include "meshfuse/fusion.h"
+#include "scalar/number.h"
+
+namespace meshfuse {
+
+struct Op;
+
+/// A position in `Graph::nodes`.
+using ValueId = int;
+
+/// One value and the op that makes it.
+struct Node {
+  const Op* op = nullptr;
+  std::vector<ValueId> operands;
+  /// One list for each of the op's integer parameters.
+  std::vector<std::vector<Size>> integers;
+  /// A real literal's value. Other literals hold theirs in `integers`.
+  double real = 0;
+
+  DType type = DType::F32;
+  std::vector<Size> shape;
+  /// Made of literals alone, and so promoted as one.
+  bool weak = false;
+  /// The type in which an elementwise op's operands meet.
+  DType common = DType::F32;
+
+  std::string name;
+  /// What the user pinned; after propagation, the whole layout. A value that depends on no input
+  /// then still has no mesh: it is computed wherever it is used.
+  Layout layout;
+  std::vector<DomainStep> schedule;
+  bool cut = false;
+  /// Why the value has its layout, for `explain`.
+  std::string reason;
+  /// "file:line:column" if it came from text.
+  std::string source;
+};
+
+struct Output {
+  std::string name;
+  ValueId value;
+  Layout layout;
+  std::string source;
+};
+
+/// Operands come before their users.
+struct Graph {
+  std::vector<Mesh> meshes;
+  std::vector<Node> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<Output> outputs;
+
+  const Node& operator[](ValueId id) const { return nodes[id]; }
+  ValueId size() const { return static_cast<ValueId>(nodes.size()); }
+
+  /// Appends a node after working out its type and shape. Throws if its arguments are wrong.
+  ValueId add(Node node);
+  /// Records a mesh, unless it is there already.
+  void declare(const Mesh& mesh);
+  /// Whether some output depends on each value.
+  std::vector<bool> live() const;
+  /// The value's name, or "%7".
+  std::string label(ValueId id) const;
+};
+
+/// The structure that every stage keeps.
+void verify(const Graph& graph);
+
+}  // namespace meshfuse

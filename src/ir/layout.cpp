@@ -1,0 +1,155 @@
+#include "ir/layout.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "ir/limits.h"
+#include "ir/sizes.h"
+
+namespace meshfuse {
+namespace {
+
+std::string split_to_string(const Split& split) {
+  switch (split.kind) {
+    case Split::Kind::Block: return split.axis;
+    case Split::Kind::Balanced: return split.axis + ":balanced";
+    case Split::Kind::Listed: return fmt::format("{}:sizes({})", split.axis, join(split.arguments));
+    case Split::Kind::Cyclic: break;
+  }
+  return fmt::format("{}:cyclic({})", split.axis, join(split.arguments));
+}
+
+bool at_least(const std::vector<Size>& sizes, int64_t least) {
+  return std::all_of(sizes.begin(), sizes.end(),
+                     [&](const Size& size) { return !size.known() || size.value() >= least; });
+}
+
+void check_split(const Split& split, const MeshAxis& axis) {
+  if (split.kind == Split::Kind::Cyclic) {
+    MF_USER_CHECK(split.arguments.size() == 1 && at_least(split.arguments, 1),
+                  "{} needs one block size of at least 1", split_to_string(split));
+  }
+  if (split.kind == Split::Kind::Listed) {
+    MF_USER_CHECK(at_least(split.arguments, 0), "{} lists a negative size", split_to_string(split));
+    MF_USER_CHECK(!axis.size || !axis.size->known() || axis.size->is(std::ssize(split.arguments)),
+                  "{} lists {} sizes for {} ranks", split_to_string(split), split.arguments.size(),
+                  axis.size->value());
+  }
+}
+
+void check_storage(const Layout& layout, size_t dimensions) {
+  const auto check_count = [&](const char* part, const auto& list) {
+    MF_USER_CHECK(list.empty() || list.size() == dimensions,
+                  "{}({}) has {} entries for a tensor of {} dimensions", part, join(list),
+                  list.size(), dimensions);
+  };
+  check_count("order", layout.order);
+  check_count("halo", layout.halo);
+  check_count("padding", layout.padding);
+  check_count("strides", layout.strides);
+  MF_USER_CHECK(
+      layout.order.empty() || std::is_permutation(layout.order.begin(), layout.order.end(),
+                                                  sequence(dimensions).begin()),
+      "order({}) must list each dimension once", join(layout.order));
+  MF_USER_CHECK(
+      at_least(layout.halo, 0) && at_least(layout.padding, 0) && at_least({layout.offset}, 0),
+      "halo, padding and offset cannot be negative");
+  MF_USER_CHECK(layout.strides.empty() ||
+                    (layout.order.empty() && layout.halo.empty() && layout.padding.empty()),
+                "strides(..) already says how it is stored: drop order, halo and padding");
+}
+
+}  // namespace
+
+Layout checked_layout(Layout layout, size_t dimensions) {
+  for (int& dim : layout.order) dim += dim < 0 ? static_cast<int>(dimensions) : 0;
+  check_storage(layout, dimensions);
+  if (!layout.mesh) {
+    MF_USER_CHECK(layout.splits.empty(), "a layout with splits needs a mesh");
+    return layout;
+  }
+  MF_USER_CHECK(layout.splits.size() == dimensions,
+                "layout {} has {} entries for a tensor of {} dimensions",
+                ownership_of(layout).to_string(), layout.splits.size(), dimensions);
+  std::set<std::string> used;
+  for (std::vector<Split>& splits : layout.splits) {
+    for (Split& split : splits) {
+      const MeshAxis& axis = layout.mesh->axes()[layout.mesh->axis(split.axis)];
+      split.axis = axis.name;
+      MF_USER_CHECK(used.insert(axis.name).second, "layout {} uses mesh axis {} twice",
+                    ownership_of(layout).to_string(), axis.name);
+      check_split(split, axis);
+    }
+  }
+  return layout;
+}
+
+Layout replicated(const Mesh& mesh, size_t dimensions) {
+  Layout layout;
+  layout.mesh = mesh;
+  layout.splits.resize(dimensions);
+  return layout;
+}
+
+std::vector<int> allocation_order(const Layout& layout, size_t dimensions) {
+  if (!layout.order.empty()) return layout.order;
+  std::vector<int> order = sequence(dimensions);
+  if (!layout.strides.empty()) {
+    const Shape strides = values_of(layout.strides);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int a, int b) { return std::abs(strides[a]) > std::abs(strides[b]); });
+  }
+  return order;
+}
+
+Layout ownership_of(const Layout& layout) {
+  Layout ownership;
+  ownership.mesh = layout.mesh;
+  ownership.splits = layout.splits;
+  return ownership;
+}
+
+void check_shape(const std::vector<Size>& shape) {
+  MF_USER_CHECK(shape.size() <= kMaxDimensions, "{} dimensions are more than the limit of {}",
+                shape.size(), kMaxDimensions);
+  MF_USER_CHECK(at_least(shape, 0), "shape {} has a negative size", bracketed(shape));
+  int64_t room = kMaxElements;
+  for (const Size& size : shape) {
+    if (size.known()) room /= std::max<int64_t>(size.value(), 1);
+  }
+  MF_USER_CHECK(room > 0, "shape {} has more than the limit of 2^56 elements", bracketed(shape));
+}
+
+Layout Layout::bind(int world_size, const Sizes& sizes) const {
+  Layout bound = *this;
+  if (mesh) bound.mesh = mesh->bind(world_size, sizes);
+  for (std::vector<Split>& dim : bound.splits) {
+    for (Split& split : dim) split.arguments = bind_all(split.arguments, sizes);
+  }
+  bound.halo = bind_all(halo, sizes);
+  bound.padding = bind_all(padding, sizes);
+  bound.strides = bind_all(strides, sizes);
+  bound.offset = offset.bind(sizes);
+  return bound;
+}
+
+std::string Layout::to_string() const {
+  std::vector<std::string> parts;
+  if (mesh) {
+    const auto dim_to_string = [](const std::vector<Split>& dim) {
+      return dim.empty() ? "_" : join(dim, "*", split_to_string);
+    };
+    parts.push_back(fmt::format("{}[{}]", mesh->name(), join(splits, ", ", dim_to_string)));
+  }
+  const auto add = [&](const char* part, const auto& list) {
+    if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
+  };
+  add("order", order);
+  add("halo", halo);
+  add("padding", padding);
+  add("strides", strides);
+  if (!offset.is(0)) add("offset", std::vector{offset});
+  return join(parts, " ");
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,185 @@
+// Inputs, literals, and the ops that work element by element on broadcast operands.
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "ir/ops/op.h"
+#include "ir/ops/strided_loops.h"
+#include "scalar/promotion.h"
+
+namespace meshfuse {
+namespace {
+
+void keep_as_declared(Node& /*node*/, const Graph& /*graph*/) {}
+
+void broadcast_shapes(Node& node, const Graph& graph) {
+  node.shape.clear();
+  for (const ValueId operand : node.operands) {
+    const std::vector<Size>& shape = graph[operand].shape;
+    if (node.shape.size() < shape.size()) {
+      node.shape.insert(node.shape.begin(), shape.size() - node.shape.size(), 1);
+    }
+    for (size_t d = 0; d < shape.size(); ++d) {
+      Size& joint = node.shape[node.shape.size() - shape.size() + d];
+      const Size& own = shape[d];
+      if (own.is(1) || own == joint) continue;
+      MF_USER_CHECK(
+          joint.is(1) || !joint.known() || !own.known(), "shapes {} do not broadcast",
+          join(node.operands, " and ", [&](ValueId id) { return bracketed(graph[id].shape); }));
+      if (joint.is(1) || own.known()) {
+        joint = own;
+      } else if (!joint.known()) {
+        joint = max(joint, own);
+      }
+    }
+  }
+}
+
+// The common type of the operands from `first` on. Literals alone keep Python's precision.
+DType promote_operands(Node& node, const Graph& graph, size_t first) {
+  using enum PromotedOperand::Standing;
+  node.weak = std::all_of(node.operands.begin(), node.operands.end(),
+                          [&](ValueId id) { return graph[id].weak; });
+  std::vector<PromotedOperand> operands;
+  for (size_t k = first; k < node.operands.size(); ++k) {
+    const Node& operand = graph[node.operands[k]];
+    const bool literal = operand.weak && !node.weak;
+    operands.push_back({operand.type, literal                 ? Literal
+                                      : operand.shape.empty() ? ZeroDimensional
+                                                              : Tensor});
+  }
+  return common_type(operands);
+}
+
+void infer_elementwise(Node& node, const Graph& graph) {
+  broadcast_shapes(node, graph);
+  DType common = promote_operands(node, graph, 0);
+  if (common == DType::Bool && node.op->name == "bitwise_not") node.op = &find_op("logical_not");
+  const ScalarOp& op = *node.op->scalar;
+  if (node.weak && op.rule == TypeRule::Floating && !is_floating(common)) common = DType::F64;
+  const ScalarTypes types = types_of(op, common);
+  node.common = types.common;
+  node.type = types.result;
+}
+
+void infer_where(Node& node, const Graph& graph) {
+  const DType condition = graph[node.operands[0]].type;
+  MF_USER_CHECK(condition == DType::Bool, "the condition must be bool, not {}", name_of(condition));
+  broadcast_shapes(node, graph);
+  node.type = node.common = promote_operands(node, graph, 1);
+}
+
+Factors broadcast_factors(const Node& node, const Node& operand) {
+  Factors factors;
+  for (size_t d = 0; d < operand.shape.size(); ++d) {
+    const size_t dim = node.shape.size() - operand.shape.size() + d;
+    factors.push_back(operand.shape[d] == node.shape[dim] ? std::optional<int>(dim) : std::nullopt);
+  }
+  return factors;
+}
+
+// Calls `compute(result element, offsets of the operands' elements)`.
+template <class Compute>
+void for_each_broadcast(const std::vector<Array>& operands, const Array& result, Compute compute) {
+  std::vector<std::vector<int64_t>> strides;
+  for (const Array& operand : operands) {
+    std::vector<int64_t> own = row_major_strides(operand.shape());
+    for (size_t d = 0; d < own.size(); ++d) own[d] = operand.shape()[d] == 1 ? 0 : own[d];
+    own.insert(own.begin(), result.shape().size() - own.size(), 0);
+    strides.push_back(own);
+  }
+  for_each_element(result.shape(), strides, [&](int64_t position, const std::vector<int64_t>& at) {
+    compute(element_at(result, position), at);
+  });
+}
+
+void convert(const Array& from, int64_t position, DType type, std::byte* to) {
+  if (from.type() == type) {
+    std::memcpy(to, element_at(from, position), size_of(type));
+  } else {
+    write_number(type, read_number(from.type(), element_at(from, position)), to);
+  }
+}
+
+void evaluate_elementwise(const Node& node, const Graph& graph, const std::vector<Array>& operands,
+                          const Array& result) {
+  const size_t last = operands.size() - 1;
+  const DType types[] = {operand_type(node, graph, 0), operand_type(node, graph, last)};
+  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
+    const auto read = [&](size_t k) {
+      return round_to(types[k], read_number(operands[k].type(), element_at(operands[k], at[k])));
+    };
+    const Number value = node.op->scalar->evaluate(read(0), read(last));
+    write_number(node.type, round_to(arithmetic_type(node.common), value), element);
+  });
+}
+
+void evaluate_cast(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
+                   const Array& result) {
+  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
+    convert(operands[0], at[0], node.type, element);
+  });
+}
+
+void evaluate_where(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
+                    const Array& result) {
+  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
+    const size_t chosen = operands[0].get(at[0]) != 0.0 ? 1 : 2;
+    convert(operands[chosen], at[chosen], node.type, element);
+  });
+}
+
+void evaluate_literal(const Node& node, const Graph& /*graph*/,
+                      const std::vector<Array>& /*operands*/, const Array& result) {
+  write_number(node.type, literal_value(node), result.data());
+}
+
+void infer_cast(Node& node, const Graph& graph) { node.shape = graph[node.operands[0]].shape; }
+
+void infer_copy(Node& node, const Graph& graph) {
+  infer_cast(node, graph);
+  node.type = graph[node.operands[0]].type;
+}
+
+}  // namespace
+
+DType operand_type(const Node& node, const Graph& graph, size_t operand) {
+  if (node.op->kind == OpKind::Where) return operand == 0 ? DType::Bool : node.common;
+  // As in PyTorch, arithmetic keeps a literal at full precision, but a comparison rounds it.
+  const bool rounds = node.common == DType::Bool ||
+                      (node.op->scalar->rule == TypeRule::Comparison && is_floating(node.common));
+  return graph[node.operands[operand]].weak && !rounds ? arithmetic_type(node.common) : node.common;
+}
+
+Number literal_value(const Node& node) {
+  if (node.integers.empty()) return node.real;
+  return node.integers[0][0].value();
+}
+
+std::vector<Op> elementwise_ops() {
+  const Parameter type = {"type", Parameter::Kind::Type};
+  // The brackets keep programs from calling the compiler's own ops.
+  std::vector<Op> ops = {
+      {"<input>", OpKind::Input, {}, keep_as_declared},
+      {"<literal>", OpKind::Literal, {}, keep_as_declared, nullptr, evaluate_literal},
+      {"<reshard>", OpKind::Reshard, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
+      {"copy", OpKind::Move, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
+      {"cast", OpKind::Cast, {{"a"}, type}, infer_cast, broadcast_factors, evaluate_cast},
+      {"where",
+       OpKind::Where,
+       {{"c"}, {"a"}, {"b"}},
+       infer_where,
+       broadcast_factors,
+       evaluate_where},
+  };
+  for (const ScalarOp& scalar : scalar_ops()) {
+    std::vector<Parameter> parameters = {{"a"}, {"b"}};
+    if (scalar.rule == TypeRule::MakeComplex) parameters = {{"re"}, {"im"}};
+    parameters.resize(scalar.arity);
+    ops.push_back({scalar.name, OpKind::Elementwise, parameters, infer_elementwise,
+                   broadcast_factors, evaluate_elementwise, &scalar});
+  }
+  return ops;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,33 @@
+#include "ir/ops/op.h"
+
+#include <map>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace meshfuse {
+
+const Op& find_op(std::string_view name) {
+  static const std::map<std::string_view, Op> table = [] {
+    std::map<std::string_view, Op> rows;
+    for (const auto family : {elementwise_ops, shape_ops}) {
+      for (const Op& op : family()) rows.emplace(op.name, op);
+    }
+    return rows;
+  }();
+  if (const auto found = table.find(name); found != table.end()) return found->second;
+  std::vector<std::string> known;
+  known.reserve(table.size());
+  for (const auto& row : table) known.emplace_back(row.first);
+  throw UsageError(fmt::format("unknown op '{}'{}", name, suggestion(name, known)));
+}
+
+int checked_dim(const Size& dim, const std::vector<Size>& shape) {
+  MF_USER_CHECK(dim.known(), "a dimension must be a number, not {}", dim.to_string());
+  const int64_t count = std::ssize(shape);
+  MF_USER_CHECK(dim.value() >= -count && dim.value() < count,
+                "dimension {} is out of range for shape {}", dim.value(), bracketed(shape));
+  return static_cast<int>(dim.value() < 0 ? dim.value() + count : dim.value());
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,76 @@
+// Ops that rearrange a tensor's dimensions.
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "ir/ops/op.h"
+#include "ir/ops/strided_loops.h"
+
+namespace meshfuse {
+namespace {
+
+// For each dimension of the result, the operand's dimension.
+std::vector<int> permutation_of(const Node& node, const Node& operand) {
+  std::vector<int> dims = sequence(operand.shape.size());
+  if (node.op->name == "transpose") {
+    std::swap(dims[checked_dim(node.integers[0][0], operand.shape)],
+              dims[checked_dim(node.integers[1][0], operand.shape)]);
+    return dims;
+  }
+  std::vector<int> listed;
+  for (const Size& dim : node.integers[0]) listed.push_back(checked_dim(dim, operand.shape));
+  MF_USER_CHECK(std::is_permutation(listed.begin(), listed.end(), dims.begin(), dims.end()),
+                "{} must list each dimension of shape {} once", bracketed(node.integers[0]),
+                bracketed(operand.shape));
+  return listed;
+}
+
+void infer_permute(Node& node, const Graph& graph) {
+  const Node& operand = graph[node.operands[0]];
+  node.type = operand.type;
+  node.shape.clear();
+  for (const int dim : permutation_of(node, operand)) node.shape.push_back(operand.shape[dim]);
+}
+
+Factors permute_factors(const Node& node, const Node& operand) {
+  const std::vector<int> dims = permutation_of(node, operand);
+  Factors factors(dims.size());
+  for (const int d : sequence(dims.size())) factors[dims[d]] = d;
+  return factors;
+}
+
+void evaluate_permute(const Node& node, const Graph& graph, const std::vector<Array>& operands,
+                      const Array& result) {
+  const std::vector<int64_t> own = row_major_strides(operands[0].shape());
+  std::vector<int64_t> strides;
+  for (const int dim : permutation_of(node, graph[node.operands[0]])) strides.push_back(own[dim]);
+  const int size = size_of(node.type);
+  const std::byte* from = operands[0].data();
+  std::byte* to = result.data();
+  for_each_element(result.shape(), {strides},
+                   [&](int64_t position, const std::vector<int64_t>& at) {
+                     std::memcpy(to + position * size, from + at[0] * size, size);
+                   });
+}
+
+}  // namespace
+
+std::vector<Op> shape_ops() {
+  using enum Parameter::Kind;
+  return {
+      {"transpose",
+       OpKind::Move,
+       {{"a"}, {"i", Integer}, {"j", Integer}},
+       infer_permute,
+       permute_factors,
+       evaluate_permute},
+      {"permute",
+       OpKind::Move,
+       {{"a"}, {"dims", Integers}},
+       infer_permute,
+       permute_factors,
+       evaluate_permute},
+  };
+}
+
+}  // namespace meshfuse

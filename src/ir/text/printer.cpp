@@ -1,0 +1,102 @@
+#include "ir/text/printer.h"
+
+#include "base/text.h"
+#include "ir/ops/op.h"
+
+namespace meshfuse {
+namespace {
+
+std::string layout_suffix(const Layout& layout) {
+  const std::string text = layout.to_string();
+  if (text.empty()) return "";
+  return (layout.mesh ? " on " : " ") + text;
+}
+
+class Printer {
+ public:
+  explicit Printer(const Graph& graph) : graph_(graph), labels_(graph.size()) {
+    // In an expression a value hides a size of its name, so only an input may share one.
+    std::set<std::string> taken;
+    for (const Node& node : graph.nodes) {
+      reserved_.insert(node.name);
+      for (const std::vector<Size>& list : node.integers) {
+        for (const Size& size : list) taken.merge(size.names());
+      }
+    }
+    reserved_.insert(taken.begin(), taken.end());
+    for (const ValueId id : graph.inputs) taken.insert(labels_[id] = graph[id].name);
+    const auto claim = [&](ValueId id, const std::string& name) {
+      if (labels_[id].empty() && !name.empty() && taken.insert(name).second) labels_[id] = name;
+    };
+    for (const Output& output : graph.outputs) claim(output.value, output.name);
+    for (ValueId id = graph.size(); id-- > 0;) claim(id, graph[id].name);
+  }
+
+  std::string text() {
+    for (const Mesh& mesh : graph_.meshes) text_ += "mesh " + mesh.to_string() + "\n";
+    for (ValueId id = 0; id < graph_.size(); ++id) statement(id);
+    for (const Output& output : graph_.outputs) {
+      if (labels_[output.value] != output.name) {
+        text_ += fmt::format("{} = {}\n", output.name, labels_[output.value]);
+      }
+      text_ += fmt::format("output {}{}\n", output.name, layout_suffix(output.layout));
+    }
+    return text_;
+  }
+
+ private:
+  void statement(ValueId id) {
+    const Node& node = graph_[id];
+    std::string& label = labels_[id];
+    if (node.op->kind == OpKind::Literal && node.name.empty() && node.layout == Layout() &&
+        !node.cut) {
+      label = expression(node);
+      return;
+    }
+    while (label.empty()) {
+      const std::string fresh = fmt::format("t{}", next_label_++);
+      if (!reserved_.contains(fresh)) label = fresh;
+    }
+    text_ += node.op->kind == OpKind::Input
+                 ? fmt::format("input {}: {}{}", label, name_of(node.type), bracketed(node.shape))
+                 : fmt::format("{} = {}", label, expression(node));
+    text_ += layout_suffix(node.layout) + "\n";
+    std::vector<std::string> steps;
+    for (const DomainStep& step : node.schedule) steps.push_back(step.to_string());
+    if (node.cut) steps.emplace_back("cut()");
+    if (!steps.empty()) text_ += fmt::format("schedule {}: {}\n", label, join(steps));
+  }
+
+  std::string expression(const Node& node) const {
+    if (node.op->kind == OpKind::Literal) {
+      if (node.type == DType::Bool) return node.integers[0][0].is(0) ? "false" : "true";
+      if (node.type == DType::F64) return to_string(Number(node.real));
+      const Size& size = node.integers[0][0];
+      return size.known() ? size.to_string() : "size(" + size.to_string() + ")";
+    }
+    auto operand = node.operands.begin();
+    auto integers = node.integers.begin();
+    const auto argument = [&](const Parameter& parameter) -> std::string {
+      switch (parameter.kind) {
+        case Parameter::Kind::Tensor: return labels_[*operand++];
+        case Parameter::Kind::Integer: return join(*integers++);
+        case Parameter::Kind::Integers: return bracketed(*integers++);
+        case Parameter::Kind::Type: break;
+      }
+      return std::string(name_of(node.type));
+    };
+    return fmt::format("{}({})", node.op->name, join(node.op->parameters, ", ", argument));
+  }
+
+  const Graph& graph_;
+  std::vector<std::string> labels_;
+  std::set<std::string> reserved_;
+  int next_label_ = 0;
+  std::string text_;
+};
+
+}  // namespace
+
+std::string print(const Graph& graph) { return Printer(graph).text(); }
+
+}  // namespace meshfuse

@@ -1,0 +1,73 @@
+#include "kernel/kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/check.h"
+#include "base/gpu.h"
+
+namespace meshfuse {
+
+int64_t Kernel::shared_bytes() const {
+  return shared.empty()
+             ? 0
+             : shared.back().byte_offset + shared.back().elements * size_of(shared.back().type);
+}
+
+Register Kernel::append(Instruction instruction, int results) {
+  if (results > 0) instruction.result = static_cast<Register>(registers.size());
+  registers.insert(registers.end(), results, instruction.type);
+  code.push_back(std::move(instruction));
+  return code.back().result;
+}
+
+void verify(const Kernel& kernel) {
+  MF_ASSERT(kernel.threads >= 1 && kernel.threads <= 1024);
+  Register defined = 0;
+  for (const Instruction& instruction : kernel.code) {
+    for (const Register operand : instruction.operands)
+      MF_ASSERT(operand >= 0 && operand < defined);
+    for (const Register used :
+         {instruction.guard, instruction.head, instruction.tail, instruction.place.selector,
+          instruction.place.address, instruction.target.address}) {
+      MF_ASSERT(used < defined);
+    }
+    if (instruction.opcode == Opcode::Compute || instruction.opcode == Opcode::Store) {
+      for (const Register operand : instruction.operands)
+        MF_ASSERT(kernel.registers[operand] == instruction.type);
+    }
+    MF_ASSERT(std::has_single_bit(static_cast<unsigned>(instruction.width)) &&
+              instruction.width * size_of(instruction.type) <= kVectorBytes);
+    for (const int buffer : instruction.place.buffers) {
+      MF_ASSERT(instruction.type == (instruction.place.shared ? kernel.shared.at(buffer).type
+                                                              : kernel.buffers.at(buffer).type));
+    }
+    if (instruction.result != kNone) defined = instruction.result + instruction.width;
+  }
+}
+
+int shared_memory_passes(const std::vector<int64_t>& byte_addresses, int bytes) {
+  constexpr int kBanks = 32;
+  constexpr int kBankBytes = 4;
+  // Wide accesses are served half or a quarter of a warp at a time.
+  const int words_each = std::max(1, bytes / kBankBytes);
+  const size_t together = kBanks / words_each;
+  int passes = 0;
+  for (size_t first = 0; first < byte_addresses.size(); first += together) {
+    std::array<int64_t, kBanks> words{};
+    size_t count = 0;
+    for (size_t lane = first; lane < std::min(first + together, byte_addresses.size()); ++lane) {
+      if (byte_addresses[lane] >= 0) words.at(count++) = byte_addresses[lane] / kBankBytes;
+    }
+    std::sort(words.begin(), words.begin() + count);
+    std::array<int, kBanks> in_bank{};
+    for (size_t i = 0; i < count; ++i) {
+      if (i == 0 || words.at(i) != words.at(i - 1)) ++in_bank.at(words.at(i) % kBanks);
+    }
+    passes += *std::max_element(in_bank.begin(), in_bank.end());
+  }
+  return passes;
+}
+
+}  // namespace meshfuse

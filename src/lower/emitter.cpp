@@ -1,0 +1,213 @@
+#include "lower/emitter.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "index/division.h"
+
+namespace meshfuse {
+namespace {
+
+constexpr int64_t kMax32 = std::numeric_limits<int32_t>::max();
+
+DType type_for(Range range) {
+  return range.low >= -kMax32 && range.high <= kMax32 ? DType::I32 : DType::I64;
+}
+
+std::optional<int> literal_power_of_two(Expr expr) {
+  if (!expr.is_constant() || expr.constant().run_time) return std::nullopt;
+  const auto value = static_cast<uint64_t>(expr.constant().value);
+  return std::has_single_bit(value) ? std::optional(std::countr_zero(value)) : std::nullopt;
+}
+
+}  // namespace
+
+Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, int threads)
+    : lowered_(lowered), table_(table) {
+  std::vector<int64_t> first_blocks;
+  int64_t most = 0;
+  for (size_t piece = 0; piece < table.pieces(); ++piece) {
+    const int64_t count = table.at(piece)(blocks);
+    first_blocks.push_back(lowered.blocks);
+    lowered.blocks += count;
+    most = std::max(most, count);
+  }
+  MF_USER_CHECK(lowered.blocks <= kMax32, "a kernel needs {} blocks, more than a GPU can launch",
+                lowered.blocks);
+  lowered.kernel.threads = threads;
+  ExprPool& pool = blocks.pool();
+  block_ = pool.variable("block", {0, most - 1});
+  thread_ = pool.variable("thread", {0, threads - 1});
+  integers_[thread_] = {emit({Opcode::Thread}), thread_.range()};
+
+  const Integer in_grid = {emit({Opcode::Block}), {0, lowered.blocks - 1}};
+  if (table.pieces() == 1) {
+    integers_[block_] = in_grid;
+  } else if (blocks.is_constant()) {
+    const Expr index = pool.variable("grid", in_grid.range);
+    const Int each(most, /*is_run_time=*/true);
+    integers_[index] = in_grid;
+    row_ = emit(index / each);
+    integers_[block_] = integer(index % each);
+  } else {
+    const Register rows = argument(DType::I32, std::ssize(first_blocks));
+    row_ = emit({Opcode::FindRow, DType::I32, kNone, {in_grid.reg, rows}});
+    const Integer first = column(first_blocks);
+    integers_[block_] =
+        binary(Opcode::Add, in_grid, binary(Opcode::Multiply, first, integer(Int(-1)), {}),
+               block_.range());
+  }
+}
+
+Register Emitter::emit(Instruction instruction) {
+  std::vector<int64_t> key = {static_cast<int64_t>(instruction.opcode),
+                              static_cast<int64_t>(instruction.type), instruction.slot,
+                              reinterpret_cast<intptr_t>(instruction.op)};
+  key.insert(key.end(), instruction.operands.begin(), instruction.operands.end());
+  if (instruction.opcode == Opcode::Constant) {
+    key.resize(key.size() + 2);
+    write_number(instruction.type, instruction.number,
+                 reinterpret_cast<std::byte*>(&key[key.size() - 2]));
+  }
+  const auto [entry, is_new] = instructions_.try_emplace(std::move(key));
+  if (is_new) entry->second = lowered_.kernel.append(std::move(instruction));
+  return entry->second;
+}
+
+Register Emitter::constant(DType type, const Number& number) {
+  return emit({Opcode::Constant, type, kNone, {}, number});
+}
+
+// Equal values get separate arguments, so that a coincidence does not change the kernel.
+Register Emitter::argument(DType type, int64_t value) {
+  lowered_.arguments.push_back(value);
+  lowered_.kernel.arguments.push_back(type);
+  return emit(
+      {Opcode::Argument, type, kNone, {}, {}, static_cast<int>(lowered_.arguments.size()) - 1});
+}
+
+Register Emitter::emit(Expr expr) { return integer(expr).reg; }
+
+Register Emitter::emit_joined(Opcode opcode, const std::vector<Expr>& exprs) {
+  std::optional<Integer> joined;
+  for (const Expr& expr : exprs) {
+    const Integer next = integer(expr);
+    joined = joined ? binary(opcode, *joined, next, {}) : next;
+  }
+  return joined ? joined->reg : kNone;
+}
+
+Emitter::Integer Emitter::integer(Int number) {
+  const Range range = {number.value, number.value};
+  return {number.run_time ? argument(type_for(range), number.value)
+                          : constant(type_for(range), number.value),
+          range};
+}
+
+Emitter::Integer Emitter::binary(Opcode opcode, Integer a, Integer b, Range range) {
+  const std::vector<DType>& types = lowered_.kernel.registers;
+  const bool wide =
+      types[a.reg] == DType::I64 || types[b.reg] == DType::I64 || type_for(range) == DType::I64;
+  return {emit({opcode, wide ? DType::I64 : DType::I32, kNone, {a.reg, b.reg}}), range};
+}
+
+// The constant is added last, and terms from the oldest on, so that unrolled copies share the rest.
+Emitter::Integer Emitter::integer(Expr expr) {
+  if (expr.is_constant()) return integer(expr.constant());
+  if (const auto known = integers_.find(expr); known != integers_.end()) return known->second;
+  ExprPool& pool = expr.pool();
+  std::vector<Term> terms = expr.terms();
+  Integer result = {};
+  if (expr.constant().value != 0) {
+    const Integer rest = integer(pool.sum(terms, 0));
+    result = binary(Opcode::Add, rest, integer(expr.constant()), expr.range());
+  } else if (terms.size() > 1) {
+    const Term last = terms.back();
+    terms.pop_back();
+    const Integer rest = integer(pool.sum(terms, 0));
+    result = binary(Opcode::Add, rest, integer(pool.sum({last}, 0)), expr.range());
+  } else if (terms[0].coefficient != Int(1)) {
+    const Integer atom = integer(pool.of(terms[0].atom));
+    result = binary(Opcode::Multiply, atom, integer(terms[0].coefficient), expr.range());
+  } else {
+    result = integer(*terms[0].atom, pool);
+  }
+  // What comes back into range from a wide intermediate goes on in 32 bits.
+  if (lowered_.kernel.registers[result.reg] != type_for(expr.range())) {
+    result.reg = emit({Opcode::Cast, type_for(expr.range()), kNone, {result.reg}});
+  }
+  return integers_[expr] = result;
+}
+
+Emitter::Integer Emitter::integer(const Atom& atom, ExprPool& pool) {
+  if (atom.kind == Atom::Kind::Variable) {
+    const std::vector<int64_t>* values = table_.values_of(&atom);
+    MF_ASSERT(values != nullptr);
+    return column(*values);
+  }
+  if (atom.kind == Atom::Kind::Quotient) return quotient(atom.left, atom.right, atom.range);
+  const Integer left = integer(atom.left);
+  if (atom.kind == Atom::Kind::Product)
+    return binary(Opcode::Multiply, left, integer(atom.right), atom.range);
+  if (literal_power_of_two(atom.right))
+    return binary(Opcode::BitAnd, left, integer(atom.right - 1), atom.range);
+  const Expr whole = atom.left / atom.right;
+  const Integer times = integer(whole);
+  const Expr negated = pool.constant(0) - atom.right;
+  return binary(Opcode::Add, left,
+                binary(Opcode::Multiply, times, integer(negated), whole.range() * negated.range()),
+                atom.range);
+}
+
+Emitter::Integer Emitter::quotient(Expr dividend, Expr divisor, Range range) {
+  Integer a = integer(dividend);
+  if (const std::optional<int> shift = literal_power_of_two(divisor)) {
+    return binary(Opcode::ShiftRight, a, integer(Int(*shift)), range);
+  }
+  // Division rounds toward zero, so a negative dividend is first raised by whole divisors.
+  const int64_t raise = std::max<int64_t>(0, -range.low);
+  const Int steps(raise, !divisor.is_constant() || divisor.constant().run_time);
+  if (raise > 0)
+    a = binary(Opcode::Add, a, integer(divisor * steps),
+               dividend.range() + (divisor * steps).range());
+  Integer result = {};
+  if (divisor.is_constant() && divisor.constant().run_time &&
+      lowered_.kernel.registers[a.reg] == DType::I32 && divisor.range().high <= kMax32) {
+    // Exact for dividends below 2^31, with a multiplier below 2^32.
+    const int64_t by = divisor.constant().value;
+    const int shift = 31 + static_cast<int>(std::bit_width(static_cast<uint64_t>(by - 1)));
+    const Register multiplier =
+        argument(DType::I32, static_cast<int32_t>(ceil_div(int64_t{1} << shift, by)));
+    result = {emit({Opcode::MultiplyShift,
+                    DType::I32,
+                    kNone,
+                    {a.reg, multiplier, argument(DType::I32, shift)}}),
+              range};
+  } else {
+    result = binary(Opcode::Divide, a, integer(divisor), range);
+  }
+  return raise > 0 ? binary(Opcode::Add, result, integer(steps * -1), range) : result;
+}
+
+Emitter::Integer Emitter::column(std::vector<int64_t> values) {
+  const auto [low, high] = std::minmax_element(values.begin(), values.end());
+  const Range range = {*low, *high};
+  columns_.push_back(std::move(values));
+  return {emit({Opcode::Table,
+                type_for(range),
+                kNone,
+                {row_},
+                {},
+                static_cast<int>(columns_.size()) - 1}),
+          range};
+}
+
+void Emitter::finish() {
+  lowered_.kernel.table_columns = static_cast<int>(columns_.size());
+  for (size_t piece = 0; piece < table_.pieces(); ++piece) {
+    for (const std::vector<int64_t>& values : columns_) lowered_.table.push_back(values[piece]);
+  }
+}
+
+}  // namespace meshfuse

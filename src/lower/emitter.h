@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "access/piece_table.h"
+#include "lower/lower.h"
+
+namespace meshfuse {
+
+/// Appends instructions to a kernel, each distinct one once, and turns index expressions into
+/// them. Every intermediate is 32 bits wide if its range allows.
+class Emitter {
+ public:
+  /// `blocks` is the number of blocks that a piece takes.
+  Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, int threads);
+
+  Expr block() const { return block_; }
+  Expr thread() const { return thread_; }
+
+  Register emit(Expr expr);
+  /// All of them, joined by `opcode`; none for none.
+  Register emit_joined(Opcode opcode, const std::vector<Expr>& exprs);
+  /// An instruction with no effect but its result.
+  Register emit(Instruction instruction);
+  Register constant(DType type, const Number& number);
+  Register argument(DType type, int64_t value);
+
+  /// Writes the table, with the columns that were used.
+  void finish();
+
+ private:
+  struct Integer {
+    Register reg;
+    Range range;
+  };
+
+  Integer integer(Expr expr);
+  Integer integer(Int number);
+  Integer integer(const Atom& atom, ExprPool& pool);
+  Integer binary(Opcode opcode, Integer a, Integer b, Range range);
+  Integer quotient(Expr dividend, Expr divisor, Range range);
+  Integer column(std::vector<int64_t> values);
+
+  LoweredKernel& lowered_;
+  const PieceTable& table_;
+  Expr block_, thread_;
+  Register row_ = kNone;
+  std::vector<std::vector<int64_t>> columns_;
+  std::unordered_map<Expr, Integer, Expr::Hash> integers_;
+  std::map<std::vector<int64_t>, Register> instructions_;
+};
+
+}  // namespace meshfuse

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "lower/lower.h"
+#include "meshfuse/explain.h"
+#include "sharding/localize.h"
+
+// The passes, in order. Nothing here needs a device or another rank.
+namespace meshfuse {
+
+/// What every rank works out alike.
+struct SharedPlan {
+  int world_size;
+  Graph graph;
+  Segments segments;
+
+  /// The inputs and then the outputs.
+  std::vector<ValueId> arguments() const;
+  int64_t wire_bytes() const;
+};
+
+struct KernelStep {
+  LoweredKernel lowered;
+  std::map<BufferId, int64_t> elements_written;
+  /// With the kernel's source.
+  Explanation::Step description;
+};
+
+/// What one rank runs.
+struct RankPlan {
+  std::vector<LocalBuffer> buffers;
+  /// For each buffer that is scratch, where it starts in the workspace.
+  std::vector<int64_t> workspace_offsets;
+  int64_t workspace_bytes = 0;
+  std::vector<std::variant<KernelStep, LocalExchange>> steps;
+};
+
+SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size);
+
+RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views,
+                   const GpuProperties& gpu);
+
+/// The arguments as their layouts store them.
+std::vector<View> default_views(const SharedPlan& shared, int rank);
+
+Explanation explain(const SharedPlan& shared, const RankPlan& plan, int rank);
+
+}  // namespace meshfuse

@@ -1,0 +1,213 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "base/host.h"
+#include "base/text.h"
+#include "ir/layout.h"
+#include "ir/sizes.h"
+#include "reshard/intersection.h"
+#include "runtime/share.h"
+
+namespace meshfuse {
+namespace {
+
+int64_t bytes_past_sector(const Tensor& tensor) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data().get()) % kSectorBytes);
+}
+
+void check_apart(const std::string& name, const Tensor& output, const std::string& other_name,
+                 const Tensor& other) {
+  if (output.local_elements() == 0 || other.local_elements() == 0) return;
+  const auto bytes_of = [](const Tensor& tensor) {
+    const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+    const auto zero = reinterpret_cast<intptr_t>(tensor.data().get());
+    return std::pair(zero + low * size_of(tensor.type()),
+                     zero + (high + 1) * size_of(tensor.type()));
+  };
+  const auto [begin, end] = bytes_of(output);
+  const auto [other_begin, other_end] = bytes_of(other);
+  MF_USER_CHECK(end <= other_begin || other_end <= begin, "output {} overlaps {} in memory", name,
+                other_name);
+}
+
+}  // namespace
+
+Executor::Executor(World world, const Graph& graph, Sizes sizes)
+    : world_(std::move(world)),
+      sizes_(std::move(sizes)),
+      shared_(plan_shared(graph, sizes_, world_.size())),
+      default_views_(default_views(shared_, world_.rank())) {
+  const auto add = [&](std::map<std::string, TensorSpec>& specs, const std::string& name,
+                       const Node& node) {
+    const TensorSpec& spec =
+        specs.emplace(name, TensorSpec{node.type, values_of(node.shape), node.layout})
+            .first->second;
+    arguments_.push_back({name, local_box(spec.layout, spec.shape, world_.rank())});
+  };
+  for (const ValueId input : shared_.graph.inputs)
+    add(inputs_, shared_.graph[input].name, shared_.graph[input]);
+  for (const Output& output : shared_.graph.outputs)
+    add(outputs_, output.name, shared_.graph[output.value]);
+}
+
+void Executor::check(bool is_output, const std::string& name, const Tensor& tensor) const {
+  const char* const kind = is_output ? "output" : "input";
+  const std::map<std::string, TensorSpec>& specs = is_output ? outputs_ : inputs_;
+  const auto found = specs.find(name);
+  MF_USER_CHECK(
+      found != specs.end(), "the program has no {} {}; it has {}", kind, name,
+      specs.empty() ? "none" : join(specs, ", ", [](const auto& entry) { return entry.first; }));
+  const TensorSpec& spec = found->second;
+  const auto first = arguments_.begin() + (is_output ? std::ssize(inputs_) : 0);
+  const auto argument = std::find_if(first, arguments_.end(),
+                                     [&](const Argument& known) { return known.name == name; });
+  try {
+    MF_USER_CHECK(&tensor.world().state() == &world_.state(), "it belongs to another world");
+    MF_USER_CHECK(tensor.type() == spec.type && tensor.shape() == spec.shape,
+                  "it is {}{}, but the plan is for {}{}", name_of(tensor.type()),
+                  bracketed(tensor.shape()), name_of(spec.type), bracketed(spec.shape));
+    MF_USER_CHECK(same_shares(tensor.layout(), spec.layout, spec.shape),
+                  "it is on {} of mesh {}, but the plan is for {} of mesh {}",
+                  ownership_of(tensor.layout()).to_string(), tensor.layout().mesh->to_string(),
+                  ownership_of(spec.layout).to_string(), spec.layout.mesh->to_string());
+    check_share(tensor, argument->share);
+    MF_USER_CHECK(!is_output || !may_overlap(tensor), "strides {} make its elements overlap",
+                  bracketed(tensor.strides()));
+  } catch (const UsageError& error) {
+    throw UsageError(fmt::format("{} {}: {}", kind, name, error.what()));
+  }
+}
+
+std::vector<const Tensor*> Executor::checked_inputs(const Tensors& inputs) const {
+  for (const auto& [name, tensor] : inputs) check(/*is_output=*/false, name, tensor);
+  std::vector<const Tensor*> tensors(arguments_.size());
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const auto found = inputs.find(arguments_[i].name);
+    MF_USER_CHECK(found != inputs.end(), "input {} is missing", arguments_[i].name);
+    tensors[i] = &found->second;
+  }
+  return tensors;
+}
+
+const RankPlan& Executor::compile(const Tensors* inputs) {
+  return plan_for(inputs != nullptr ? checked_inputs(*inputs)
+                                    : std::vector<const Tensor*>(arguments_.size()))
+      .plan;
+}
+
+Executor::LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tensors) {
+  std::vector<View> views = default_views_;
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (tensors[i] == nullptr || tensors[i]->local_elements() == 0) continue;
+    views[i] = {tensors[i]->strides(),
+                bytes_past_sector(*tensors[i]) / size_of(tensors[i]->type())};
+  }
+  const auto known = plans_.find(views);
+  if (known != plans_.end()) return known->second;
+  const GpuProperties gpu = world_.state().endpoint.device().properties();
+  return plans_.emplace(views, load(plan_rank(shared_, world_.rank(), views, gpu))).first->second;
+}
+
+Executor::LoadedPlan Executor::load(RankPlan plan) const {
+  WorldState& state = world_.state();
+  Device& device = state.endpoint.device();
+  std::map<std::string_view, const Kernel*> missing;
+  for (const auto& step : plan.steps) {
+    const auto* kernel = std::get_if<KernelStep>(&step);
+    if (kernel != nullptr && !state.kernels.contains(kernel->description.cuda))
+      missing[kernel->description.cuda] = &kernel->lowered.kernel;
+  }
+  const std::vector<std::pair<std::string, const Kernel*>> work(missing.begin(), missing.end());
+  std::vector<std::shared_ptr<LoadedKernel>> kernels(work.size());
+  parallel_for(std::ssize(work), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) kernels[i] = device.load(*work[i].second, work[i].first);
+  });
+  for (size_t i = 0; i < work.size(); ++i) state.kernels[work[i].first] = kernels[i];
+
+  std::vector<LoadedStep> steps;
+  for (const auto& step : plan.steps) {
+    LoadedStep& loaded = steps.emplace_back();
+    const auto* kernel = std::get_if<KernelStep>(&step);
+    if (kernel == nullptr) continue;
+    const LoweredKernel& lowered = kernel->lowered;
+    loaded.kernel = state.kernels.at(kernel->description.cuda);
+    loaded.launch = {lowered.blocks, lowered.arguments, {}};
+    for (const BufferId buffer : lowered.buffers) {
+      const auto written = kernel->elements_written.find(buffer);
+      loaded.launch.buffers.push_back(
+          {nullptr, plan.buffers[buffer].begin, plan.buffers[buffer].end,
+           written == kernel->elements_written.end() ? 0 : written->second});
+    }
+    if (lowered.table.empty()) continue;
+    const auto table = std::as_bytes(std::span(lowered.table));
+    loaded.table = device.allocate(std::ssize(table));
+    // A copy from pageable memory may wait for the stream, with no deadline.
+    state.endpoint.synchronize();
+    device.copy(loaded.table.get(), table.data(), std::ssize(table));
+    loaded.launch.table = loaded.table.get();
+  }
+  return {std::move(plan), std::move(steps)};
+}
+
+Tensors Executor::run(const Tensors& inputs, Tensors outputs, const Workspace& workspace) {
+  std::vector<const Tensor*> tensors = checked_inputs(inputs);
+  for (const auto& [name, output] : outputs) {
+    for (const auto& [other, input] : inputs) check_apart(name, output, other, input);
+    for (const auto& [other, second] : outputs) {
+      if (other < name) check_apart(name, output, other, second);
+    }
+  }
+  for (size_t i = inputs_.size(); i < arguments_.size(); ++i) {
+    const std::string& name = arguments_[i].name;
+    tensors[i] = &outputs.try_emplace(name, world_, outputs_.at(name)).first->second;
+  }
+  LoadedPlan& loaded = plan_for(tensors);
+  const RankPlan& plan = loaded.plan;
+  MF_USER_CHECK(workspace.memory.get() == nullptr || workspace.bytes >= plan.workspace_bytes,
+                "the workspace has {} bytes, but these tensors need {}", workspace.bytes,
+                plan.workspace_bytes);
+  const std::shared_ptr<std::byte>& scratch = workspace.memory.get() != nullptr
+                                                  ? workspace.memory
+                                                  : world_.state().workspace(plan.workspace_bytes);
+
+  std::vector<std::shared_ptr<std::byte>> buffers;
+  buffers.reserve(plan.buffers.size());
+  for (const Tensor* tensor : tensors)
+    buffers.emplace_back(tensor->data(), tensor->data().get() - bytes_past_sector(*tensor));
+  for (size_t i = tensors.size(); i < plan.buffers.size(); ++i)
+    buffers.emplace_back(scratch, scratch.get() + plan.workspace_offsets[i]);
+  execute(loaded, buffers);
+  return outputs;
+}
+
+void Executor::execute(LoadedPlan& loaded,
+                       const std::vector<std::shared_ptr<std::byte>>& buffers) const {
+  WorldState& state = world_.state();
+  for (size_t i = 0; i < loaded.steps.size(); ++i) {
+    LoadedStep& step = loaded.steps[i];
+    if (const auto* kernel = std::get_if<KernelStep>(&loaded.plan.steps[i])) {
+      for (size_t k = 0; k < step.launch.buffers.size(); ++k)
+        step.launch.buffers[k].pointer = buffers[kernel->lowered.buffers[k]].get();
+      step.kernel->launch(step.launch);
+      ++state.launches;
+      continue;
+    }
+    const auto& local = std::get<LocalExchange>(loaded.plan.steps[i]);
+    const int size = size_of(shared_.graph[local.reshard].type);
+    const auto resolve = [&](const std::vector<LocalMessage>& list) {
+      std::vector<Message> messages;
+      for (const LocalMessage& message : list) {
+        const std::shared_ptr<std::byte>& buffer = buffers[message.buffer];
+        messages.push_back({message.peer,
+                            {buffer, buffer.get() + message.address * size},
+                            message.elements * size});
+      }
+      return messages;
+    };
+    state.endpoint.exchange({resolve(local.sends), resolve(local.receives)},
+                            "the exchange of " + shared_.graph.label(local.reshard));
+  }
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "meshfuse/tensor.h"
+#include "runtime/driver.h"
+#include "runtime/world_state.h"
+
+namespace meshfuse {
+
+/// One rank's compiled program for one set of sizes. It plans again, with no communication, for
+/// each new combination of strides and alignments.
+class Executor {
+ public:
+  struct Workspace {
+    std::shared_ptr<std::byte> memory;
+    int64_t bytes = 0;
+  };
+
+  /// Makes the part of the plan that all ranks share.
+  Executor(World world, const Graph& graph, Sizes sizes);
+
+  const SharedPlan& shared() const { return shared_; }
+  const Sizes& sizes() const { return sizes_; }
+  const std::map<std::string, TensorSpec>& inputs() const { return inputs_; }
+  const std::map<std::string, TensorSpec>& outputs() const { return outputs_; }
+  const World& world() const { return world_; }
+
+  /// Compiles for these inputs, or with none for tensors that are stored as their layouts say.
+  const RankPlan& compile(const Tensors* inputs);
+  /// Throws unless `tensor` can be the input or output called `name`.
+  void check(bool is_output, const std::string& name, const Tensor& tensor) const;
+  /// `outputs` holds those that the caller supplies. With no memory in `workspace`, the world's is
+  /// used.
+  Tensors run(const Tensors& inputs, Tensors outputs, const Workspace& workspace);
+
+ private:
+  struct Argument {
+    std::string name;
+    LocalBox share;
+  };
+  struct LoadedStep {
+    std::shared_ptr<LoadedKernel> kernel;
+    Launch launch;
+    std::shared_ptr<std::byte> table;
+  };
+  struct LoadedPlan {
+    RankPlan plan;
+    // One for each of the plan's steps; empty for an exchange.
+    std::vector<LoadedStep> steps;
+  };
+
+  std::vector<const Tensor*> checked_inputs(const Tensors& inputs) const;
+  LoadedPlan& plan_for(const std::vector<const Tensor*>& tensors);
+  LoadedPlan load(RankPlan plan) const;
+  void execute(LoadedPlan& loaded, const std::vector<std::shared_ptr<std::byte>>& buffers) const;
+
+  World world_;
+  Sizes sizes_;
+  SharedPlan shared_;
+  std::map<std::string, TensorSpec> inputs_, outputs_;
+  // The inputs and then the outputs.
+  std::vector<Argument> arguments_;
+  std::vector<View> default_views_;
+  std::map<std::vector<View>, LoadedPlan> plans_;
+};
+
+}  // namespace meshfuse

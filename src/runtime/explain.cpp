@@ -1,0 +1,106 @@
+#include <algorithm>
+
+#include "ir/bind.h"
+#include "ir/layout.h"
+#include "ir/limits.h"
+#include "ir/sizes.h"
+#include "reshard/pattern.h"
+#include "runtime/driver.h"
+
+namespace meshfuse {
+namespace {
+
+Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int rank) {
+  const Node& node = shared.graph[id];
+  const Shape shape = values_of(node.shape);
+  const Layout layout =
+      node.layout.mesh ? node.layout : replicated(shared.graph.meshes[0], shape.size());
+  const LocalBox box = local_box(layout, shape, rank);
+  std::string reason = node.layout.mesh ? node.reason : "computed wherever it is used";
+  if (const auto cut = shared.segments.cuts.find(id); cut != shared.segments.cuts.end()) {
+    reason += "; stored because " + cut->second;
+  }
+  return {node.type,
+          shape,
+          layout,
+          box.sizes,
+          box.strides,
+          describe_domain(layout, box.sizes, sequence(shape.size())),
+          describe_domain(layout, box.sizes, allocation_order(layout, shape.size())),
+          reason};
+}
+
+Explanation::Step describe_exchange(const Graph& graph, const LocalExchange& exchange) {
+  const Node& target = graph[exchange.reshard];
+  const Node& source = graph[target.operands[0]];
+  Explanation::Step step = {
+      "collective",
+      std::string(collective_name(source.layout, target.layout, values_of(target.shape))),
+      fmt::format("from {} to {}: {}", ownership_of(source.layout).to_string(),
+                  ownership_of(target.layout).to_string(), target.reason),
+      {graph.label(target.operands[0])},
+      {graph.label(exchange.reshard)}};
+  for (const LocalMessage& message : exchange.sends)
+    step.bytes_sent += message.elements * size_of(target.type);
+  for (const LocalMessage& message : exchange.receives)
+    step.bytes_received += message.elements * size_of(target.type);
+  return step;
+}
+
+int fewest_ranks(const Graph& graph, const Sizes& sizes) {
+  int64_t ranks = 1;
+  int64_t multiple = 1;
+  for (const Mesh& mesh : graph.meshes) {
+    int64_t fixed = 1;
+    bool open = false;
+    for (const MeshAxis& axis : mesh.axes()) {
+      open = open || !axis.size;
+      if (axis.size)
+        fixed = checked_mul(fixed, std::max<int64_t>(axis.size->bind(sizes).value(), 1));
+    }
+    for (const int64_t rank : values_of(bind_all(mesh.listed_ranks(), sizes)))
+      ranks = std::max(ranks, checked_add(rank, 1));
+    ranks = std::max(ranks, fixed);
+    if (open && mesh.listed_ranks().empty())
+      multiple = checked_mul(multiple, fixed / std::gcd(multiple, fixed));
+  }
+  return static_cast<int>(std::min<int64_t>(round_up(ranks, multiple), kMaxRanks));
+}
+
+}  // namespace
+
+Explanation explain(const SharedPlan& shared, const RankPlan& plan, int rank) {
+  Explanation explanation;
+  explanation.ranks = shared.world_size;
+  explanation.rank = rank;
+  explanation.wire_bytes = shared.wire_bytes();
+  explanation.workspace_bytes = plan.workspace_bytes;
+  for (ValueId id = 0; id < shared.graph.size(); ++id) {
+    const std::string& name = shared.graph[id].name;
+    if (!name.empty()) explanation.values.insert_or_assign(name, describe_value(shared, id, rank));
+  }
+  for (const Output& output : shared.graph.outputs) {
+    explanation.values.insert_or_assign(output.name, describe_value(shared, output.value, rank));
+  }
+  for (const auto& step : plan.steps) {
+    const auto* kernel = std::get_if<KernelStep>(&step);
+    explanation.steps.push_back(
+        kernel != nullptr ? kernel->description
+                          : describe_exchange(shared.graph, std::get<LocalExchange>(step)));
+  }
+  return explanation;
+}
+
+Explanation explain(const Fusion& fusion, const ExplainOptions& options) {
+  const Graph& graph = *fusion.graph();
+  const int ranks = options.ranks ? *options.ranks : fewest_ranks(graph, options.sizes);
+  MF_USER_CHECK(ranks >= 1 && ranks <= kMaxRanks,
+                "the number of ranks must be from 1 to {}, not {}", kMaxRanks, ranks);
+  MF_USER_CHECK(options.rank >= 0 && options.rank < ranks, "rank {} is not among {} ranks",
+                options.rank, ranks);
+  const SharedPlan shared = plan_shared(graph, solve_sizes(graph, {}, options.sizes, ranks), ranks);
+  return explain(shared, plan_rank(shared, options.rank, default_views(shared, options.rank), {}),
+                 options.rank);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,84 @@
+// An explanation as text and as JSON.
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "ir/layout.h"
+#include "meshfuse/explain.h"
+
+namespace meshfuse {
+
+std::string Explanation::to_string() const {
+  std::string text = fmt::format("Rank {} of {}\n\nValues\n", rank, ranks);
+  for (const auto& [name, value] : values) {
+    text += fmt::format("  {}: {}{} on {}\n      local {}, strides {}, allocation {}\n      {}\n",
+                        name, name_of(value.type), bracketed(value.shape), value.layout.to_string(),
+                        bracketed(value.local_shape), bracketed(value.strides),
+                        bracketed(value.allocation), value.reason);
+  }
+  text += steps.empty() ? "\nThis rank has no steps.\n" : "\nSteps\n";
+  int number = 0;
+  for (const Step& step : steps) {
+    text += fmt::format("  {}. {} {}: {} -> {}\n      {}\n", ++number, step.name, step.kind,
+                        join(step.reads), join(step.writes), step.reason);
+    if (step.kind != "kernel") {
+      text +=
+          fmt::format("      sends {} bytes, receives {}\n", step.bytes_sent, step.bytes_received);
+      continue;
+    }
+    const auto width = [](const auto& entry) {
+      return fmt::format("{} {}", entry.first, entry.second);
+    };
+    text += fmt::format(
+        "      {} blocks of {} threads over {} piece(s), {} bytes of shared memory\n      stages "
+        "{}\n"
+        "      vector widths {}; {} guards\n",
+        step.blocks, step.threads, step.pieces, step.shared_bytes, join(step.stages, " then "),
+        join(step.vector, ", ", width), step.guards);
+  }
+  return text +
+         fmt::format("\n{} bytes cross between ranks in all. This rank's workspace is {} bytes.\n",
+                     wire_bytes, workspace_bytes);
+}
+
+std::string Explanation::to_json(bool cuda) const {
+  using Json = nlohmann::ordered_json;
+  using Numbers = std::vector<int64_t>;
+  Json json = {{"ranks", ranks},           {"rank", rank},
+               {"values", Json::object()}, {"steps", Json::array()},
+               {"wire_bytes", wire_bytes}, {"workspace_bytes", workspace_bytes}};
+  // Appended directly: a lookup by name would scan all the earlier ones.
+  auto& named = json["values"].get_ref<Json::object_t&>();
+  for (const auto& [name, value] : values) {
+    named.emplace_back(name, Json{{"type", name_of(value.type)},
+                                  {"shape", Numbers(value.shape)},
+                                  {"layout", ownership_of(value.layout).to_string()},
+                                  {"local_shape", Numbers(value.local_shape)},
+                                  {"strides", value.strides},
+                                  {"loop", value.loop},
+                                  {"allocation", value.allocation},
+                                  {"reason", value.reason}});
+  }
+  for (const Step& step : steps) {
+    Json entry = {{"kind", step.kind}};
+    if (step.kind == "kernel") {
+      entry.update({{"scheduler", step.name},
+                    {"vector", step.vector},
+                    {"guards", step.guards},
+                    {"blocks", step.blocks},
+                    {"threads", step.threads},
+                    {"shared_bytes", step.shared_bytes},
+                    {"pieces", step.pieces},
+                    {"stages", step.stages}});
+      if (cuda) entry["cuda"] = step.cuda;
+    } else {
+      entry.update({{"name", step.name},
+                    {"bytes_sent", step.bytes_sent},
+                    {"bytes_received", step.bytes_received}});
+    }
+    entry.update({{"reads", step.reads}, {"writes", step.writes}, {"reason", step.reason}});
+    json["steps"].push_back(std::move(entry));
+  }
+  return json.dump(2);
+}
+
+}  // namespace meshfuse

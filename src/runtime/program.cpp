@@ -1,0 +1,109 @@
+#include "meshfuse/program.h"
+
+#include <algorithm>
+
+#include "base/host.h"
+#include "base/text.h"
+#include "ir/bind.h"
+#include "ir/text/printer.h"
+#include "runtime/executor.h"
+
+namespace meshfuse {
+namespace {
+
+// Ranks that planned differently would wait for each other's messages for ever.
+void check_ranks_agree(const World& world, const std::string& plan) {
+  if (world.size() == 1) return;
+  const std::vector<std::string> hashes =
+      world.all_gather(std::to_string(std::hash<std::string>()(plan)));
+  const auto odd = std::find_if(hashes.begin(), hashes.end(),
+                                [&](const std::string& hash) { return hash != hashes[0]; }) -
+                   hashes.begin();
+  if (odd == world.size()) return;
+  const std::vector<std::string> plans =
+      world.all_gather(world.rank() == 0 || world.rank() == odd ? plan : "");
+  const auto differs =
+      std::mismatch(plans[0].begin(), plans[0].end(), plans[odd].begin(), plans[odd].end()).first -
+      plans[0].begin();
+  const size_t start = differs == 0 ? 0 : plans[0].rfind('\n', differs - 1) + 1;
+  const auto line = [&](const std::string& text) {
+    return text.substr(start, text.find('\n', start) - start);
+  };
+  throw UsageError(fmt::format(
+      "the ranks disagree on the program or its sizes: rank 0 has \"{}\" where rank {} has \"{}\"",
+      line(plans[0]), odd, line(plans[odd])));
+}
+
+}  // namespace
+
+const std::map<std::string, TensorSpec>& Plan::inputs() const { return executor_->inputs(); }
+const std::map<std::string, TensorSpec>& Plan::outputs() const { return executor_->outputs(); }
+const Sizes& Plan::sizes() const { return executor_->sizes(); }
+int64_t Plan::workspace_bytes() const { return executor_->compile(nullptr).workspace_bytes; }
+
+Explanation Plan::explain() const {
+  return meshfuse::explain(executor_->shared(), executor_->compile(nullptr),
+                           executor_->world().rank());
+}
+
+void Plan::bind_input(const std::string& name, const Tensor& tensor) {
+  executor_->check(/*is_output=*/false, name, tensor);
+  bound_inputs_.insert_or_assign(name, tensor);
+}
+
+void Plan::bind_output(const std::string& name, const Tensor& tensor) {
+  executor_->check(/*is_output=*/true, name, tensor);
+  bound_outputs_.insert_or_assign(name, tensor);
+}
+
+void Plan::bind_workspace(void* memory, int64_t bytes) {
+  MF_USER_CHECK(reinterpret_cast<uintptr_t>(memory) % kBufferAlignment == 0,
+                "the workspace must be aligned to {} bytes", kBufferAlignment);
+  MF_USER_CHECK(bytes >= workspace_bytes(), "the workspace has {} bytes, but the plan needs {}",
+                bytes, workspace_bytes());
+  workspace_ = {std::shared_ptr<std::byte>(), static_cast<std::byte*>(memory)};
+  workspace_size_ = bytes;
+}
+
+Tensors Plan::run(const Tensors& inputs) const {
+  const auto run = [&] {
+    const Executor::Workspace workspace = {workspace_, workspace_size_};
+    if (inputs.empty() || bound_inputs_.empty())
+      return executor_->run(inputs.empty() ? bound_inputs_ : inputs, bound_outputs_, workspace);
+    Tensors all = inputs;
+    all.insert(bound_inputs_.begin(), bound_inputs_.end());
+    return executor_->run(all, bound_outputs_, workspace);
+  };
+  // Other ranks are already on their way, and must not wait for this one.
+  const World& world = executor_->world();
+  return world.size() == 1 ? run() : world.state().endpoint.or_fail(run);
+}
+
+Program::Program(const Fusion& fusion, World world)
+    : graph_(std::make_shared<Graph>(*fusion.graph())), world_(std::move(world)) {}
+
+Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors* inputs) {
+  if (const auto known = plans_.find({sizes, shapes}); known != plans_.end()) return known->second;
+  std::shared_ptr<Executor> executor;
+  world_.agree([&] {
+    executor = std::make_shared<Executor>(world_, *graph_,
+                                          solve_sizes(*graph_, shapes, sizes, world_.size()));
+    executor->compile(inputs);
+  });
+  const SharedPlan& shared = executor->shared();
+  check_ranks_agree(world_, print(shared.graph));
+  if (shared.wire_bytes() > 0) world_.state().endpoint.connect();
+  return plans_.emplace(std::pair(sizes, shapes), Plan(executor)).first->second;
+}
+
+Plan Program::prepare(const Sizes& sizes, const Shapes& shapes) {
+  return find_plan(sizes, shapes, nullptr);
+}
+
+Tensors Program::operator()(const Tensors& inputs, const Sizes& sizes) {
+  Shapes shapes;
+  for (const auto& [name, tensor] : inputs) shapes.emplace(name, tensor.shape());
+  return find_plan(sizes, shapes, &inputs).run(inputs);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "meshfuse/tensor.h"
+
+// A rank's share of a tensor, as the host walks and checks it.
+namespace meshfuse {
+
+/// Elements that are consecutive in the row-major global tensor.
+struct Run {
+  int64_t position, count;
+  /// Where they lie locally, in elements.
+  int64_t offset, stride;
+};
+
+/// Visits local elements [begin, end), counted in row-major order.
+void for_each_run(const LocalBox& box, const Shape& shape, const std::vector<int64_t>& strides,
+                  int64_t begin, int64_t end, const std::function<void(const Run&)>& visit);
+
+/// Throws unless the tensor holds the share `expected`, at a pointer that its type can have.
+void check_share(const Tensor& tensor, const LocalBox& expected);
+/// The share that the tensor's layout gives this rank, once the tensor is checked against it.
+LocalBox checked_share(const Tensor& tensor);
+
+/// Whether two indices might name the same memory.
+bool may_overlap(const Tensor& tensor);
+
+/// True for exactly one of the ranks that hold each share.
+bool is_first_replica(const Layout& layout, int rank);
+
+}  // namespace meshfuse

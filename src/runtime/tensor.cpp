@@ -1,0 +1,162 @@
+#include "meshfuse/tensor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "access/ownership.h"
+#include "base/host.h"
+#include "base/text.h"
+#include "ir/layout.h"
+#include "runtime/share.h"
+#include "runtime/world_state.h"
+
+namespace meshfuse {
+namespace {
+
+// The share's elements where the host can reach them: a copy, if they are on a GPU.
+class HostImage {
+ public:
+  HostImage(const Tensor& tensor, bool needs_contents)
+      : endpoint_(tensor.world().state().endpoint), zero_(tensor.data().get()) {
+    endpoint_.synchronize();
+    if (endpoint_.device().is_host()) return;
+    const int size = size_of(tensor.type());
+    const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+    on_device_ = zero_ + low * size;
+    bytes_ = (high - low + 1) * size;
+    copy_ = allocate_host(bytes_);
+    zero_ = copy_.get() - low * size;
+    // What lies between a view's elements must go back unchanged.
+    if (!needs_contents && bytes_ == tensor.local_elements() * size && !may_overlap(tensor)) return;
+    endpoint_.device().copy(copy_.get(), on_device_, bytes_);
+    endpoint_.synchronize();
+  }
+
+  std::byte* zero() const { return zero_; }
+
+  void write_back() const {
+    if (!copy_) return;
+    endpoint_.device().copy(on_device_, copy_.get(), bytes_);
+    endpoint_.synchronize();
+  }
+
+ private:
+  Endpoint& endpoint_;
+  std::byte* zero_;
+  std::byte* on_device_ = nullptr;
+  int64_t bytes_ = 0;
+  std::shared_ptr<std::byte> copy_;
+};
+
+// Hands each run of the share to `handle`, by way of a buffer if its elements are apart.
+void transfer(const Tensor& tensor, const Tensor::RunHandler& handle, bool writes) {
+  const LocalBox box = checked_share(tensor);
+  if (box.elements() == 0) return;
+  const HostImage image(tensor, !writes);
+  const int64_t size = size_of(tensor.type());
+  // Elements that share memory are written in one order, so that replicas agree.
+  const int64_t grain = writes && may_overlap(tensor) ? box.elements() : kElementGrain;
+  parallel_for(box.elements(), grain, [&](int64_t begin, int64_t end) {
+    std::vector<std::byte> gathered;
+    for_each_run(box, tensor.shape(), tensor.strides(), begin, end, [&](const Run& run) {
+      std::byte* first = image.zero() + run.offset * size;
+      if (run.stride == 1 || run.count == 1) return handle(run.position, run.count, first);
+      gathered.resize(run.count * size);
+      if (writes) handle(run.position, run.count, gathered.data());
+      for (int64_t i = 0; i < run.count; ++i) {
+        std::byte* apart = first + i * run.stride * size;
+        std::memcpy(writes ? apart : &gathered[i * size], writes ? &gathered[i * size] : apart,
+                    size);
+      }
+      if (!writes) handle(run.position, run.count, gathered.data());
+    });
+  });
+  if (writes) image.write_back();
+}
+
+}  // namespace
+
+Tensor::Tensor(const World& world, const TensorSpec& spec, std::nullptr_t) : world_(world) {
+  MF_USER_CHECK(spec.layout.mesh, "a tensor's layout needs a mesh");
+  const Layout layout = checked_layout(spec.layout.bind(world.size()), spec.shape.size());
+  spec_ = std::make_shared<TensorSpec>(TensorSpec{spec.type, spec.shape, layout});
+  in_mesh_ = layout.mesh->coordinates_of(world.rank()).has_value();
+}
+
+Tensor::Tensor(const World& world, const TensorSpec& spec) : Tensor(world, spec, nullptr) {
+  const LocalBox box = local_box(layout(), shape(), world.rank());
+  sizes_ = box.sizes;
+  strides_ = box.strides;
+  const std::shared_ptr<std::byte> memory =
+      world.state().endpoint.device().allocate(box.bytes(type()));
+  data_ = {memory, memory.get() + box.offset * size_of(type())};
+}
+
+Tensor Tensor::borrow(const World& world, const TensorSpec& spec, void* data,
+                      const LocalShape& sizes, const std::vector<int64_t>& strides) {
+  Tensor tensor(world, spec, nullptr);
+  tensor.sizes_ = sizes;
+  tensor.strides_ =
+      strides.empty() ? local_box(tensor.layout(), spec.shape, world.rank()).strides : strides;
+  tensor.data_ = {std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)};
+  return tensor;
+}
+
+int64_t Tensor::local_elements() const { return in_mesh_ ? product(sizes_) : 0; }
+
+void Tensor::write(const RunHandler& produce) const { transfer(*this, produce, /*writes=*/true); }
+
+void Tensor::read(const RunHandler& consume) const { transfer(*this, consume, /*writes=*/false); }
+
+Tensor shard(const Array& global, const Layout& layout, const World& world) {
+  Tensor tensor(world, {global.type(), global.shape(), layout});
+  const int size = size_of(global.type());
+  tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
+    std::memcpy(elements, global.data() + position * size, count * size);
+  });
+  return tensor;
+}
+
+Array unshard(const Tensor& tensor) {
+  const World& world = tensor.world();
+  const int64_t size = size_of(tensor.type());
+  Array global(tensor.type(), tensor.shape());
+  world.agree([&] {
+    if (!is_first_replica(tensor.layout(), world.rank())) return;
+    tensor.read([&](int64_t position, int64_t count, std::byte* elements) {
+      std::memcpy(global.data() + position * size, elements, count * size);
+    });
+  });
+  if (world.size() == 1) return global;
+
+  std::vector<LocalBox> boxes;
+  int64_t most = 0;
+  for (const int rank : sequence(world.size())) {
+    boxes.push_back(is_first_replica(tensor.layout(), rank)
+                        ? local_box(tensor.layout(), tensor.shape(), rank)
+                        : LocalBox());
+    most = std::max(most, boxes.back().elements());
+  }
+  const int64_t batch = std::max<int64_t>(1, (int64_t{64} << 20) / size / world.size());
+  for (int64_t begin = 0; begin < most; begin += batch) {
+    const auto in_batch = [&](int rank, auto visit) {
+      const LocalBox& box = boxes[rank];
+      for_each_run(box, tensor.shape(), box.strides, begin, std::min(begin + batch, box.elements()),
+                   [&](const Run& run) {
+                     visit(reinterpret_cast<char*>(global.data()) + run.position * size,
+                           run.count * size);
+                   });
+    };
+    std::string own;
+    in_batch(world.rank(), [&](const char* place, int64_t bytes) { own.append(place, bytes); });
+    const std::vector<std::string> parts = world.all_gather(own);
+    for (const int rank : sequence(world.size())) {
+      size_t taken = 0;
+      in_batch(rank,
+               [&](char* place, int64_t bytes) { taken += parts[rank].copy(place, bytes, taken); });
+    }
+  }
+  return global;
+}
+
+}  // namespace meshfuse

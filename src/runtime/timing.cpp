@@ -1,0 +1,68 @@
+#include "meshfuse/timing.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "meshfuse/testing.h"
+#include "runtime/world_state.h"
+
+namespace meshfuse {
+namespace {
+
+constexpr int kBatches = 7;
+constexpr double kBatchMicroseconds = 10'000;
+constexpr double kMostCallsInBatch = 1000;
+
+template <class T>
+std::vector<T> gather(const World& world, const T& own) {
+  std::vector<T> all;
+  for (const std::string& bytes :
+       world.all_gather({reinterpret_cast<const char*>(&own), sizeof own})) {
+    std::memcpy(&all.emplace_back(), bytes.data(), sizeof own);
+  }
+  return all;
+}
+
+double time_batch(const World& world, const std::function<void()>& call, int calls) {
+  Device& device = world.state().endpoint.device();
+  world.barrier();
+  // With work ahead of it in the stream, the first event does not wait for a launch.
+  if (calls > 1) call();
+  const std::shared_ptr<Event> start = device.record();
+  for (int i = 0; i < calls; ++i) call();
+  const std::shared_ptr<Event> end = device.record();
+  world.synchronize();
+  return end->microseconds_since(*start) / calls;
+}
+
+}  // namespace
+
+Timing time_calls(const World& world, const std::function<void()>& call) {
+  call();
+  const std::vector<double> first = gather(world, time_batch(world, call, 1));
+  const double slowest = *std::max_element(first.begin(), first.end());
+  const int calls =
+      static_cast<int>(std::clamp(kBatchMicroseconds / slowest, 1.0, kMostCallsInBatch));
+  std::vector<double> times(kBatches);
+  for (double& time : times) time = time_batch(world, call, calls);
+  std::sort(times.begin(), times.end());
+  const std::vector<Timing> all =
+      gather(world, Timing{times[kBatches / 2], times.front(), times.back()});
+  return *std::max_element(all.begin(), all.end(),
+                           [](const Timing& a, const Timing& b) { return a.median < b.median; });
+}
+
+double copy_rate(const World& world) {
+  Device& device = world.state().endpoint.device();
+  const int64_t bytes = int64_t{1} << (device.is_host() ? 27 : 30);
+  const Layout first_rank = on(Mesh("first", {{"rank", 1}}), "[_]");
+  const TensorSpec spec = {DType::F64, {bytes / size_of(DType::F64)}, first_rank};
+  const Tensor from = testing::seeded(world, spec, "copy");
+  const Tensor to(world, spec);
+  const auto copy = [&] {
+    if (world.rank() == 0) device.copy(to.data().get(), from.data().get(), bytes);
+  };
+  return 2 * static_cast<double>(bytes) / time_calls(world, copy).median;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,119 @@
+#include <thread>
+
+#include "base/check.h"
+#include "base/environment.h"
+#include "runtime/world_state.h"
+#include "transport/mpi_group.h"
+
+namespace meshfuse {
+namespace {
+
+constexpr int kMaxThreadRanks = 1024;
+
+void check_options(const WorldOptions& options) {
+  MF_USER_CHECK(options.timeout_seconds > 0, "the timeout must be positive, not {}",
+                options.timeout_seconds);
+  MF_USER_CHECK(options.ranks >= 0, "the number of ranks must be positive, not {}", options.ranks);
+}
+
+void run_rank(const World& world, const std::function<void(const World&)>& body) {
+  world.state().endpoint.or_fail([&] { body(world); });
+  world.barrier();
+}
+
+void launch_threads(const WorldOptions& options, const std::function<void(const World&)>& body) {
+  const int size = std::max(options.ranks, 1);
+  MF_USER_CHECK(size <= kMaxThreadRanks, "{} thread ranks are more than the limit of {}", size,
+                kMaxThreadRanks);
+  std::vector<std::unique_ptr<Group>> groups = make_thread_groups(size, options.timeout_seconds);
+  const std::shared_ptr<Mailboxes> mailboxes = make_mailboxes();
+  std::vector<std::exception_ptr> errors(size);
+  {
+    std::vector<std::jthread> threads;
+    const auto rank_main = [&](int rank) {
+      try {
+        run_rank(World(std::make_shared<WorldState>(std::move(groups[rank]), options, mailboxes)),
+                 body);
+      } catch (...) {
+        errors[rank] = std::current_exception();
+      }
+    };
+    for (int rank = 1; rank < size; ++rank) threads.emplace_back(rank_main, rank);
+    rank_main(0);
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+}  // namespace
+
+const std::shared_ptr<std::byte>& WorldState::workspace(int64_t bytes) {
+  if (bytes > scratch_bytes) {
+    scratch.reset();
+    scratch_bytes = 0;
+    scratch = endpoint.device().allocate(bytes);
+    scratch_bytes = bytes;
+  }
+  return scratch;
+}
+
+World World::join(const WorldOptions& options) {
+  check_options(options);
+  if (!launcher_rank()) {
+    MF_USER_CHECK(options.ranks <= 1,
+                  "World::join gives one rank without mpirun or srun; use launch for {} threads",
+                  options.ranks);
+    return World(std::make_shared<WorldState>(
+        std::move(make_thread_groups(1, options.timeout_seconds)[0]), options, make_mailboxes()));
+  }
+  std::unique_ptr<Group> group = MpiGroup::join(options.timeout_seconds);
+  MF_USER_CHECK(options.ranks == 0 || options.ranks == group->size(),
+                "{} ranks are asked for, but the launcher started {} processes", options.ranks,
+                group->size());
+  return World(std::make_shared<WorldState>(std::move(group), options, nullptr));
+}
+
+int World::rank() const { return state_->endpoint.group().rank(); }
+int World::size() const { return state_->endpoint.group().size(); }
+std::string World::device() const { return state_->endpoint.device().is_host() ? "host" : "cuda"; }
+std::string World::transport() const { return state_->endpoint.transport_name(); }
+int World::device_count() const { return state_->endpoint.device_count(); }
+void* World::stream() const { return state_->endpoint.device().stream(); }
+
+std::string World::description() const {
+  return fmt::format("{} {} rank{} on {} x {}", size(),
+                     state_->endpoint.ranks_are_threads() ? "thread" : "process",
+                     size() == 1 ? "" : "s", device_count(),
+                     state_->endpoint.device().description());
+}
+
+Counters World::counters() const {
+  return {state_->launches, std::ssize(state_->kernels), state_->endpoint.bytes_received()};
+}
+
+void World::synchronize() const {
+  state_->endpoint.synchronize();
+  state_->endpoint.or_fail([&] { state_->endpoint.group().throw_if_failed(/*listen=*/true); });
+}
+
+void World::barrier() const {
+  state_->endpoint.synchronize();
+  all_gather("");
+}
+
+std::vector<std::string> World::all_gather(const std::string& bytes) const {
+  return state_->endpoint.all_gather(bytes);
+}
+void World::agree(const std::function<void()>& action) const { state_->endpoint.agree(action); }
+void World::abort(const std::exception& reason) const { state_->endpoint.fail(reason); }
+
+void launch(const WorldOptions& options, const std::function<void(const World&)>& body) {
+  check_options(options);
+  if (launcher_rank()) return run_rank(World::join(options), body);
+  launch_threads(options, body);
+}
+
+std::optional<int> launcher_rank() { return environment::launcher_rank(); }
+
+}  // namespace meshfuse

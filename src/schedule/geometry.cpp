@@ -1,0 +1,99 @@
+#include "schedule/geometry.h"
+
+#include <algorithm>
+
+namespace meshfuse {
+namespace {
+
+// A stride that varies is judged at the start of the first piece.
+int64_t typical(Expr stride, const Body& body) {
+  if (stride.is_constant()) return stride.constant().value;
+  const int64_t first = body.table.at(0)(stride);
+  return first != 0 ? first : stride.range().high;
+}
+
+}  // namespace
+
+Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
+  const std::vector<int> axes = sequence(body.axes.size());
+  std::vector<std::vector<Expr>> strides;
+  for (const Access& access : body.accesses) {
+    std::vector<Expr>& own = strides.emplace_back();
+    Substitution at_origin;
+    double bytes = size_of(access.type);
+    for (const int axis : axes) {
+      own.push_back(body.stride(access, axis));
+      at_origin.set(body.axes[axis].variable, body.pool->constant(0));
+      if (!own.back().is(0)) bytes *= static_cast<double>(body.axes[axis].extent.range().high);
+    }
+    walks_.push_back(
+        {size_of(access.type), bytes, {}, {}, at_origin(access.address).known_divisor(), {}, 0});
+    if (access.is_store && (main_store_ < 0 || bytes > walks_[main_store_].bytes)) {
+      main_store_ = static_cast<int>(walks_.size()) - 1;
+    }
+  }
+
+  // Whether a step along `outer` is a whole pass along `inner`.
+  const auto follows = [&](const std::vector<Expr>& own, int outer, int inner) {
+    const Expr extent = body.axes[inner].extent;
+    return extent.is_constant() && (own[outer] - own[inner] * extent).is(0);
+  };
+  std::vector<int> order = axes;
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
+    return std::abs(typical(strides[main_store_][a], body)) >
+           std::abs(typical(strides[main_store_][b], body));
+  });
+  std::vector<std::vector<int>> groups;
+  for (const int axis : order) {
+    const bool joins =
+        !groups.empty() && std::all_of(strides.begin(), strides.end(), [&](const auto& own) {
+          return follows(own, groups.back().back(), axis);
+        });
+    if (!joins) groups.emplace_back();
+    groups.back().push_back(axis);
+  }
+  for (const std::vector<int>& group : groups) {
+    const AxisId axis = domain_.merge(group);
+    const Expr extent = domain_.extent(axis);
+    dims_.push_back(
+        {axis, extent.range().high, !extent.is_constant() || extent.constant().run_time});
+  }
+
+  for (size_t access = 0; access < walks_.size(); ++access) {
+    Walk& walk = walks_[access];
+    for (const int dim : sequence(dims_.size())) {
+      const Expr stride = strides[access][groups[dim].back()];
+      walk.strides.push_back(typical(stride, body));
+      walk.stride_divisors.push_back(stride.known_divisor());
+      if (!stride.is(0)) walk.order.insert(walk.order.begin(), dim);
+    }
+    std::stable_sort(walk.order.begin(), walk.order.end(), [&](int a, int b) {
+      return std::abs(walk.strides[a]) < std::abs(walk.strides[b]);
+    });
+    if (walk.order.empty() || !strides[access][groups[walk.order[0]].back()].is(1)) continue;
+    for (walk.contiguous = 1; walk.contiguous < walk.order.size(); ++walk.contiguous) {
+      if (!follows(strides[access], groups[walk.order[walk.contiguous]].back(),
+                   groups[walk.order[walk.contiguous - 1]].front())) {
+        break;
+      }
+    }
+  }
+}
+
+double Geometry::points() const {
+  auto points = static_cast<double>(body_.table.pieces());
+  for (const Dim& dim : dims_) points *= static_cast<double>(dim.extent);
+  return points;
+}
+
+int64_t Geometry::alignment_across(int access, const std::vector<int>& dims) const {
+  const Walk& walk = walks_[access];
+  int64_t divisor = std::gcd(walk.base_divisor, int64_t{kSectorBytes});
+  for (const int dim : walk.order) {
+    if (std::find(dims.begin(), dims.end(), dim) == dims.end())
+      divisor = std::gcd(divisor, walk.stride_divisors[dim]);
+  }
+  return divisor;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,173 @@
+#include "schedule/loop_domain.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "index/division.h"
+
+namespace meshfuse {
+namespace {
+
+// Spreads `index` over `axes` as row-major digits.
+void unmerge(Expr index, const std::vector<AxisId>& axes, const std::vector<Expr>& extents,
+             std::vector<Expr>& indices) {
+  for (size_t i = axes.size(); i-- > 1;) {
+    indices[axes[i]] = index % extents[axes[i]];
+    index = index / extents[axes[i]];
+  }
+  if (!axes.empty()) indices[axes[0]] = index;
+}
+
+}  // namespace
+
+LoopDomain::LoopDomain(const Body& body) : body_(&body) {
+  for (const Body::Axis& axis : body.axes) extents_.push_back(axis.extent);
+}
+
+AxisId LoopDomain::add(Transform transform, const std::vector<Expr>& extents) {
+  const AxisId first = axis_count();
+  for (const Expr& extent : extents) {
+    transform.to.push_back(axis_count());
+    extents_.push_back(extent);
+  }
+  transforms_.push_back(std::move(transform));
+  return first;
+}
+
+LoopDomain::Parts LoopDomain::split(AxisId axis, Expr size, int64_t slack) {
+  const AxisId outer = add({Transform::Kind::Split, {axis}, {}, slack},
+                           {ceil_div(extent(axis) + slack, size), size});
+  return {outer, outer + 1};
+}
+
+LoopDomain::Parts LoopDomain::split(AxisId axis, int64_t size, int64_t slack) {
+  return split(axis, body_->pool->constant(size), slack);
+}
+
+AxisId LoopDomain::merge(const std::vector<AxisId>& axes) {
+  if (axes.size() == 1) return axes[0];
+  Expr total = body_->pool->constant(1);
+  for (const AxisId axis : axes) total = total * extent(axis);
+  return add({Transform::Kind::Merge, axes, {}}, {total});
+}
+
+AxisId LoopDomain::widen(AxisId axis, int64_t before) {
+  return before == 0 ? axis
+                     : add({Transform::Kind::Widen, {axis}, {}, before}, {extent(axis) + before});
+}
+
+AxisId LoopDomain::align(AxisId axis, Expr address, int64_t multiple, int64_t reach) {
+  if (reach == 0) return axis;
+  return add({Transform::Kind::Align, {axis}, {}, multiple, address}, {extent(axis) + reach});
+}
+
+AxisId LoopDomain::shift(AxisId axis, Expr address, int64_t multiple) {
+  return add({Transform::Kind::Shift, {axis}, {}, multiple, address}, {extent(axis)});
+}
+
+Expr LoopDomain::count(Binding binding) const {
+  Expr total = body_->pool->constant(1);
+  for (const auto& [axis, bound] : bindings_) {
+    if (bound == binding) total = total * extent(axis);
+  }
+  return total;
+}
+
+Expr LoopDomain::at(Expr expr, const std::vector<Expr>& indices) const {
+  Substitution substitution;
+  for (size_t axis = 0; axis < body_->axes.size(); ++axis) {
+    substitution.set(body_->axes[axis].variable, indices[axis]);
+  }
+  return substitution(expr);
+}
+
+// How early an aligned or shifted axis starts, given the indices of the axes beside it.
+Expr LoopDomain::lead(size_t transform, std::vector<Expr> indices) const {
+  const Transform& aligning = transforms_[transform];
+  indices[aligning.from[0]] = body_->pool->constant(0);
+  undo(transform, indices, nullptr);
+  return residue(at(aligning.address, indices), aligning.amount);
+}
+
+// Works back through the first `transforms` transforms, from the axes that they leave.
+void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
+                      std::vector<Expr>* conditions) const {
+  using enum Transform::Kind;
+  for (size_t t = transforms; t-- > 0;) {
+    const Transform& transform = transforms_[t];
+    const Expr index = indices[transform.to[0]];
+    if (transform.kind == Merge) {
+      unmerge(index, transform.from, extents_, indices);
+      continue;
+    }
+    const AxisId axis = transform.from[0];
+    bool may_overrun = transform.kind == Align;
+    if (transform.kind == Split) {
+      const Expr size = extent(transform.to[1]);
+      indices[axis] = index * size + indices[transform.to[1]];
+      may_overrun =
+          (transform.amount > 0 || !(extent(transform.to[0]) * size - extent(axis)).is(0)) &&
+          std::count(ignored_.begin(), ignored_.end(), transform.to[1]) == 0;
+    } else {
+      indices[axis] = transform.kind == Widen ? index - transform.amount : index - lead(t, indices);
+    }
+    if (may_overrun && conditions != nullptr) {
+      conditions->insert(conditions->end(), {indices[axis], extent(axis) - indices[axis] - 1});
+    }
+  }
+}
+
+LoopNest LoopDomain::nest(Expr block, Expr thread) const {
+  ExprPool& pool = *body_->pool;
+  LoopNest nest = {std::vector(extents_.size(), pool.constant(0)), {}, {}};
+  std::vector<AxisId> blocks;
+  std::vector<AxisId> threads;
+  for (const auto& [axis, binding] : bindings_) {
+    if (extent(axis).is(1)) continue;
+    if (binding == Binding::Block || binding == Binding::Thread) {
+      (binding == Binding::Block ? blocks : threads).push_back(axis);
+      continue;
+    }
+    MF_ASSERT(extent(axis).is_constant());
+    const int64_t iterations = extent(axis).constant().value;
+    nest.indices[axis] = pool.variable(fmt::format("u{}", nest.loops.size()), {0, iterations - 1});
+    nest.loops.push_back({nest.indices[axis], iterations, binding == Binding::Vector});
+  }
+  unmerge(block, blocks, extents_, nest.indices);
+  unmerge(thread, threads, extents_, nest.indices);
+  undo(transforms_.size(), nest.indices, &nest.conditions);
+  return nest;
+}
+
+std::vector<Expr> LoopDomain::follow(const LoopNest& other, AxisId shared, AxisId last) const {
+  using enum Transform::Kind;
+  std::vector<Expr> indices(other.indices.begin(), other.indices.begin() + shared);
+  indices.resize(extents_.size(), body_->pool->constant(0));
+  for (size_t t = 0; t < transforms_.size() && transforms_[t].to[0] <= last; ++t) {
+    const Transform& transform = transforms_[t];
+    if (transform.to[0] < shared) continue;
+    Expr index = body_->pool->constant(0);
+    for (const AxisId axis : transform.from) index = index * extent(axis) + indices[axis];
+    if (transform.kind == Split) {
+      unmerge(index, transform.to, extents_, indices);
+    } else if (transform.kind == Merge || transform.kind == Widen) {
+      indices[transform.to[0]] = index + transform.amount;
+    } else {
+      indices[transform.to[0]] = index + lead(t, indices);
+    }
+  }
+  return indices;
+}
+
+std::string LoopDomain::to_string() const {
+  constexpr const char* kNames[] = {"block", "thread", "unroll", "vector"};
+  std::vector<std::string> parts;
+  for (const auto& [axis, binding] : bindings_) {
+    if (extent(axis).is(1)) continue;
+    parts.push_back(
+        fmt::format("{}:{}", kNames[static_cast<int>(binding)], extent(axis).range().high));
+  }
+  return bracketed(parts);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <vector>
+
+#include "access/body.h"
+#include "access/vectorize.h"
+
+namespace meshfuse {
+
+/// An axis of a loop domain. The first ones are the body's axes.
+using AxisId = int;
+
+enum class Binding {
+  Block,
+  Thread,
+  Unroll,
+  /// Unrolled, and accesses may be joined along it.
+  Vector,
+};
+
+/// A loop domain at one block and thread.
+struct LoopNest {
+  /// For every axis, its index.
+  std::vector<Expr> indices;
+  /// The point is in the domain where all of these are non-negative.
+  std::vector<Expr> conditions;
+  /// Outermost first.
+  std::vector<UnrolledLoop> loops;
+};
+
+/// How a stage walks a body's iteration space: transforms of its axes, and what runs each of the
+/// resulting ones. An axis that is left unbound stays at index zero. A copy shares the axes so far.
+class LoopDomain {
+ public:
+  struct Parts {
+    AxisId outer, inner;
+  };
+
+  explicit LoopDomain(const Body& body);
+
+  Expr extent(AxisId axis) const { return extents_[axis]; }
+  AxisId axis_count() const { return static_cast<AxisId>(extents_.size()); }
+
+  /// The inner part gets `size`. The outer covers `slack` more indices than there are, which an
+  /// inner part that is widened or shifted needs.
+  Parts split(AxisId axis, Expr size, int64_t slack = 0);
+  Parts split(AxisId axis, int64_t size, int64_t slack = 0);
+  /// Outermost first. No axes give an axis of one index.
+  AxisId merge(const std::vector<AxisId>& axes);
+  /// Also visits `before` indices ahead of the first.
+  AxisId widen(AxisId axis, int64_t before);
+  /// Starts up to `reach` indices early, where `address` is a multiple of `multiple`, and ends late
+  /// enough to visit the same indices as before.
+  AxisId align(AxisId axis, Expr address, int64_t multiple, int64_t reach);
+  /// Starts early in the same way, but ends as early: the next tile takes the rest.
+  AxisId shift(AxisId axis, Expr address, int64_t multiple);
+
+  /// The inner part of a split that the stage's accesses do not depend on, and so need not guard.
+  void ignore(AxisId inner) { ignored_.push_back(inner); }
+  /// Axes with one binding nest in the order of these calls, outermost first.
+  void bind(AxisId axis, Binding binding) { bindings_.emplace_back(axis, binding); }
+  /// The product of the extents with this binding.
+  Expr count(Binding binding) const;
+
+  LoopNest nest(Expr block, Expr thread) const;
+  /// This domain's indices at the point of another, which has the first `shared` axes in common.
+  /// Stops once `last` has an index.
+  std::vector<Expr> follow(const LoopNest& other, AxisId shared, AxisId last) const;
+  /// An expression in the body's variables, at the given indices.
+  Expr at(Expr expr, const std::vector<Expr>& indices) const;
+
+  std::string to_string() const;
+
+ private:
+  struct Transform {
+    enum class Kind { Split, Merge, Widen, Align, Shift };
+    Kind kind;
+    std::vector<AxisId> from, to;
+    /// The slack, the widening or the multiple.
+    int64_t amount = 0;
+    Expr address{};
+  };
+
+  AxisId add(Transform transform, const std::vector<Expr>& extents);
+  void undo(size_t transforms, std::vector<Expr>& indices, std::vector<Expr>* conditions) const;
+  Expr lead(size_t transform, std::vector<Expr> indices) const;
+
+  const Body* body_;
+  std::vector<Expr> extents_;
+  std::vector<Transform> transforms_;
+  std::vector<AxisId> ignored_;
+  std::vector<std::pair<AxisId, Binding>> bindings_;
+};
+
+}  // namespace meshfuse

@@ -1,0 +1,31 @@
+#include "schedule/schedule.h"
+
+#include "schedule/pointwise.h"
+#include "schedule/transpose/transpose.h"
+
+namespace meshfuse {
+
+Schedule schedule(const Body& body, const GpuProperties& gpu) {
+  const Geometry geometry(body);
+  if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
+    return schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu));
+  }
+  return schedule_pointwise(geometry, gpu);
+}
+
+void verify(const Schedule& schedule, const Body& body) {
+  std::vector<int> done(body.accesses.size());
+  const LoopDomain& first = schedule.stages.at(0).loop;
+  for (const Stage& stage : schedule.stages) {
+    MF_ASSERT(stage.loop.count(Binding::Block) == first.count(Binding::Block));
+    MF_ASSERT(stage.loop.count(Binding::Thread) == first.count(Binding::Thread));
+    for (const int access : stage.accesses) {
+      MF_ASSERT(body.accesses[access].is_store != stage.tile.has_value());
+      ++done[access];
+    }
+  }
+  for (size_t i = 0; i < done.size(); ++i)
+    MF_ASSERT(body.accesses[i].is_store ? done[i] == 1 : done[i] <= 1);
+}
+
+}  // namespace meshfuse

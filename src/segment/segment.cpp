@@ -1,0 +1,131 @@
+#include "segment/segment.h"
+
+#include <algorithm>
+#include <set>
+
+#include "access/trace.h"
+#include "base/text.h"
+#include "ir/ops/op.h"
+
+namespace meshfuse {
+namespace {
+
+// Past this, computing a value again for each index costs more than storing it.
+constexpr size_t kMostIndices = 8;
+
+// The values that a root computes or reads along all of its own axes, with their axes.
+using Footprint = std::map<ValueId, std::vector<int>>;
+
+class Segmenter {
+ public:
+  explicit Segmenter(const Graph& graph) : graph_(graph) {
+    for (const Output& output : graph.outputs) tensors_.insert(output.value);
+    for (ValueId id = 0; id < graph.size(); ++id) {
+      if (graph[id].op->kind == OpKind::Reshard) reshards_of_[graph[id].operands[0]].push_back(id);
+      if (graph[id].cut && graph[id].op->kind != OpKind::Input) cut(id, "the program cuts there");
+    }
+  }
+
+  Segments run() {
+    // From the last value back, because tracing a root can cut at an earlier value.
+    std::map<ValueId, Footprint> footprints;
+    for (ValueId id = graph_.size(); id-- > 0;) {
+      if (tensors_.contains(id) || reshards_of_.contains(id)) footprints[id] = trace_root(id);
+    }
+    std::vector<size_t> phase(graph_.size());
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      for (const ValueId operand : graph_[id].operands) {
+        const bool boundary =
+            graph_[id].op->kind == OpKind::Reshard || result_.cuts.contains(operand);
+        phase[id] = std::max(phase[id], phase[operand] + (boundary ? 1 : 0));
+      }
+      if (tensors_.contains(id)) place(phase[id], {id, std::nullopt, {}}, footprints[id]);
+      for (const ValueId reshard : reshards_of_[id]) {
+        place(phase[id], {id, reshard, {}}, footprints[id]);
+        result_.phases[phase[id]].reshards.push_back(reshard);
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void cut(ValueId id, std::string reason) {
+    result_.cuts.emplace(id, std::move(reason));
+    tensors_.insert(id);
+  }
+
+  Footprint trace_root(ValueId root) {
+    ExprPool pool;
+    Index variables;
+    for (const Size& size : graph_[root].shape) {
+      variables.push_back(pool.variable("i", {0, std::max<int64_t>(size.value() - 1, 0)}));
+    }
+    Trace trace(graph_, pool);
+    trace.need(root, variables);
+    Footprint footprint;
+    trace.complete([&](ValueId id, const std::vector<Use>& uses) {
+      std::vector<int> axes;
+      for (const std::optional<int>& axis : plain_axes(uses[0].index, variables)) {
+        if (axis) axes.push_back(*axis);
+      }
+      const bool placed = graph_[id].layout.mesh.has_value();
+      if (placed && axes.size() == variables.size()) footprint[id] = axes;
+      const OpKind kind = graph_[id].op->kind;
+      if (kind == OpKind::Input || kind == OpKind::Reshard) return true;
+      if (placed && uses.size() > kMostIndices) {
+        cut(id, fmt::format("it is needed at {} indices", uses.size()));
+      }
+      return id != root && result_.cuts.contains(id);
+    });
+    return footprint;
+  }
+
+  // A root joins the first kernel of its phase with which it has a whole value in common.
+  void place(size_t phase, Root root, const Footprint& footprint) {
+    if (result_.phases.size() <= phase) result_.phases.resize(phase + 1);
+    std::vector<std::vector<Root>>& kernels = result_.phases[phase].kernels;
+    root.axes = sequence(graph_[root.value].shape.size());
+    size_t kernel = kernels.size();
+    for (const auto& [value, own_axes] : footprint) {
+      const auto found = kernel_of_.find({phase, value});
+      if (found == kernel_of_.end()) continue;
+      kernel = found->second.first;
+      for (size_t dim = 0; dim < own_axes.size(); ++dim)
+        root.axes[own_axes[dim]] = found->second.second[dim];
+      break;
+    }
+    for (auto [value, axes] : footprint) {
+      for (int& axis : axes) axis = root.axes[axis];
+      kernel_of_.try_emplace({phase, value}, kernel, axes);
+    }
+    if (kernel == kernels.size()) kernels.emplace_back();
+    kernels[kernel].push_back(std::move(root));
+  }
+
+  const Graph& graph_;
+  std::set<ValueId> tensors_;
+  std::map<ValueId, std::vector<ValueId>> reshards_of_;
+  // For a phase and a value: the kernel that has it, and the axes along which it does.
+  std::map<std::pair<size_t, ValueId>, std::pair<size_t, std::vector<int>>> kernel_of_;
+  Segments result_;
+};
+
+}  // namespace
+
+Segments segment(const Graph& graph) { return Segmenter(graph).run(); }
+
+std::string to_string(const Segments& segments, const Graph& graph) {
+  std::string text;
+  for (const Phase& phase : segments.phases) {
+    for (const std::vector<Root>& kernel : phase.kernels) {
+      const auto describe = [&](const Root& root) {
+        return graph.label(root.value) + (root.reshard ? " for " + graph.label(*root.reshard) : "");
+      };
+      text += "kernel: " + join(kernel, ", ", describe) + "\n";
+    }
+    for (const ValueId reshard : phase.reshards) text += "reshard: " + graph.label(reshard) + "\n";
+  }
+  return text;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,63 @@
+// Generated kernels compile for each supported architecture. No GPU is needed.
+#include "base/dtype_traits.h"
+#include "base/host.h"
+#include "device/cuda/compiler.h"
+#include "scalar/scalar_ops.h"
+#include "support/programs.h"
+
+namespace meshfuse {
+namespace {
+
+void expect_compiles([[maybe_unused]] const std::vector<std::string>& programs) {
+#if MESHFUSE_HAS_CUDA
+  parallel_for(std::ssize(programs), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      for (const Explanation::Step& step : explain(Fusion::parse(programs[i])).steps) {
+        if (step.kind != "kernel") continue;
+        for (const int architecture : {80, 90, 100}) {
+          EXPECT_EQ(error_of([&] { compile_cuda(step.cuda, architecture); }), "no error")
+              << programs[i];
+        }
+      }
+    }
+  });
+#else
+  GTEST_SKIP() << "built without CUDA";
+#endif
+}
+
+TEST(Nvrtc, CompilesTransposesAndExchanges) {
+  std::vector<std::string> programs = {
+      permutation_program("f32", {2, 7, 102400, 4, 9}, {4, 3, 2, 1, 0}),
+      permutation_program("u8", {65601, 65603}, {1, 0})};
+  for (const char* type : {"i8", "bf16", "f32", "c64", "c128"}) {
+    programs.push_back(permutation_program(type, {4096, 4096}, {1, 0}));
+    programs.push_back(fmt::format(
+        "mesh m = (x: 3)\ninput a: {}[301, 203] on m[x, _] offset(1)\nb = transpose(a, 0, 1)\n"
+        "output b on m[x:cyclic(7), _]",
+        type));
+  }
+  expect_compiles(programs);
+}
+
+TEST(Nvrtc, CompilesEveryOpAndCast) {
+  std::vector<std::string> programs;
+  for (const DTypeTraits& type : kDTypes) {
+    Fusion fusion;
+    const Value a = fusion.input("a", type.type, {});
+    for (const DTypeTraits& to : kDTypes)
+      fusion.output("as_" + std::string(to.name), cast(a, to.type));
+    for (const ScalarOp& op : scalar_ops()) {
+      error_of([&] {
+        fusion.output(std::string(op.name),
+                      elementwise(op.name, std::vector<Operand>(op.arity, a)));
+      });
+    }
+    fusion.output("chosen", where(ne(a, 0), a, 1));
+    programs.push_back(fusion.to_string());
+  }
+  expect_compiles(programs);
+}
+
+}  // namespace
+}  // namespace meshfuse

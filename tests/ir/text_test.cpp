@@ -1,0 +1,79 @@
+#include "support/programs.h"
+
+namespace meshfuse {
+namespace {
+
+TEST(Text, ReadsBackWhatItPrints) {
+  const std::string text = R"(mesh m = (y: 2, x: *)
+mesh pair = (x: 2) ranks [3, 1]
+input a: bf16[N, (2 * M) + 1] on m[y:cyclic(2)*x:balanced, _] order(1, 0) halo(0, 2) padding(0, 1)
+input b: f32[4, 1] on pair[x:sizes(4, 0), _] strides(2, 1) offset(1)
+t0 = transpose(a, 0, -1)
+t1 = mul(t0, 0.5)
+t2 = where(true, t1, -inf)
+c = cast(t2, f64) on m[_, x]
+schedule c: split(1, x, outer), parallelize(1, DIDx), reorder([1, 0, 2]), set_allocation([]), cut()
+d = add(b, size(N // 2))
+output c
+output d on m[_, _] order(1, 0)
+)";
+  EXPECT_EQ(Fusion::parse(text).to_string(), text);
+}
+
+TEST(Text, KeepsTheMeaningOfReassignedNames) {
+  const Fusion fusion =
+      Fusion::parse("input x: i32[1]\nt0 = x + 1\nx = t0 * 2\nx = x + t0\noutput x");
+  for (const Fusion& form : {fusion, Fusion::parse(fusion.to_string())}) {
+    EXPECT_EQ(reference(form, {{"x", iota_array(DType::I32, {1})}}).at("x").get(0), 3.0);
+  }
+}
+
+TEST(Text, TakesFilesAsPeopleSaveThem) {
+  const std::string clean =
+      Fusion::parse(
+          "input a: f32[2, 1000]\nb = permute(a, [1, 0])\nc = where(true, b, 1)\noutput c\n")
+          .to_string();
+  EXPECT_EQ(Fusion::parse("\xEF\xBB\xBF# caf\xC3\xA9\r\n\r\n\tinput a :float32[ 2, 1_000, ]\r\nb = "
+                          "permute(\r\n  a,  # why\r\n  dims=(1, 0),\r\n)\r\n"
+                          "c=where(True,b,1)\routput c")
+                .to_string(),
+            clean);
+}
+
+TEST(Text, GivesTheLineColumnAndCause) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"b = tranpose(a, 0, 1)", "3:5: unknown op 'tranpose'; did you mean 'transpose'?"},
+      {"b = a + aa", "3:9: unknown name 'aa'; did you mean 'a'?"},
+      {"b = transpose(a, 0, 2)", "3:5: transpose: dimension 2 is out of range for shape [4, N]"},
+      {"b = permute(a, [0, 0])",
+       "3:5: permute: [0, 0] must list each dimension of shape [4, N] once"},
+      {"b = transpose(a, 0)", "3:5: transpose(a, i, j) is missing j"},
+      {"b = exp(a, a)", "3:12: too many arguments for exp(a)"},
+      {"b = bitwise_and(a, 1)", "3:5: bitwise_and: not defined for f32"},
+      {"b = a + transpose(a, 0, 1)", "3:7: add: shapes [4, 6] and [6, 4] do not broadcast"},
+      {"b = (a + 1", "3:5: this '(' is never closed"},
+      {"b = a $ 1", "3:7: unexpected character '$'"},
+      {"b = a on m[x, x]", "3:7: layout m[x, x] uses mesh axis x twice"},
+      {"b = a on m[x]", "3:7: layout m[x] has 1 entries for a tensor of 2 dimensions"},
+      {"b = a on m[z, _]", "3:12: mesh m = (x: 2) has no axis z"},
+      {"b = a on m[x:sizes(1, 2), _]",
+       "3:1: x:sizes(1, 2) adds up to 3, but has 4 elements to divide"},
+      {"b = a order(0, 0)", "3:7: order(0, 0) must list each dimension once"},
+      {"b = a * K", "3:7: size K has no value"},
+      {"input b: f33[1]", "3:10: unknown type 'f33'"},
+      {"input b: f32[N / 2]", "3:16: an integer divides with //"},
+      {"input b: f32[N - 7]", "3:7: input b: shape [-1] has a negative size"},
+      {"input b: f32[4294967296, 4294967296]",
+       "3:7: input b: shape [4294967296, 4294967296] has more than the limit"},
+      {"mesh n = (x: 2) ranks [1, 1]", "3:6: mesh n: rank 1 is repeated"},
+      {"b = " + std::string(300, '-') + "a", "3:205: nested deeper than the limit of 200"}};
+  for (const auto& [line, message] : cases) {
+    const std::string text =
+        "mesh m = (x: 2)\ninput a: f32[4, N] on m[x, _]\n" + line + "\noutput b\n";
+    EXPECT_THAT(error_of([&] { explain(Fusion::parse(text, "p.mf"), {2, 0, {{"N", 6}}}); }),
+                HasSubstr("p.mf:" + message));
+  }
+}
+
+}  // namespace
+}  // namespace meshfuse

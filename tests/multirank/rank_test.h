@@ -1,0 +1,19 @@
+#pragma once
+
+#include "support/programs.h"
+
+namespace meshfuse {
+
+/// The options that the suite was started with, for a test that needs a world of its own.
+const WorldOptions& suite_options();
+
+/// Runs `body` on every rank, and reports each different failure once, with its ranks.
+void on_every_rank(const std::function<void(const World&)>& body);
+
+}  // namespace meshfuse
+
+/// A test whose body runs on every rank, and has `world`.
+#define RANK_TEST(suite, name)                            \
+  void suite##name##Body(const World& world);             \
+  TEST(suite, name) { on_every_rank(suite##name##Body); } \
+  void suite##name##Body([[maybe_unused]] const World& world)

@@ -1,0 +1,109 @@
+#include "base/text.h"
+#include "multirank/rank_test.h"
+
+namespace meshfuse {
+namespace {
+
+// What a rank wants and does not hold.
+int64_t elements_lacking(const Layout& from, const Layout& to, const Shape& shape, int rank) {
+  const auto has = from.mesh->coordinates_of(rank);
+  const auto wants = to.mesh->coordinates_of(rank);
+  if (!wants) return 0;
+  int64_t wanted = 1;
+  int64_t held = has ? 1 : 0;
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    const Numbers indices = owned_by_definition(to, dim, shape[dim], *wants);
+    const Numbers own = has ? owned_by_definition(from, dim, shape[dim], *has) : Numbers();
+    wanted *= std::ssize(indices);
+    held *= std::count_if(indices.begin(), indices.end(),
+                          [&](int64_t i) { return std::count(own.begin(), own.end(), i) > 0; });
+  }
+  return wanted - held;
+}
+
+RANK_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
+  Dice dice(world.size());
+  for (int round = 0; round < (world.device() == "cuda" ? 15 : 150); ++round) {
+    Shape shape(dice.between(0, 3));
+    for (int64_t& size : shape) size = dice.one_in(30) ? 0 : dice.between(1, 40);
+    const Mesh first = dice.mesh("m", world.size());
+    const Layout from = dice.layout(first, shape);
+    const Layout to = dice.layout(dice.one_in(3) ? dice.mesh("n", world.size()) : first, shape);
+    const auto type = dice.pick<DType>({DType::U8, DType::F16, DType::F32, DType::C128});
+    Fusion fusion;
+    const Value a = fusion.input("a", type, {shape.begin(), shape.end()}, from);
+    // With arithmetic on a side, that side cannot send or receive in place.
+    const Value moved = copy(dice.one_in(2) ? a : a + a).pin(to);
+    fusion.output("b", dice.one_in(2) ? moved : moved * 2, to);
+    SCOPED_TRACE(fusion.to_string());
+
+    const int64_t before = world.counters().wire_bytes;
+    const Explanation plan = run_checked(world, fusion.to_string()).explain();
+    EXPECT_EQ(world.counters().wire_bytes - before,
+              elements_lacking(from, to, shape, world.rank()) * size_of(type));
+    int64_t total = 0;
+    for (int rank = 0; rank < world.size(); ++rank)
+      total += elements_lacking(from, to, shape, rank);
+    EXPECT_EQ(plan.wire_bytes, total * size_of(type));
+    std::string kinds;
+    for (const Explanation::Step& step : plan.steps) kinds += step.kind[0];
+    EXPECT_THAT(kinds, ::testing::MatchesRegex("k?c?k?"));
+  }
+}
+
+RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
+  Dice dice(100 + world.size());
+  for (int round = 0; round < (world.device() == "cuda" ? 8 : 80); ++round) {
+    // Equal sizes let any permutation meet any other.
+    const Shape shape(dice.between(1, 3), dice.between(1, 14));
+    const std::vector<Mesh> meshes = {dice.mesh("m", world.size()), dice.mesh("n", world.size())};
+    const auto layout = [&](const Shape& of) {
+      return dice.layout(meshes[dice.one_in(5) ? 1 : 0], of);
+    };
+    Fusion fusion;
+    std::vector<Value> values;
+    for (const std::string name : {"a", "b", "c"}) {
+      Shape own = shape;
+      if (dice.one_in(3)) own[dice.between(0, static_cast<int>(own.size()) - 1)] = 1;
+      values.push_back(fusion.input(name, dice.pick<DType>({DType::I32, DType::F32, DType::BF16}),
+                                    {own.begin(), own.end()}, layout(own)));
+    }
+    for (int op = 0; op < 8; ++op) {
+      const Value x = dice.pick(values);
+      const Value y = dice.pick(values);
+      const int choice = dice.between(0, 3);
+      values.push_back(choice == 0   ? x + y
+                       : choice == 1 ? where(gt(x, 1), y, x * 3)
+                                     : permute(x, dice.permutation(shape.size())));
+      Shape own;
+      for (const Size& size : values.back().shape()) own.push_back(size.value());
+      if (dice.one_in(4)) values.back().pin(layout(own));
+      if (dice.one_in(6)) values.back().cut();
+      if (op == 7 || dice.one_in(3))
+        fusion.output(fmt::format("out{}", op), values.back(),
+                      dice.one_in(2) ? layout(own) : Layout());
+    }
+    run_checked(world, fusion.to_string());
+  }
+}
+
+RANK_TEST(Reshard, NeitherPacksNorUnpacksWhatLiesRight) {
+  if (world.size() == 1) GTEST_SKIP() << "nothing moves on one rank";
+  const std::string start = "mesh m = (x: *)\ninput a: f32[8 * x, 4 * x] on m[_, x]\n";
+  EXPECT_EQ(step_names(run_checked(world, start + "output a on m[x, _]").explain()),
+            "all_to_all pointwise");
+  EXPECT_EQ(
+      step_names(run_checked(world, start + "b = -a\noutput b on m[x, _] order(1, 0)").explain()),
+      "transpose all_to_all");
+}
+
+RANK_TEST(Reshard, LetsRanksThatMoveNothingGoOn) {
+  run_checked(world, R"(
+      mesh m = (x: *)
+      input a: f32[2, 2] on m[x, _]
+      b = copy(a) on m[_, x]
+      output b on m[_, _])");
+}
+
+}  // namespace
+}  // namespace meshfuse

@@ -1,0 +1,132 @@
+#include "support/programs.h"
+
+#include "base/integer.h"
+#include "base/text.h"
+
+namespace meshfuse {
+namespace {
+
+std::vector<int> owners(const Split& split, int64_t count, int ranks) {
+  std::vector<int> owner;
+  for (int part = 0; std::ssize(owner) < count; part = (part + 1) % ranks) {
+    int64_t take = (count + ranks - 1) / ranks;
+    if (split.kind == Split::Kind::Balanced) take = count / ranks + (part < count % ranks ? 1 : 0);
+    if (split.kind == Split::Kind::Listed) take = split.arguments[part].value();
+    if (split.kind == Split::Kind::Cyclic) take = split.arguments[0].value();
+    owner.insert(owner.end(), take, part);
+  }
+  return owner;
+}
+
+}  // namespace
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+Plan run_checked(const World& world, const std::string& text, const Sizes& sizes) {
+  try {
+    const Fusion fusion = Fusion::parse(text);
+    Plan plan = Program(fusion, world).prepare(sizes);
+    const Tensors inputs = testing::seeded_inputs(world, plan);
+    testing::expect_reference(fusion, plan.sizes(), inputs, plan.run(inputs));
+    return plan;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}\nin the program\n{}", error.what(), text));
+  }
+}
+
+World checked_host() { return World::join({.device = "host", .checked = true}); }
+
+Explanation explain_text(const std::string& text, int ranks, const Sizes& sizes, int rank) {
+  return explain(Fusion::parse(text), {ranks, rank, sizes});
+}
+
+std::string step_names(const Explanation& explanation) {
+  return join(explanation.steps, " ", [](const Explanation::Step& step) { return step.name; });
+}
+
+Array iota_array(DType type, const Shape& shape) {
+  Array array(type, shape);
+  for (int64_t i = 0; i < array.elements(); ++i) array.set(i, static_cast<double>(i));
+  return array;
+}
+
+std::string permutation_program(std::string_view type, const Numbers& shape,
+                                const std::vector<int>& dims) {
+  return fmt::format("input a: {}{}\nb = permute(a, {})\noutput b\n", type, bracketed(shape),
+                     bracketed(dims));
+}
+
+std::vector<int> Dice::permutation(size_t count) {
+  std::vector<int> order = sequence(count);
+  for (int i = 1; i < static_cast<int>(count); ++i) std::swap(order[i], order[between(0, i)]);
+  return order;
+}
+
+Mesh Dice::mesh(const std::string& name, int world_size) {
+  int size = one_in(4) ? between(1, world_size) : world_size;
+  std::vector<Size> ranks;
+  if (one_in(3)) {
+    for (const int rank : permutation(world_size)) ranks.emplace_back(rank);
+    ranks.resize(size);
+  }
+  std::vector<MeshAxis> axes;
+  for (const char* axis : {"z", "y"}) {
+    const int factor = between(1, 3);
+    if (size % factor != 0 || (factor == 1 && !one_in(4))) continue;
+    axes.push_back({axis, factor});
+    size /= factor;
+  }
+  axes.push_back({"x", size});
+  return {name, axes, ranks};
+}
+
+Layout Dice::layout(const Mesh& mesh, const Shape& shape) {
+  Layout layout;
+  layout.mesh = mesh;
+  layout.splits.resize(shape.size());
+  for (const int axis : permutation(mesh.axes().size())) {
+    if (shape.empty() || one_in(5)) continue;
+    const int dim = between(0, static_cast<int>(shape.size()) - 1);
+    Split split = {
+        mesh.axes()[axis].name,
+        pick<Split::Kind>({Split::Kind::Block, Split::Kind::Balanced, Split::Kind::Cyclic})};
+    if (split.kind == Split::Kind::Cyclic) split.arguments = {between(1, 5)};
+    if (layout.splits[dim].empty() && one_in(4)) {
+      split = {split.axis, Split::Kind::Listed, std::vector<Size>(mesh.axis_size(axis))};
+      for (int left = static_cast<int>(shape[dim]); left > 0;) {
+        const int take = between(1, left);
+        Size& part = split.arguments[between(0, mesh.axis_size(axis) - 1)];
+        part = part + take;
+        left -= take;
+      }
+    }
+    layout.splits[dim].push_back(split);
+  }
+  if (one_in(2)) layout.order = permutation(shape.size());
+  return layout;
+}
+
+Numbers owned_by_definition(const Layout& layout, int dim, int64_t extent,
+                            const std::vector<int>& place) {
+  Numbers owned(extent);
+  std::iota(owned.begin(), owned.end(), 0);
+  for (const Split& split : layout.splits[dim]) {
+    const int axis = layout.mesh->axis(split.axis);
+    const std::vector<int> owner = owners(split, std::ssize(owned), layout.mesh->axis_size(axis));
+    Numbers kept;
+    for (size_t i = 0; i < owned.size(); ++i) {
+      if (owner[i] == place[axis]) kept.push_back(owned[i]);
+    }
+    owned = kept;
+  }
+  return owned;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <meshfuse/meshfuse.h>
+
+#include <random>
+#include <string>
+#include <vector>
+
+// What the tests share.
+namespace meshfuse {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Numbers = std::vector<int64_t>;
+
+/// The message of the exception that `action` throws, or "no error".
+std::string error_of(const std::function<void()>& action);
+
+/// Runs a program on seeded inputs, and checks it against the reference. Collective.
+Plan run_checked(const World& world, const std::string& text, const Sizes& sizes = {});
+
+/// One rank on the host executor, with its checks on.
+World checked_host();
+
+Explanation explain_text(const std::string& text, int ranks = 1, const Sizes& sizes = {},
+                         int rank = 0);
+
+/// The steps' schedulers and collectives, such as "transpose all_to_all pointwise".
+std::string step_names(const Explanation& explanation);
+
+/// Holds each element's row-major position.
+Array iota_array(DType type, const Shape& shape);
+
+/// A one-rank program that permutes input a into output b.
+std::string permutation_program(std::string_view type, const Numbers& shape,
+                                const std::vector<int>& dims);
+
+/// Seeded choices that are the same with every standard library.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  /// Both ends are included.
+  int between(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
+  bool one_in(int odds) { return between(1, odds) == 1; }
+  template <class T>
+  T pick(const std::vector<T>& choices) {
+    return choices[between(0, static_cast<int>(choices.size()) - 1)];
+  }
+  std::vector<int> permutation(size_t count);
+  /// A mesh of some or all of a world's ranks, in any order.
+  Mesh mesh(const std::string& name, int world_size);
+  /// Splits of every kind, and an order.
+  Layout layout(const Mesh& mesh, const Shape& shape);
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// The global indices along one dimension that the rank at `place` owns, from the kinds'
+/// definitions.
+Numbers owned_by_definition(const Layout& layout, int dim, int64_t extent,
+                            const std::vector<int>& place);
+
+}  // namespace meshfuse
