@@ -9,6 +9,7 @@ Expr operator/(Expr a, Expr divisor);
 Expr operator%(Expr a, Expr divisor);
 inline Expr operator/(Expr a, Int divisor) { return a / a.pool().constant(divisor); }
 inline Expr operator%(Expr a, Int divisor) { return a % a.pool().constant(divisor); }
+inline Expr floor_div(Expr a, Int divisor) { return a / divisor; }
 inline Expr ceil_div(Expr a, Expr divisor) { return (a + divisor - 1) / divisor; }
 
 /// `a % modulus`, simplified further at the price of no longer cancelling against `a / modulus`.

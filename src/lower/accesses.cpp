@@ -68,9 +68,8 @@ class AccessPlanner {
     }
     const SharedLayout layout = choose_shared_layout(columns, size_of(type), uses, thread_);
 
-    const Expr last_row = stage.loop.extent(row) - 1;
-    Range reach = {0,
-                   layout.address(last_row, body_.pool->constant(layout.pitch - 1)).range().high};
+    const int64_t rows = stage.loop.extent(row).range().high;
+    Range reach = {0, layout.address(rows - 1, round_up(columns, vector) - 1)};
     for (size_t i = 1; i < uses.size(); ++i) {
       const Range range = layout.address(uses[i].row, uses[i].column).range();
       reach = {std::min(reach.low, range.low), std::max(reach.high, range.high)};

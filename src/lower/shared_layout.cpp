@@ -1,13 +1,16 @@
 #include "lower/shared_layout.h"
 
+#include <algorithm>
+
 #include "base/gpu.h"
-#include "index/division.h"
 #include "kernel/kernel.h"
 
 namespace meshfuse {
 namespace {
 
 constexpr int kWarpsSampled = 2;
+// Keeps the addresses of threads ahead of the tile positive, in the same banks.
+constexpr int64_t kFarIn = int64_t{1} << 30;
 
 struct Warp {
   std::vector<std::pair<int64_t, int64_t>> cells;
@@ -37,9 +40,7 @@ int passes(const SharedLayout& layout, const std::vector<Warp>& warps, int eleme
   for (const Warp& warp : warps) {
     addresses.clear();
     for (const auto& [row, column] : warp.cells) {
-      addresses.push_back(
-          (row * layout.pitch + floor_div(row, layout.rows_between_gaps) * layout.gap + column) *
-          element_bytes);
+      addresses.push_back(kFarIn + layout.address(row, column) * element_bytes);
     }
     total += warp.weight * shared_memory_passes(addresses, warp.width * element_bytes);
   }
@@ -48,29 +49,25 @@ int passes(const SharedLayout& layout, const std::vector<Warp>& warps, int eleme
 
 }  // namespace
 
-Expr SharedLayout::address(Expr row, Expr column) const {
-  return row * pitch + row / rows_between_gaps * gap + column;
-}
-
 SharedLayout choose_shared_layout(int64_t columns, int element_bytes,
                                   const std::vector<TileUse>& uses, Expr thread) {
   const std::vector<Warp> warps = sample_warps(uses, thread, element_bytes);
   const int64_t vector = kVectorBytes / element_bytes;
-  SharedLayout best = {round_up(columns, vector)};
-  int fewest = passes(best, warps, element_bytes);
+  const int64_t pitch = round_up(columns, vector);
+  std::vector<SharedLayout> layouts = {{pitch}};
   for (const int64_t gap : {vector, 2 * vector, 3 * vector}) {
-    for (int64_t rows = kVectorBytes; rows >= 1; rows /= 2) {
-      // Gaps may add half to the tile, and no more.
-      if (2 * gap > rows * best.pitch) continue;
-      const SharedLayout layout = {best.pitch, rows, gap};
-      const int count = passes(layout, warps, element_bytes);
-      if (count < fewest) {
-        best = layout;
-        fewest = count;
-      }
+    // Gaps may add half to the tile, and no more.
+    for (int64_t rows = kVectorBytes; rows * pitch >= 2 * gap; rows /= 2)
+      layouts.push_back({pitch, gap, rows});
+    for (const Warp& warp : warps) {
+      const int64_t step = warp.cells[1].second - warp.cells[0].second;
+      if (step % vector == 0 && step >= 2 * gap)
+        layouts.push_back({pitch + (pitch - 1) / step * gap, gap, 0, step});
     }
   }
-  return best;
+  std::vector<int> counts;
+  for (const SharedLayout& layout : layouts) counts.push_back(passes(layout, warps, element_bytes));
+  return layouts[std::min_element(counts.begin(), counts.end()) - counts.begin()];
 }
 
 }  // namespace meshfuse

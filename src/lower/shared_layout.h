@@ -2,18 +2,26 @@
 
 #include <vector>
 
-#include "index/expr.h"
+#include "index/division.h"
 
 namespace meshfuse {
 
-/// Where a tile's elements lie in shared memory: row by row, with a gap after every few rows that
-/// moves the next ones to other banks. Rows stay aligned for vectors.
+/// Where a tile's elements lie in shared memory: row by row, with a gap after every few rows or
+/// columns that moves the next ones to other banks. Vectors stay aligned.
 struct SharedLayout {
   int64_t pitch;
-  int64_t rows_between_gaps = 1;
   int64_t gap = 0;
+  /// Between gaps; 0 for none.
+  int64_t rows = 0, columns = 0;
 
-  Expr address(Expr row, Expr column) const;
+  /// For numbers and for expressions.
+  template <class T>
+  T address(T row, T column) const {
+    T result = row * pitch + column;
+    if (rows > 0) result = result + floor_div(row, rows) * gap;
+    if (columns > 0) result = result + floor_div(column, columns) * gap;
+    return result;
+  }
 };
 
 /// One instruction's use of a tile.

@@ -62,6 +62,11 @@ TEST(TransposeSchedule, EvenTilesHaveNoConflictsAndWasteNoSector) {
   }
 }
 
+TEST(TransposeSchedule, ATileThatIsOneRunOfTheInputHasNoConflicts) {
+  for (const char* type : {"i8", "bf16", "f32"})
+    EXPECT_EQ(Permutation(type, {16384, 32}, {1, 0}).run().bank_conflicts, 0) << type;
+}
+
 TEST(TransposeSchedule, ThinShapesAreCoalescedOnBothSides) {
   for (const auto& [shape, dims] :
        std::vector<std::pair<Numbers, std::vector<int>>>{{{1024, 2, 2, 3}, {0, 2, 1, 3}},

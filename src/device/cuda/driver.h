@@ -8,16 +8,17 @@
 namespace meshfuse {
 
 // cuda.h turns some of these names into those of their current versions, here as at each call.
-#define MF_CUDA_FUNCTIONS(X)                                                                       \
-  X(cuCtxSetCurrent)                                                                               \
-  X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid) \
-      X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy)  \
-          X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) X(cuFuncSetAttribute)             \
-              X(cuGetErrorString) X(cuInit) X(cuLaunchKernelEx) X(cuMemAllocFromPoolAsync)         \
-                  X(cuMemAllocHost) X(cuMemFreeAsync) X(cuMemFreeHost) X(cuMemPoolCreate)          \
-                      X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)                \
-                          X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)             \
-                              X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamWaitEvent)
+// clang-format off
+#define MF_CUDA_FUNCTIONS(X)                                                                      \
+  X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                   \
+  X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain)  \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord)       \
+  X(cuFuncSetAttribute) X(cuGetErrorString) X(cuInit) X(cuLaunchKernelEx)                         \
+  X(cuMemAllocFromPoolAsync) X(cuMemAllocHost) X(cuMemFreeAsync) X(cuMemFreeHost)                 \
+  X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)                \
+  X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamCreate)                  \
+  X(cuStreamDestroy) X(cuStreamWaitEvent)
+// clang-format on
 
 struct CudaDriver {
 #define MF_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

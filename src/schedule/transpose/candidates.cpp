@@ -11,7 +11,7 @@ constexpr int64_t kShortestRunBytes = 32;
 constexpr int64_t kLargestTileBytes = 64 * 1024;
 constexpr int64_t kSmallestTileBytes = 4 * 1024;
 // More than this being loaded at once by a multiprocessor only makes memory less efficient.
-constexpr int64_t kBytesInFlight = 96 * 1024;
+constexpr int64_t kBytesInFlight = 80 * 1024;
 // Merging a further dim into a run this long gains nothing.
 constexpr int64_t kLongRunBytes = 8 * 1024;
 // With this many tiles or fewer along an axis, evening them out is worth a tile size of its own.
@@ -165,7 +165,7 @@ class CandidateSearch {
     const int in_bytes = geometry_.walks()[crossing_].element_bytes;
     const int64_t lanes = kVectorBytes / geometry_.walks()[store_].element_bytes;
     const int64_t bytes = points(tiling) * point_bytes_;
-    tiling.threads = bytes <= 8 * 1024 ? 128 : bytes < 32 * 1024 ? 256 : 512;
+    tiling.threads = bytes <= 8 * 1024 ? 128 : bytes <= 40 * 1024 ? 256 : 512;
     tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, kBytesInFlight / bytes));
     const bool whole_vectors = overlap_of(geometry_, tiling) > 0 || out.alignment % lanes == 0;
     const int64_t vectors = ceil_div(out.run_length + (whole_vectors ? 0 : lanes - 1), lanes);

@@ -9,8 +9,8 @@ namespace meshfuse {
 namespace {
 
 // In the order of `cost_terms`.
-constexpr double kWeights[] = {1,    8,    8,    10,   10,   0.15, 0.3, 60,  0.02, 0.03,
-                               0.01, 0.02, 0.01, 0.01, 0.01, 0,    200, 2.5, 1};
+constexpr double kWeights[] = {1,     3, 3,     2, 2,     0.05, 0.5,   0,   20,  20, 0.003,
+                               0.003, 0, 0.008, 0, 0.035, 0,    0.004, 200, 0.5, 1};
 
 // About how many bytes of tiles are in progress at once, and how many the L2 cache keeps.
 constexpr double kWindowBytes = 12e6;
@@ -83,8 +83,11 @@ std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Til
   const double forgotten = std::min(1.0, followed.tiles * tile_bytes / kCachedBytes);
   const double spill =
       (in.misaligned(kSectorBytes) * 96 + (std::fmod(in.run_bytes, 128) > 0 ? 32 : 0));
-  const double wasted = spill / in.whole_run_bytes +
-                        (tiling.follows_input ? reloads - 1 : spill / in.run_bytes) * forgotten;
+  const double wasted = tiling.follows_input ? reloads - 1
+                        : in.tiles > 1       ? spill / in.run_bytes
+                                             : 0;
+  const double broken_sectors =
+      out.misaligned(kSectorBytes) / (overlap > 0 ? out.whole_run_bytes : out.run_bytes);
 
   // Work for each 16 bytes moved.
   const bool in_aligned = in.misaligned(kVectorBytes) == 0;
@@ -103,10 +106,9 @@ std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Til
   const double work = (fetches + stores + gathers + divisions * varies) / 10;
 
   return {1, 1 / in.run_bytes, 1 / out.run_bytes, 1 / joint_run(in), 1 / joint_run(out),
-          reloads * (1 + in.misaligned(kSectorBytes) * kSectorBytes / in.run_bytes) - 1, wasted,
-          // Writes to part of a sector.
-          out.misaligned(kSectorBytes) / (overlap > 0 ? out.whole_run_bytes : out.run_bytes),
-          fetches, stores, gathers,
+          reloads * (1 + in.misaligned(kSectorBytes) * kSectorBytes / in.run_bytes) - 1,
+          wasted * forgotten, spill / in.whole_run_bytes, broken_sectors,
+          tiling.follows_input ? broken_sectors * forgotten : 0, fetches, stores, gathers,
           // Bank conflicts.
           tiling.span == 0 && out.view.row_count > 1 ? gathers : 0, divisions * varies,
           // Vectors that are stored a lane at a time.
