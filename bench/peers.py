@@ -41,7 +41,7 @@ def draw(element: str, shape: Sequence[int]) -> Any:
 
 
 def median_microseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
-    """By the host's clock, since XLA's stream takes no events. A batch runs long enough to hide it."""
+    """By the host's clock, since XLA's stream takes no events. A batch is long enough for that."""
     wait(call())
     times = []
     for _ in range(BATCHES):

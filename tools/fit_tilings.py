@@ -49,9 +49,8 @@ def main() -> None:
         ("present weights", [times[0] for times, _ in programs]),
         ("new weights, on programs left out of the fit", unseen),
     ):
-        print(
-            f"{label}: {np.exp(-np.mean(np.log(times))):.3f} of the floor, worst {1 / max(times):.3f}"
-        )
+        mean = np.exp(-np.mean(np.log(times)))
+        print(f"{label}: {mean:.3f} of the floor, worst {1 / max(times):.3f}")
     print("{" + ", ".join(f"{weight:.3g}" for weight in fit(programs)) + "}")
 
 

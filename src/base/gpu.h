@@ -7,6 +7,7 @@ inline constexpr int kWarpSize = 32;
 inline constexpr int kVectorBytes = 16;
 /// The unit in which global memory is read and written.
 inline constexpr int kSectorBytes = 32;
+inline constexpr int kCacheLineBytes = 128;
 
 /// What schedulers know of a GPU. The defaults are an H100's.
 struct GpuProperties {

@@ -186,9 +186,14 @@ class CandidateSearch {
           tiling.threads, std::bit_floor<uint64_t>(out.row_count / vector * vectors)));
     }
     found_.push_back(tiling);
+    // Following the input only helps where neighbouring tiles share its cache lines.
     const TileAxis& in_axis = tiling.axes[in.run[0]];
+    const bool shares_lines =
+        in.alignment * in_bytes % kSectorBytes != 0 ||
+        in.run_length * in_bytes % kCacheLineBytes != 0 ||
+        in.run_length / in_axis.tile * in_axis.extent * in_bytes % kCacheLineBytes != 0;
     tiling.follows_input = true;
-    if (in.run[0] != out.run[0] && in_axis.tile < in_axis.extent)
+    if (shares_lines && in.run[0] != out.run[0] && in_axis.tile < in_axis.extent)
       found_.push_back(std::move(tiling));
   }
 

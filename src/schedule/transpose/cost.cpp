@@ -81,8 +81,10 @@ std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Til
   };
   // What a tile reads beyond its run is wasted unless its neighbour comes while that is cached.
   const double forgotten = std::min(1.0, followed.tiles * tile_bytes / kCachedBytes);
-  const double spill =
-      (in.misaligned(kSectorBytes) * 96 + (std::fmod(in.run_bytes, 128) > 0 ? 32 : 0));
+  const bool cuts_lines = std::fmod(in.whole_run_bytes, kCacheLineBytes) > 0 ||
+                          std::fmod(in.run_bytes, kCacheLineBytes) > 0;
+  const double spill = in.misaligned(kSectorBytes) * kSectorBytes +
+                       (cuts_lines ? kCacheLineBytes - kSectorBytes : 0);
   const double wasted = tiling.follows_input ? reloads - 1
                         : in.tiles > 1       ? spill / in.run_bytes
                                              : 0;
