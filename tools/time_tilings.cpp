@@ -37,14 +37,12 @@ void time_tilings(const World& world, const std::string& line, const std::vector
   std::string text = line;
   std::replace(text.begin(), text.end(), ';', '\n');
   const SharedPlan shared = plan_shared(*Fusion::parse(text).graph(), {}, 1);
-  const LocalProgram local = localize(shared.graph, shared.segments, 0, default_views(shared, 0));
-  const auto& kernel = std::get<LocalKernel>(local.steps.at(0));
-  const Body body = build_body(shared.graph, kernel.task, kernel.stored);
+  const Body body = first_body(shared);
   const Geometry geometry(body);
   const std::optional<int> crossing = access_needing_tiles(geometry);
   if (!crossing) return;
   const double bytes = geometry.walks()[*crossing].bytes;
-  MF_USER_CHECK(local.buffers.size() == 2 && bytes <= kBufferBytes,
+  MF_USER_CHECK(body.accesses.size() == 2 && bytes <= kBufferBytes,
                 "{}: expected one input and one output of up to 1 GiB", line);
 
   Device& device = world.state().endpoint.device();

@@ -38,6 +38,7 @@ using Arrays = std::map<std::string, Array>;
 
 /// Evaluates a fusion with plain loops over whole tensors, ignoring every layout. `sizes` gives
 /// the size and mesh axis names that the inputs' shapes do not.
-Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes = {});
+Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes = {},
+                 const Scalars& scalars = {});
 
 }  // namespace meshfuse

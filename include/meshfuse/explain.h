@@ -31,6 +31,8 @@ struct Explanation {
 
     /// Elements in one memory instruction, for each named tensor that the kernel reads or writes.
     std::map<std::string, int> vector{};
+    /// Why each of those is no wider.
+    std::map<std::string, std::string> limits{};
     /// Bounds conditions left, counted once for each access.
     int guards = 0;
     int64_t blocks = 0, threads = 0, shared_bytes = 0, pieces = 0;
@@ -49,6 +51,8 @@ struct Explanation {
   /// Bytes that reach a rank from another, summed over all ranks.
   int64_t wire_bytes = 0;
   int64_t workspace_bytes = 0;
+  /// The least that this rank must move: what it needs of its inputs once, and its outputs once.
+  int64_t floor_bytes = 0;
 
   std::string to_string() const;
   /// With `cuda`, each kernel's source is included.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <complex>
 #include <concepts>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -33,12 +35,14 @@ class Value {
   /// Stores the value, so that its users run in a later kernel.
   Value cut() const;
 
-  // A layout by hand. These calls change the loop domain, which starts as the value's dimensions.
+  // A layout or a schedule by hand. These calls change the loop domain, which starts as the value's
+  // dimensions.
   Value split(int axis, const Size& size, Side side = Side::Inner) const;
   Value merge(int outer, int inner) const;
   /// `order` lists the present positions in their new order.
   Value reorder(const std::vector<int>& order) const;
-  /// Binds a loop axis to a mesh axis: by its name, or "DIDx", "DIDy" or "DIDz".
+  /// Binds a loop axis to a mesh axis, by its name or as "DIDx", "DIDy" or "DIDz". Or schedules the
+  /// value's kernel by hand, with "BIDx" to "BIDz", "TIDx" to "TIDz", "vector" or "unroll".
   Value parallelize(int axis, const std::string& on) const;
   /// Stores the value with these loop axes from outermost to innermost; by default in loop order.
   Value set_allocation(const std::vector<int>& order = {}) const;
@@ -64,6 +68,10 @@ struct Operand {
   std::variant<Value, Size, bool, double> content;
 };
 
+/// What a call passes for a scalar. It is converted to the scalar's declared type.
+using Scalar = std::variant<int64_t, double, std::complex<double>>;
+using Scalars = std::map<std::string, Scalar>;
+
 /// A tensor program on global tensors. Copies of a Fusion refer to one program.
 class Fusion {
  public:
@@ -80,10 +88,13 @@ class Fusion {
   /// With no mesh in `layout`, the input is replicated over the first mesh.
   Value input(const std::string& name, DType type, const std::vector<Size>& shape,
               const Layout& layout = {});
+  /// A number that each call passes. It promotes as a literal, and never causes a new plan.
+  Value scalar(const std::string& name, DType type);
   /// With no mesh in `layout`, the output is sharded as propagated.
   void output(const std::string& name, const Value& value, const Layout& layout = {});
 
   std::vector<std::string> input_names() const;
+  std::vector<std::string> scalar_names() const;
 
   const std::shared_ptr<Graph>& graph() const { return graph_; }
 

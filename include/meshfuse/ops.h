@@ -11,6 +11,35 @@ namespace meshfuse {
 
 Value transpose(const Value& a, int i, int j);
 Value permute(const Value& a, const std::vector<int>& dims);
+/// One size may be -1: whatever is left.
+Value reshape(const Value& a, const std::vector<Size>& shape);
+Value broadcast_to(const Value& a, const std::vector<Size>& shape);
+
+/// Clamped, as Python's slices are.
+Value slice(const Value& a, int dim, const Size& start, const Size& stop, const Size& step = 1);
+/// A negative amount removes elements.
+Value pad(const Value& a, int dim, const Size& before, const Size& after, const Operand& value = 0);
+Value cat(const std::vector<Value>& tensors, int dim);
+Value flip(const Value& a, int dim);
+Value roll(const Value& a, int dim, const Size& shift);
+
+/// As numpy.take. Negative ids count from the end; any other id out of range fails the run.
+Value index_select(const Value& a, int dim, const Value& ids);
+/// As numpy.take_along_axis, with the same rule for ids.
+Value gather(const Value& a, int dim, const Value& ids);
+
+Value full(const Fusion& fusion, const std::vector<Size>& shape, const Operand& value, DType type);
+/// Each element's global index along `dim`.
+Value iota(const Fusion& fusion, const std::vector<Size>& shape, int dim, DType type);
+/// Random values depend only on the seed and the row-major global position. These are i32 words.
+Value random_bits(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed);
+/// In [0, 1).
+Value uniform(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed,
+              DType type);
+Value normal(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed, DType type);
+
+Value gelu(const Value& a, bool approximate = false);
+Value silu(const Value& a);
 
 Value copy(const Value& a);
 Value cast(const Value& a, DType type);

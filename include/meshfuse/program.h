@@ -33,7 +33,7 @@ class Plan {
   void bind_workspace(void* memory, int64_t bytes);
 
   /// Puts the work in the world's stream and returns the outputs. Collective.
-  Tensors run(const Tensors& inputs = {}) const;
+  Tensors run(const Tensors& inputs = {}, const Scalars& scalars = {}) const;
 
  private:
   std::shared_ptr<Executor> executor_;
@@ -53,11 +53,11 @@ class Program {
   Plan prepare(const Sizes& sizes = {}, const std::map<std::string, Shape>& shapes = {});
 
   /// Prepares for the inputs' global shapes if it has not yet, and runs. Collective.
-  Tensors operator()(const Tensors& inputs, const Sizes& sizes = {});
+  Tensors operator()(const Tensors& inputs, const Scalars& scalars = {}, const Sizes& sizes = {});
 
  private:
   Plan find_plan(const Sizes& sizes, const std::map<std::string, Shape>& shapes,
-                 const Tensors* inputs);
+                 const Tensors* inputs, const Scalars* scalars);
 
   std::shared_ptr<const Graph> graph_;
   World world_;

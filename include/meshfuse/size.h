@@ -34,6 +34,8 @@ class Size {
   /// Replaces the names that `sizes` holds.
   Size bind(const Sizes& sizes) const;
   std::set<std::string> names() const;
+  /// How many numbers and names it is written with.
+  int64_t terms() const;
   std::string to_string() const;
 
   friend bool operator==(const Size& a, const Size& b);

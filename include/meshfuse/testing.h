@@ -24,10 +24,10 @@ void expect_close(const Tensor& actual, const Array& expected,
 /// only moves must have the same bits; arithmetic gets a tolerance from its narrowest type.
 /// Collective.
 void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
-                      const Tensors& outputs);
+                      const Tensors& outputs, const Scalars& scalars = {});
 
 /// A tensor whose elements depend only on `seed` and their global indices. Floats have magnitudes
-/// from 1/4 to 4, and integers up to 100. No communication.
+/// from 1/4 to 4, and integers up to 100. Ids are spread over their whole range. No communication.
 Tensor seeded(const World& world, const TensorSpec& spec, const std::string& seed);
 
 /// A seeded tensor for each of a plan's inputs, with the input's name for its seed.

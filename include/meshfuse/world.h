@@ -59,9 +59,10 @@ class World {
   void* stream() const;
   Counters counters() const;
 
-  /// Waits for this rank's work. Throws if it or another rank has failed.
+  /// Waits for this rank's work. Throws if it met an id out of range, which leaves the world
+  /// usable, or if it or another rank has failed.
   void synchronize() const;
-  /// Waits for every rank's work. Collective.
+  /// Waits for every rank's work, and throws on all if one met an id out of range. Collective.
   void barrier() const;
   /// Every rank's bytes, by rank. Collective.
   std::vector<std::string> all_gather(const std::string& bytes) const;

@@ -12,19 +12,6 @@ namespace {
 constexpr int64_t kRotatedBytes = int64_t{200} << 20;
 constexpr int64_t kMostCopies = 64;
 
-int64_t bytes_in(const Tensors& tensors) {
-  int64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors) {
-    // An expanded view is read only once.
-    int64_t elements = tensor.local_elements();
-    for (size_t d = 0; elements > 0 && d < tensor.strides().size(); ++d) {
-      if (tensor.strides()[d] == 0) elements /= tensor.local_shape()[d];
-    }
-    bytes += elements * size_of(tensor.type());
-  }
-  return bytes;
-}
-
 Plan bound_to(Plan plan, const Tensors& inputs, const Tensors& outputs) {
   for (const auto& [name, tensor] : inputs) plan.bind_input(name, tensor);
   for (const auto& [name, tensor] : outputs) plan.bind_output(name, tensor);
@@ -34,8 +21,8 @@ Plan bound_to(Plan plan, const Tensors& inputs, const Tensors& outputs) {
 }  // namespace
 
 Measurement measure(const World& world, const Prepared& prepared, double rate) {
-  const Tensors outputs = prepared.plan.run(prepared.inputs);
-  const int64_t bytes = total(world, bytes_in(prepared.inputs) + bytes_in(outputs));
+  const Tensors outputs = prepared.plan.run(prepared.inputs, prepared.scalars);
+  const int64_t bytes = total(world, prepared.plan.explain().floor_bytes);
   const int64_t on_each_device = std::max<int64_t>(1, bytes / world.device_count());
   const int64_t wanted =
       world.device() == "host" ? 1 : (kRotatedBytes + on_each_device - 1) / on_each_device;
@@ -43,11 +30,13 @@ Measurement measure(const World& world, const Prepared& prepared, double rate) {
   std::vector<Plan> copies = {bound_to(prepared.plan, prepared.inputs, outputs)};
   while (std::ssize(copies) < std::min(wanted, kMostCopies)) {
     const Tensors inputs = testing::seeded_inputs(world, prepared.plan);
-    copies.push_back(bound_to(prepared.plan, inputs, prepared.plan.run(inputs)));
+    copies.push_back(bound_to(prepared.plan, inputs, prepared.plan.run(inputs, prepared.scalars)));
   }
   size_t turn = 0;
-  const Timing timing = time_calls(world, [&] { copies[turn++ % copies.size()].run(); });
-  testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs);
+  const Timing timing =
+      time_calls(world, [&] { copies[turn++ % copies.size()].run({}, prepared.scalars); });
+  testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs,
+                            prepared.scalars);
   return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies};
 }
 

@@ -11,7 +11,8 @@ namespace meshfuse::command {
 /// What the command line said.
 struct Options {
   WorldOptions world;
-  Sizes sizes;
+  /// Sizes and scalars.
+  Scalars settings;
   bool json = false;
 
   std::string program;
@@ -36,12 +37,13 @@ struct Prepared {
   Fusion fusion;
   Plan plan;
   Tensors inputs;
+  Scalars scalars{};
 };
 Prepared prepare(const World& world, const Options& options);
 
 struct Measurement {
   Timing timing;
-  /// Inputs and outputs, over all ranks.
+  /// What is needed of the inputs, and the outputs, over all ranks.
   int64_t bytes;
   double floor_microseconds;
   /// False if the tensors are too small to be kept out of the cache by rotating copies of them.

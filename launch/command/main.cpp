@@ -11,20 +11,27 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-int64_t read_integer(std::string_view text, const std::string& option) {
-  int64_t value = 0;
+template <class T>
+std::optional<T> read_whole(std::string_view text) {
+  T value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    throw UsageError(fmt::format("{}: '{}' is not a 64-bit integer", option, text));
-  }
-  return value;
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                  : std::nullopt;
+}
+
+Scalar read_number(std::string_view text, const std::string& option) {
+  if (text == "true" || text == "True" || text == "false" || text == "False")
+    return int64_t{text.size() == 4 ? 1 : 0};
+  if (const auto integer = read_whole<int64_t>(text)) return *integer;
+  if (const auto real = read_whole<double>(text)) return *real;
+  throw UsageError(fmt::format("{}: '{}' is not a number", option, text));
 }
 
 // "4x8", with from `least` to `most` positive sizes.
 Shape read_sizes(const std::string& text, const std::string& option, size_t least, size_t most) {
   Shape sizes;
   for (const std::string& part : CLI::detail::split(text, 'x'))
-    sizes.push_back(read_integer(part, option));
+    sizes.push_back(read_whole<int64_t>(part).value_or(0));
   if (sizes.size() < least || sizes.size() > most ||
       *std::min_element(sizes.begin(), sizes.end()) < 1) {
     throw UsageError(
@@ -59,13 +66,13 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
       .add_option("--timeout", options.world.timeout_seconds, "Seconds that any one wait may take")
       ->capture_default_str();
   command.add_flag("--json", options.json, "Print the result as JSON");
-  add_list(command, "--set", "NAME=VALUE", "Give a size name its value",
+  add_list(command, "--set", "NAME=VALUE", "Give a size name or a scalar its value",
            [&](const std::string& text) {
              const size_t equals = text.find('=');
              if (equals == std::string::npos)
                throw UsageError(fmt::format("--set {}: expected NAME=VALUE", text));
-             options.sizes[text.substr(0, equals)] =
-                 read_integer(std::string_view(text).substr(equals + 1), "--set " + text);
+             options.settings[text.substr(0, equals)] =
+                 read_number(std::string_view(text).substr(equals + 1), "--set " + text);
            });
   if (name == "transpose") return command;
   command.add_option("program", options.program, "A program in the .mf text form")->required();

@@ -6,6 +6,24 @@
 
 namespace meshfuse::command {
 
+namespace {
+
+// The settings that name no scalar.
+Sizes sizes_in(const Scalars& settings, const Fusion& fusion) {
+  const std::vector<std::string> scalars = fusion.scalar_names();
+  Sizes sizes;
+  for (const auto& [name, value] : settings) {
+    if (std::count(scalars.begin(), scalars.end(), name) > 0) continue;
+    if (!std::holds_alternative<int64_t>(value))
+      throw UsageError(
+          fmt::format("--set {}: it is no scalar, and a size must be an integer", name));
+    sizes[name] = std::get<int64_t>(value);
+  }
+  return sizes;
+}
+
+}  // namespace
+
 int64_t total(const World& world, int64_t own) {
   int64_t sum = 0;
   for (const std::string& part : world.all_gather(std::to_string(own))) sum += std::stoll(part);
@@ -22,8 +40,15 @@ Prepared prepare(const World& world, const Options& options) {
     file.emplace(options.input);
     for (const std::string& name : fusion.input_names()) shapes[name] = file->entry(name).shape;
   });
-  Prepared prepared = {fusion, Program(fusion, world).prepare(options.sizes, shapes), {}};
+  Prepared prepared = {
+      fusion, Program(fusion, world).prepare(sizes_in(options.settings, fusion), shapes), {}};
   world.agree([&] {
+    for (const std::string& name : fusion.scalar_names()) {
+      if (!options.settings.contains(name))
+        throw UsageError(
+            fmt::format("scalar {0} has no value: give it one with --set {0}=VALUE", name));
+      prepared.scalars[name] = options.settings.at(name);
+    }
     if (!file) prepared.inputs = testing::seeded_inputs(world, prepared.plan);
     for (const auto& entry : shapes) {
       prepared.inputs.emplace(
@@ -38,12 +63,13 @@ void run(const Options& options) {
   world_options.checked = options.check;
   launch(world_options, [&](const World& world) {
     const Prepared prepared = prepare(world, options);
-    const Tensors outputs = prepared.plan.run(prepared.inputs);
+    const Tensors outputs = prepared.plan.run(prepared.inputs, prepared.scalars);
     world.barrier();
     const Counters counters = world.counters();
     const int64_t wire_bytes = total(world, counters.wire_bytes);
     if (options.check)
-      testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs);
+      testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs,
+                                prepared.scalars);
     if (!options.output.empty()) save_tensors(options.output, outputs, world);
     if (world.rank() != 0) return;
     if (options.json) {
@@ -68,8 +94,9 @@ void explain(const Options& options) {
   if (launcher_rank().value_or(0) != 0) return;
   const std::optional<int> ranks =
       options.world.ranks > 0 ? std::optional(options.world.ranks) : std::nullopt;
+  const Fusion fusion = Fusion::read(options.program);
   const Explanation explanation =
-      meshfuse::explain(Fusion::read(options.program), {ranks, options.rank, options.sizes});
+      meshfuse::explain(fusion, {ranks, options.rank, sizes_in(options.settings, fusion)});
   if (options.json) return fmt::print("{}\n", explanation.to_json(options.cuda));
   if (!options.cuda) return fmt::print("{}", explanation.to_string());
   int number = 0;

@@ -9,32 +9,12 @@ namespace {
 
 using Place = std::vector<int>;
 
-std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits) {
-  std::vector<int> axes;
-  axes.reserve(splits.size());
-  for (const Split& split : splits) axes.push_back(layout.mesh->axis(split.axis));
-  return axes;
-}
-
 std::vector<int> replicated_axes(const Layout& layout) {
   std::vector<int> axes = sequence(layout.mesh->axes().size());
   for (const std::vector<Split>& splits : layout.splits) {
     for (const int axis : axes_of(layout, splits)) std::erase(axes, axis);
   }
   return axes;
-}
-
-// Calls `visit` with `place` at every position along `axes`.
-template <class Visit>
-void for_each_place(const Mesh& mesh, const std::vector<int>& axes, Place place, Visit visit) {
-  std::vector<int> sizes;
-  sizes.reserve(axes.size());
-  for (const int axis : axes) sizes.push_back(mesh.axis_size(axis));
-  std::vector<int> position(axes.size());
-  do {
-    for (size_t i = 0; i < axes.size(); ++i) place[axes[i]] = position[i];
-    visit(place);
-  } while (advance(position, sizes));
 }
 
 class Planner {

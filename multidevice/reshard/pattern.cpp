@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/integer.h"
+#include "access/ownership.h"
 
 namespace meshfuse {
 namespace {
-
-int ranks_along(const Layout& layout, const Split& split) {
-  return layout.mesh->axis_size(layout.mesh->axis(split.axis));
-}
 
 // A dimension's splits on either side, less those that divide nothing or that both start with.
 struct Change {

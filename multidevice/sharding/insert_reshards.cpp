@@ -1,24 +1,20 @@
 #include "sharding/insert_reshards.h"
 
-#include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
+#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
 
-// The layout in which `node` needs `operand`, unless the operand has those shares.
-std::optional<Layout> unmet_need(const Node& node, const Node& operand) {
+// The layout in which `node` needs an operand, unless the operand has those shares.
+std::optional<Layout> unmet_need(const Node& node, const Graph& graph, size_t k) {
+  const Node& operand = graph[node.operands[k]];
   if (!operand.layout.mesh) return std::nullopt;
-  Layout needed = replicated(*node.layout.mesh, operand.shape.size());
-  needed.order = operand.layout.order;
-  const Factors factors = node.op->factors(node, operand);
-  for (size_t dim = 0; dim < factors.size(); ++dim) {
-    if (factors[dim]) needed.splits[dim] = node.layout.splits[*factors[dim]];
-  }
-  if (same_shares(operand.layout, needed, values_of(operand.shape))) return std::nullopt;
-  return needed;
+  const Layout needed = needed_layout(node, graph, k);
+  return same_shares(operand.layout, needed, values_of(operand.shape)) ? std::nullopt
+                                                                       : std::optional(needed);
 }
 
 class Inserter {
@@ -26,8 +22,9 @@ class Inserter {
   explicit Inserter(Graph& result) : result_(result) {}
 
   ValueId add(Node node) {
-    for (ValueId& operand : node.operands) {
-      const std::optional<Layout> needed = unmet_need(node, result_[operand]);
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      ValueId& operand = node.operands[k];
+      const std::optional<Layout> needed = unmet_need(node, result_, k);
       if (!needed) continue;
       const std::optional<ValueId> earlier = find_moved(operand, *needed);
       if (!earlier && node.op->name == "copy") return add_reshard(std::move(node));
@@ -85,7 +82,7 @@ Graph insert_reshards(const Graph& graph) {
 void verify_operands_are_local(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (node.op->kind == OpKind::Reshard) continue;
-    for (const ValueId operand : node.operands) MF_ASSERT(!unmet_need(node, graph[operand]));
+    for (size_t k = 0; k < node.operands.size(); ++k) MF_ASSERT(!unmet_need(node, graph, k));
   }
 }
 

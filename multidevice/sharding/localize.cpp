@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "access/addresses.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
@@ -11,11 +12,13 @@ namespace {
 
 class Localizer {
  public:
-  Localizer(const Graph& graph, const Segments& segments, int rank)
-      : graph_(graph), segments_(segments), rank_(rank), used_(graph.size()) {
-    for (const Node& node : graph.nodes) {
-      extents_.push_back(
-          in_context(node.source, [&] { return local_extents(node.layout, node.shape, rank); }));
+  Localizer(const Frame& frame, const Segments& segments, int rank)
+      : frame_(frame),
+        graph_(frame.graph()),
+        segments_(segments),
+        rank_(rank),
+        used_(graph_.size()) {
+    for (const Node& node : graph_.nodes) {
       for (const ValueId operand : node.operands) used_[operand] = true;
     }
   }
@@ -25,12 +28,15 @@ class Localizer {
     for (const ValueId input : graph_.inputs) stored_[input] = {add_view(input, *view++)};
     for (const Output& output : graph_.outputs) add_view(output.value, *view++);
     for (const auto& cut : segments_.cuts) {
-      if (!tensors_.contains(cut.first)) add_scratch(cut.first);
+      if (!tensors_.contains(cut.first)) tensors_.emplace(cut.first, add_scratch(cut.first));
     }
     for (const Phase& phase : segments_.phases) {
       for (const ValueId reshard : phase.reshards) routes_.emplace(reshard, route(reshard));
-      for (const std::vector<Root>& roots : phase.kernels) add_kernels(roots);
-      for (const std::vector<Root>& roots : phase.kernels) {
+      std::vector<Task> tasks;
+      for (const std::vector<Root>& roots : phase.groups) add_tasks(roots, tasks);
+      unpack_for(tasks);
+      add_step(std::move(tasks));
+      for (const std::vector<Root>& roots : phase.groups) {
         for (const Root& root : roots) {
           if (!root.reshard) stored_[root.value] = {tensors_.at(root.value)};
         }
@@ -47,15 +53,7 @@ class Localizer {
   }
 
  private:
-  Extents extents(ValueId id) const {
-    return extents_[id].value_or(Extents(graph_[id].shape.size()));
-  }
-
-  int64_t elements(ValueId id) const {
-    int64_t count = extents_[id] ? 1 : 0;
-    for (const Int& extent : extents(id)) count *= extent.value;
-    return count;
-  }
+  const Extents& extents(ValueId id) const { return frame_.extents(id); }
 
   Piece add_view(ValueId id, const View& view) {
     // A stride is compiled in if it is the one that the program's literals imply.
@@ -63,21 +61,22 @@ class Localizer {
     for (size_t d = 0; d < strides.size(); ++d) {
       if (strides[d].value != view.strides[d]) strides[d] = {view.strides[d], view.strides[d] != 1};
     }
-    return add_tensor(id, {view.misalignment, true}, strides);
+    return tensors_.emplace(id, add_buffer(id, {view.misalignment, true}, strides)).first->second;
   }
 
-  void add_scratch(ValueId id) {
+  Piece add_scratch(ValueId id) {
     Layout dense = ownership_of(graph_[id].layout);
     dense.order = graph_[id].layout.order;
-    add_tensor(id, 0, allocation_of(dense, extents(id)).strides);
+    return add_buffer(id, 0, allocation_of(dense, extents(id)).strides);
   }
 
-  Piece add_tensor(ValueId id, Int base, const std::vector<Int>& strides) {
-    const Piece piece =
+  Piece add_buffer(ValueId id, Int base, const std::vector<Int>& strides) {
+    Piece piece =
         whole_piece(static_cast<BufferId>(program_.buffers.size()), base, extents(id), strides);
     const auto [lowest, highest] = piece.reach();
-    program_.buffers.push_back({graph_[id].type, lowest, elements(id) == 0 ? lowest : highest + 1});
-    return tensors_.emplace(id, piece).first->second;
+    program_.buffers.push_back(
+        {graph_[id].type, lowest, frame_.elements(id) == 0 ? lowest : highest + 1});
+    return piece;
   }
 
   // The value as a tensor, if it is one or only rearranges the dimensions of one. All ranks agree
@@ -86,8 +85,8 @@ class Localizer {
     std::vector<int> dims = sequence(graph_[id].shape.size());
     for (; !tensors_.contains(id); id = graph_[id].operands[0]) {
       const Node& node = graph_[id];
-      if (node.op->kind != OpKind::Move) return std::nullopt;
-      const Factors factors = node.op->factors(node, graph_[node.operands[0]]);
+      if (node.op->kind != OpKind::Move || node.op->name == "broadcast_to") return std::nullopt;
+      const Factors factors = node.op->factors(node, graph_, 0);
       for (int& dim : dims)
         dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
     }
@@ -113,41 +112,60 @@ class Localizer {
     return {tensors_.at(root.value)};
   }
 
-  // A root that covers only part of the iteration space gets a kernel of its own.
-  void add_kernels(const std::vector<Root>& roots) {
+  // A root that covers only part of the iteration space is a task of its own.
+  void add_tasks(const std::vector<Root>& roots, std::vector<Task>& tasks) const {
     const ValueId first = roots[0].value;
-    if (elements(first) == 0) return;
-    KernelTask together = {extents(first), {}};
+    if (frame_.elements(first) == 0) return;
+    Task together = {extents(first), {}};
     for (const Root& root : roots) {
-      KernelTask::Result result = {root.value, root.axes, destination(root)};
-      if (elements_in(result.storage) == elements(first)) {
+      Task::Result result = {root.value, root.axes, destination(root)};
+      if (elements_in(result.storage) == frame_.elements(first)) {
         together.results.push_back(std::move(result));
       } else if (!result.storage.empty()) {
-        program_.steps.emplace_back(LocalKernel{{extents(first), {std::move(result)}}, stored_});
+        tasks.push_back({extents(first), {std::move(result)}});
       }
     }
-    if (!together.results.empty())
-      program_.steps.emplace_back(LocalKernel{std::move(together), stored_});
+    if (!together.results.empty()) tasks.push_back(std::move(together));
   }
 
+  // Copies messages into whole tensors for the tasks that cannot read them where they arrived.
+  void unpack_for(const std::vector<Task>& tasks) {
+    const auto in_pieces = [](const auto& entry) {
+      return !entry.second.empty() && !is_one_box(entry.second);
+    };
+    if (std::none_of(stored_.begin(), stored_.end(), in_pieces)) return;
+    std::set<ValueId> values;
+    for (const Task& task : tasks) values.merge(needing_whole_tensors(frame_, task, stored_));
+    std::vector<Task> copies;
+    for (const ValueId value : values)
+      copies.push_back(
+          {extents(value), {{value, sequence(extents(value).size()), {add_scratch(value)}}}});
+    add_step(copies);
+    for (const Task& copy : copies) stored_[copy.results[0].value] = copy.results[0].storage;
+  }
+
+  void add_step(std::vector<Task> tasks) {
+    if (!tasks.empty()) program_.steps.emplace_back(LocalCompute{std::move(tasks), stored_});
+  }
+
+  const Frame& frame_;
   const Graph& graph_;
   const Segments& segments_;
   int rank_;
-  std::vector<std::optional<Extents>> extents_;
   std::vector<bool> used_;
   // Inputs, outputs and cuts, whether or not they are written yet.
   std::map<ValueId, Piece> tensors_;
   // What earlier steps have written.
-  std::map<ValueId, Storage> stored_;
+  Stored stored_;
   std::map<ValueId, Route> routes_;
   LocalProgram program_;
 };
 
 }  // namespace
 
-LocalProgram localize(const Graph& graph, const Segments& segments, int rank,
+LocalProgram localize(const Frame& frame, const Segments& segments, int rank,
                       const std::vector<View>& views) {
-  return Localizer(graph, segments, rank).run(views);
+  return Localizer(frame, segments, rank).run(views);
 }
 
 }  // namespace meshfuse

@@ -18,10 +18,10 @@ struct View {
   auto operator<=>(const View&) const = default;
 };
 
-struct LocalKernel {
-  KernelTask task;
-  /// Where the values that it may read lie.
-  std::map<ValueId, Storage> stored;
+/// Tasks that need nothing from each other.
+struct LocalCompute {
+  std::vector<Task> tasks;
+  Stored stored;
 };
 
 struct LocalExchange {
@@ -32,13 +32,13 @@ struct LocalExchange {
 /// One rank's work, in order.
 struct LocalProgram {
   std::vector<LocalBuffer> buffers;
-  std::vector<std::variant<LocalKernel, LocalExchange>> steps;
+  std::vector<std::variant<LocalCompute, LocalExchange>> steps;
 };
 
 /// Works out a rank's sizes, where each value lies, and which messages need packing and
 /// unpacking. Nothing that it decides changes what other ranks send or receive. `views` has the
 /// inputs and then the outputs, and they become the first buffers. The rest are scratch.
-LocalProgram localize(const Graph& graph, const Segments& segments, int rank,
+LocalProgram localize(const Frame& frame, const Segments& segments, int rank,
                       const std::vector<View>& views);
 
 }  // namespace meshfuse

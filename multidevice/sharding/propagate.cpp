@@ -1,58 +1,15 @@
 #include "sharding/propagate.h"
 
-#include <algorithm>
-#include <set>
 #include <utility>
 
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
+#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
-
-// The operand's order in memory, with the dimensions that it lacks outermost.
-std::vector<int> inherited_order(const Node& node, const Node& operand) {
-  const Factors factors = node.op->factors(node, operand);
-  std::vector<int> order = sequence(node.shape.size());
-  for (const int dim : allocation_order(operand.layout, operand.shape.size())) {
-    if (!factors[dim]) continue;
-    std::erase(order, *factors[dim]);
-    order.push_back(*factors[dim]);
-  }
-  return std::is_sorted(order.begin(), order.end()) ? std::vector<int>() : order;
-}
-
-// Larger operands choose first, so that where two conflict the smaller one moves.
-void infer_from_operands(Node& node, const Graph& graph) {
-  std::vector<ValueId> operands = node.operands;
-  std::erase_if(operands, [&](ValueId id) { return !graph[id].layout.mesh; });
-  node.layout = {};
-  if (operands.empty()) return;
-  const auto bytes = [&](ValueId id) {
-    return product(values_of(graph[id].shape)) * size_of(graph[id].type);
-  };
-  std::stable_sort(operands.begin(), operands.end(),
-                   [&](ValueId a, ValueId b) { return bytes(a) > bytes(b); });
-  const Node& largest = graph[operands[0]];
-  node.layout = replicated(*largest.layout.mesh, node.shape.size());
-  node.layout.order = inherited_order(node, largest);
-  node.reason = "follows " + (largest.name.empty() ? "its largest operand" : largest.name);
-  std::set<std::string> used;
-  for (const ValueId id : operands) {
-    const Node& operand = graph[id];
-    if (!(*operand.layout.mesh == *node.layout.mesh)) continue;
-    const Factors factors = node.op->factors(node, operand);
-    for (size_t dim = 0; dim < factors.size(); ++dim) {
-      if (!factors[dim] || !node.layout.splits[*factors[dim]].empty()) continue;
-      for (const Split& split : operand.layout.splits[dim]) {
-        if (!used.insert(split.axis).second) break;
-        node.layout.splits[*factors[dim]].push_back(split);
-      }
-    }
-  }
-}
 
 class Propagation {
  public:
@@ -66,7 +23,7 @@ class Propagation {
       result_.inputs.push_back(result_.size());
       return append(std::move(node));
     }
-    infer_from_operands(node, result_);
+    infer_layout(node, result_);
     const bool cut = std::exchange(node.cut, false);
     ValueId id = append(std::move(node));
     if (pinned != Layout() || cut) id = impose(id, pinned, pinned.mesh ? "pinned" : "");
@@ -130,7 +87,7 @@ Graph propagate_layouts(const Graph& graph) {
   std::vector<ValueId> image(graph.size());
   for (ValueId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
-    if (!live[id] && node.op->kind != OpKind::Input) continue;
+    if (!live[id] && node.op->kind != OpKind::Input && node.op->kind != OpKind::Scalar) continue;
     for (ValueId& operand : node.operands) operand = image[operand];
     image[id] = in_context(graph[id].source, [&] { return propagation.add(std::move(node)); });
   }

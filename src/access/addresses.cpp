@@ -13,15 +13,12 @@ struct Cell {
   std::map<const Reference*, const Piece*> holders;
 };
 
-// One piece that starts at index zero can be addressed at any index. A store's piece must also
-// cover the iteration space, which it would otherwise narrow.
+// A store's box must also cover the iteration space, which it would otherwise narrow.
 bool is_plain_tensor(const Reference& reference, const AxisOfDim& axes, const Extents& extents) {
-  if (reference.storage->size() != 1) return false;
+  if (!is_one_box(*reference.storage)) return false;
   const std::vector<Piece::Dim>& dims = reference.storage->front().dims;
-  for (size_t d = 0; d < dims.size(); ++d) {
-    const Span& span = dims[d].span;
-    if (span.start != 0 || span.count != 1) return false;
-    if (reference.is_store && span.length != extents[*axes[d]].value) return false;
+  for (size_t d = 0; reference.is_store && d < dims.size(); ++d) {
+    if (dims[d].span.length != extents[*axes[d]].value) return false;
   }
   return true;
 }
@@ -34,7 +31,6 @@ std::vector<Cell> refine(const std::vector<Cell>& cells, const Reference& refere
       std::vector<std::vector<Span>> overlaps;
       for (const Span& span : cell.spans) overlaps.push_back({span});
       for (size_t d = 0; d < axes.size(); ++d) {
-        MF_ASSERT(axes[d] || reference.index[d].is(0));
         if (axes[d]) overlaps[*axes[d]] = intersect(cell.spans[*axes[d]], piece.dims[d].span);
       }
       for_each_combination(overlaps, [&](const std::vector<Span>& spans) {
@@ -51,14 +47,14 @@ class AddressBuilder {
   AddressBuilder(Body& body, const std::vector<Cell>& cells, const std::vector<Expr>& variables,
                  const Extents& extents)
       : body_(body), cells_(cells) {
-    for (size_t axis = 0; axis < variables.size(); ++axis) {
+    for (const int axis : sequence(variables.size())) {
       const auto field = [&](auto read) {
         return column([&](size_t cell) { return Int(read(cells[cell].spans[axis]), true); });
       };
       Expr length = field([](const Span& span) { return span.length; });
       if (length.is(extents[axis].value)) length = body.pool->constant(extents[axis]);
-      runs_.push_back(add_axis(field([](const Span& span) { return span.count; })));
-      places_.push_back(add_axis(length));
+      runs_.push_back(add_axis(field([](const Span& span) { return span.count; }), axis));
+      places_.push_back(add_axis(length, axis));
       Expr index = field([](const Span& span) { return span.start; }) + places_.back();
       if (!runs_.back().is(0)) {
         index = index + runs_.back() *
@@ -68,12 +64,15 @@ class AddressBuilder {
     }
   }
 
+  /// Gives the task's variables in terms of the body's axes.
+  Substitution& within_cell() { return within_cell_; }
+
   Access plain(const Reference& reference) {
     const Piece& piece = reference.storage->front();
     ExprPool& pool = *body_.pool;
     Expr address = pool.constant(piece.base);
     for (size_t d = 0; d < piece.dims.size(); ++d) {
-      address = address + within_cell_(reference.index[d]) * piece.dims[d].stride;
+      address = address + reference.index[d] * piece.dims[d].stride;
     }
     const auto [lowest, highest] = piece.reach();
     return {reference.value,
@@ -128,10 +127,11 @@ class AddressBuilder {
     return body_.table.column(values);
   }
 
-  Expr add_axis(Expr extent) {
+  Expr add_axis(Expr extent, int task_axis) {
     if (extent.is(1)) return body_.pool->constant(0);
     const std::string name = fmt::format("i{}", body_.axes.size());
-    body_.axes.push_back({body_.pool->variable(name, {0, extent.range().high - 1}), extent});
+    body_.axes.push_back(
+        {body_.pool->variable(name, {0, extent.range().high - 1}), extent, task_axis});
     return body_.axes.back().variable;
   }
 
@@ -142,31 +142,85 @@ class AddressBuilder {
   Substitution within_cell_;
 };
 
+// An axis, and the size of the inner part that some address's division takes off it.
+std::optional<std::pair<int, Int>> find_division(const Body& body) {
+  for (const Access& access : body.accesses) {
+    for (const AtomKind kind : {AtomKind::Remainder, AtomKind::Quotient}) {
+      for (const Atom* atom : access.address.atoms(kind)) {
+        for (const int axis : sequence(body.axes.size())) {
+          const int64_t step = std::abs(atom->left.coefficient(body.axes[axis].variable).value);
+          if (step == 0 || !atom->right.is_constant() || atom->right.constant().value % step != 0)
+            continue;
+          const Int size = floor_div(atom->right.constant(), Int(step));
+          const Expr extent = body.axes[axis].extent;
+          if (size.value > 1 && size.value < extent.range().high &&
+              extent.known_divisor() % size.value == 0) {
+            return std::pair(axis, size);
+          }
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Body assign_addresses(std::unique_ptr<ExprPool> pool, const std::vector<Expr>& variables,
-                      const Extents& extents, const std::vector<Reference>& references) {
-  std::vector<Cell> cells(1);
-  for (const Int& extent : extents) cells[0].spans.push_back(interval(0, extent.value));
+bool is_one_box(const Storage& storage) {
+  const auto from_zero = [](const Piece::Dim& dim) {
+    return dim.span.start == 0 && dim.span.count == 1;
+  };
+  return storage.size() == 1 &&
+         std::all_of(storage[0].dims.begin(), storage[0].dims.end(), from_zero);
+}
+
+Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, const Task& task,
+                      const std::vector<Reference>& references, std::vector<Operation> operations) {
+  std::vector<Cell> cells = {{task.window, {}}};
   for (const Reference& reference : references) {
     const AxisOfDim axes = plain_axes(reference.index, variables);
-    if (!is_plain_tensor(reference, axes, extents)) cells = refine(cells, reference, axes);
+    if (!is_plain_tensor(reference, axes, task.extents)) cells = refine(cells, reference, axes);
   }
   MF_ASSERT(!cells.empty());
 
   PieceTable table(*pool, cells.size());
   Body body = {std::move(pool), std::move(table)};
-  AddressBuilder builder(body, cells, variables, extents);
+  AddressBuilder builder(body, cells, variables, task.extents);
   for (const Reference& reference : references) {
+    const bool piecewise = cells[0].holders.contains(&reference);
     body.accesses.push_back(
-        cells[0].holders.contains(&reference)
-            ? builder.piecewise(reference, plain_axes(reference.index, variables))
-            : builder.plain(reference));
-    if (!reference.is_store) continue;
-    for (const Piece& piece : *reference.storage)
-      body.elements_written[piece.buffer] += piece.elements();
+        piecewise ? builder.piecewise(reference, plain_axes(reference.index, variables))
+                  : builder.plain(reference));
+    body.accesses.back().conditions = reference.conditions;
+    for (size_t i = 0; reference.is_store && i < cells.size(); ++i) {
+      int64_t points = 1;
+      for (const Span& span : cells[i].spans) points *= span.size();
+      body.elements_written
+          [(piecewise ? *cells[i].holders.at(&reference) : reference.storage->front()).buffer] +=
+          points;
+    }
   }
+  body.operations = std::move(operations);
+  body.substitute(builder.within_cell());
   return body;
+}
+
+void split_axes_at_divisions(Body& body) {
+  while (const std::optional<std::pair<int, Int>> found = find_division(body)) {
+    const auto [position, size] = *found;
+    const Body::Axis whole = body.axes[position];
+    const Expr count = whole.extent / size;
+    const std::string name = whole.variable.to_string();
+    const Body::Axis outer = {body.pool->variable(name + "a", {0, count.range().high - 1}), count,
+                              whole.task_axis};
+    const Body::Axis inner = {body.pool->variable(name + "b", {0, size.value - 1}),
+                              body.pool->constant(size), whole.task_axis};
+    body.axes[position] = inner;
+    body.axes.insert(body.axes.begin() + position, outer);
+    Substitution substitution;
+    substitution.set(whole.variable, outer.variable * size + inner.variable);
+    body.substitute(substitution);
+  }
 }
 
 }  // namespace meshfuse

@@ -1,22 +1,29 @@
 #pragma once
 
 #include "access/body.h"
-#include "access/trace.h"
 
 namespace meshfuse {
 
-/// A value in memory, at an index over the iteration space's variables.
+/// A value in memory, at an index over the task's variables.
 struct Reference {
   ValueId value;
   DType type;
   bool is_store;
   Index index;
+  Conditions conditions;
   const Storage* storage;
 };
 
+/// Whether the storage is one piece that starts at index zero, which any index can address.
+bool is_one_box(const Storage& storage);
+
 /// Cuts the iteration space into pieces within which every reference is strided, and gives the
 /// body its axes, its piece table and an access for each reference.
-Body assign_addresses(std::unique_ptr<ExprPool> pool, const std::vector<Expr>& variables,
-                      const Extents& extents, const std::vector<Reference>& references);
+Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, const Task& task,
+                      const std::vector<Reference>& references, std::vector<Operation> operations);
+
+/// Splits axes where an address divides them evenly, so that a reshape that did not cancel leaves
+/// plain strides for the schedulers to see.
+void split_axes_at_divisions(Body& body);
 
 }  // namespace meshfuse

@@ -2,115 +2,104 @@
 
 #include <algorithm>
 
-#include "access/addresses.h"
+#include "access/operations.h"
 #include "base/text.h"
-#include "ir/ops/op.h"
-#include "scalar/promotion.h"
 
 namespace meshfuse {
 namespace {
 
-// Turns graph nodes into scalar operations, with every conversion spelled out.
-class OperationBuilder {
- public:
-  OperationBuilder(const Graph& graph, std::vector<Operation>& operations)
-      : graph_(graph), operations_(operations) {}
-
-  int add(Operation operation) {
-    operations_.push_back(std::move(operation));
-    return static_cast<int>(operations_.size()) - 1;
+// Traces a task's results, and returns their uses.
+std::vector<Use::Source> trace_task(Trace& trace, const Task& task, const Index& variables,
+                                    const Stored& stored) {
+  std::vector<Use::Source> results;
+  for (const Task::Result& result : task.results) {
+    Index index;
+    for (const int axis : result.axes) index.push_back(variables[axis]);
+    results.push_back({result.value, trace.need(result.value, index)});
   }
+  trace.complete([&](ValueId value, const std::vector<Use>&) { return stored.contains(value); });
+  return results;
+}
 
-  int compute(const Node& node, std::vector<int> operands) {
-    using enum Operation::Kind;
-    switch (node.op->kind) {
-      case OpKind::Literal: {
-        const bool named = !node.integers.empty() && node.integers[0][0].is_run_time();
-        return add({named ? Argument : Constant, node.type, {}, 0, literal_value(node)});
+void note_seams(const Use& use, const Index& variables, Body& body) {
+  for (const Use::Source& source : use.sources) {
+    for (const Expr& condition : source.when) {
+      for (const int axis : sequence(variables.size())) {
+        const int64_t slope = condition.coefficient(variables[axis]).value;
+        const int64_t constant = condition.constant().value;
+        if (condition.terms().size() == 1 && std::abs(slope) == 1)
+          body.seams[axis].insert(slope > 0 ? -constant : constant + 1);
       }
-      case OpKind::Move: return operands[0];
-      case OpKind::Cast: return convert(operands[0], node.type);
-      case OpKind::Where:
-        return add(
-            {Select,
-             node.type,
-             {operands[0], convert(operands[1], node.type), convert(operands[2], node.type)}});
-      default: break;
     }
-    MF_ASSERT(node.op->scalar != nullptr);
-    const DType type = arithmetic_type(node.common);
-    for (size_t k = 0; k < operands.size(); ++k) {
-      operands[k] = convert(convert(operands[k], operand_type(node, graph_, k)), type);
-    }
-    return convert(add({Compute, type, operands, 0, {}, node.op->scalar}), node.type);
   }
+}
 
- private:
-  int convert(int id, DType type) {
-    const Operation& operation = operations_[id];
-    if (operation.type == type) return id;
-    if (operation.kind != Operation::Kind::Constant)
-      return add({Operation::Kind::Cast, type, {id}});
-    return add({Operation::Kind::Constant, type, {}, 0, round_to(type, operation.number)});
+std::optional<std::vector<int>> spanning_axes(const Use& use, const Extents& extents,
+                                              const Task& task, const Index& variables) {
+  std::vector<int> axes;
+  const std::vector<std::optional<int>> plain = plain_axes(use.index, variables);
+  int64_t elements = 1;
+  for (size_t d = 0; d < plain.size(); ++d) {
+    if (plain[d] ? extents[d].value != task.extents[*plain[d]].value : extents[d].value != 1)
+      return std::nullopt;
+    axes.push_back(plain[d].value_or(-1));
+    elements *= extents[d].value;
   }
-
-  const Graph& graph_;
-  std::vector<Operation>& operations_;
-};
+  int64_t points = 1;
+  for (const Int& extent : task.extents) points *= extent.value;
+  return elements == points ? std::optional(axes) : std::nullopt;
+}
 
 }  // namespace
 
-Body build_body(const Graph& graph, const KernelTask& task,
-                const std::map<ValueId, Storage>& stored) {
+Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   auto pool = std::make_unique<ExprPool>();
-  std::vector<Expr> variables;
-  for (const Int& extent : task.extents) {
-    variables.push_back(
-        pool->variable(fmt::format("n{}", variables.size()), {0, extent.value - 1}));
-  }
+  const Index variables = variables_over(task.window, *pool);
+  Trace trace(frame, *pool);
+  const std::vector<Use::Source> results = trace_task(trace, task, variables, stored);
 
-  Trace trace(graph, *pool);
-  std::vector<Reference> stores;
-  std::vector<int> result_uses;
-  for (const KernelTask::Result& result : task.results) {
-    Index index;
-    for (const int axis : result.axes) index.push_back(variables[axis]);
-    result_uses.push_back(trace.need(result.value, index));
-    stores.push_back({result.value, graph[result.value].type, true, index, &result.storage});
-  }
-  trace.complete([&](ValueId value, const std::vector<Use>&) { return stored.contains(value); });
-
-  std::vector<Operation> operations;
-  OperationBuilder builder(graph, operations);
-  std::vector<Reference> references;
-  std::map<ValueId, std::vector<int>> computed;
+  // In the graph's order, so that building one value rarely recurses into another.
+  OperationBuilder builder(frame, trace, stored);
   for (const auto& [value, uses] : trace.uses()) {
-    const Node& node = graph[value];
+    for (const int use : sequence(uses.size())) builder.build({value, use});
+  }
+  for (size_t k = 0; k < results.size(); ++k) builder.store(results[k], task.results[k].storage);
+
+  Body body = assign_addresses(std::move(pool), variables, task, builder.references,
+                               std::move(builder.operations));
+  for (const auto& [value, uses] : trace.uses()) {
+    const Node& node = frame.graph()[value];
+    body.resizes = body.resizes || (node.op->kind == OpKind::Resize && !stored.contains(value));
+    for (const Use& use : uses) note_seams(use, variables, body);
+    if (!schedules_kernel(node.schedule)) continue;
+    body.hand_schedules.push_back(
+        {value, spanning_axes(uses[0], frame.extents(value), task, variables)});
+  }
+  if (body.hand_schedules.empty()) split_axes_at_divisions(body);
+  return body;
+}
+
+std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task,
+                                        const Stored& stored) {
+  ExprPool pool;
+  const Index variables = variables_over(task.window, pool);
+  Trace trace(frame, pool);
+  trace_task(trace, task, variables, stored);
+  std::set<ValueId> values;
+  for (const auto& [value, uses] : trace.uses()) {
+    const auto storage = stored.find(value);
+    if (storage == stored.end() || storage->second.empty() || is_one_box(storage->second)) continue;
     for (const Use& use : uses) {
-      if (stored.contains(value)) {
-        const int access = static_cast<int>(references.size());
-        references.push_back({value, node.type, false, use.index, &stored.at(value)});
-        computed[value].push_back(builder.add({Operation::Kind::Load, node.type, {}, access}));
-        continue;
+      const std::vector<std::optional<int>> axes = plain_axes(use.index, variables);
+      bool by_boxes = use.conditions.empty();
+      for (size_t d = 0; d < axes.size(); ++d) {
+        by_boxes = by_boxes && (axes[d] ? std::count(axes.begin(), axes.end(), axes[d]) == 1
+                                        : frame.extents(value)[d].value == 1);
       }
-      std::vector<int> operands;
-      for (size_t k = 0; k < use.operands.size(); ++k) {
-        operands.push_back(computed[node.operands[k]][use.operands[k]]);
-      }
-      computed[value].push_back(builder.compute(node, operands));
+      if (!by_boxes) values.insert(value);
     }
   }
-  for (size_t k = 0; k < stores.size(); ++k) {
-    builder.add({Operation::Kind::Store,
-                 stores[k].type,
-                 {computed[stores[k].value][result_uses[k]]},
-                 static_cast<int>(references.size())});
-    references.push_back(stores[k]);
-  }
-
-  Body body = assign_addresses(std::move(pool), variables, task.extents, references);
-  body.operations = std::move(operations);
-  return body;
+  return values;
 }
 
 Expr Body::stride(const Access& access, int axis) const {
@@ -119,27 +108,63 @@ Expr Body::stride(const Access& access, int axis) const {
   return step(access.address) - access.address;
 }
 
-std::vector<bool> Body::needed_by(const std::vector<int>& stores) const {
+int64_t Body::elements_reached(const Access& access) const {
+  auto count = static_cast<int64_t>(table.pieces());
+  for (const Axis& axis : axes) {
+    if (!access.address.depends_on(axis.variable)) continue;
+    Range range = axis.variable.range();
+    for (const Expr& condition : access.conditions) {
+      const int64_t slope =
+          condition.terms().size() == 1 ? condition.coefficient(axis.variable).value : 0;
+      if (slope == 1) range.low = std::max(range.low, -condition.constant().value);
+      if (slope == -1) range.high = std::min(range.high, condition.constant().value);
+    }
+    count *= std::max<int64_t>(range.high - range.low + 1, 0);
+  }
+  return count;
+}
+
+std::vector<int> Body::stores() const {
+  std::vector<int> found = sequence(accesses.size());
+  std::erase_if(found, [&](int access) { return !accesses[access].is_store; });
+  return found;
+}
+
+std::vector<bool> Body::needed_by(const std::vector<int>& wanted) const {
   std::vector<bool> needed(operations.size());
   for (size_t id = operations.size(); id-- > 0;) {
     const Operation& operation = operations[id];
-    if (operation.kind == Operation::Kind::Store) {
-      needed[id] = std::count(stores.begin(), stores.end(), operation.access) > 0;
-    }
+    if (operation.is_access() && std::count(wanted.begin(), wanted.end(), operation.which) > 0)
+      needed[id] = true;
+    // A bad id is reported even if nothing is read with it.
+    if (operation.kind == Operation::Kind::Lookup && accesses[wanted[0]].is_store)
+      needed[id] = true;
     if (!needed[id]) continue;
     for (const int operand : operation.operands) needed[operand] = true;
+    for (const int lookup : operation.lookups) needed[lookup] = true;
   }
   return needed;
 }
 
+void Body::substitute(Substitution& substitution) {
+  for (Access& access : accesses) {
+    access.address = substitution(access.address);
+    for (Expr& condition : access.conditions) condition = substitution(condition);
+  }
+  for (Operation& operation : operations) {
+    for (Expr& expr : operation.exprs) expr = substitution(expr);
+  }
+}
+
 std::string Body::to_string() const {
   std::string text = fmt::format("{} pieces, {} operations\n", table.pieces(), operations.size());
-  for (const Axis& axis : axes) {
+  for (const Axis& axis : axes)
     text += fmt::format("for {} < {}\n", axis.variable.to_string(), axis.extent.to_string());
-  }
   for (const Access& access : accesses) {
-    text += fmt::format("  {} %{} in buffer {} at {}\n", access.is_store ? "store" : "load",
-                        access.value, join(access.buffers, " or "), access.address.to_string());
+    text += fmt::format("  {} %{} in buffer {} at {}{}\n", access.is_store ? "store" : "load",
+                        access.value, join(access.buffers, " or "), access.address.to_string(),
+                        join(access.conditions, "",
+                             [](Expr condition) { return " if 0 <= " + condition.to_string(); }));
   }
   return text;
 }

@@ -2,19 +2,19 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "access/piece_table.h"
 #include "access/storage.h"
-#include "ir/graph.h"
-#include "scalar/scalar_ops.h"
+#include "access/trace.h"
 
 // What a kernel does at one point of its iteration space, before any schedule.
 namespace meshfuse {
 
-/// One rank's part in a kernel.
-struct KernelTask {
+/// Results that share an iteration space, on one rank.
+struct Task {
   struct Result {
     ValueId value;
     /// For each of the value's dimensions, its axis of the iteration space.
@@ -24,7 +24,12 @@ struct KernelTask {
   };
   Extents extents;
   std::vector<Result> results;
+  /// The part of the space to compute.
+  std::vector<Span> window = box_of(extents);
 };
+
+/// Where the values that earlier steps have written lie. All others are computed.
+using Stored = std::map<ValueId, Storage>;
 
 /// A read or write of global memory.
 struct Access {
@@ -38,17 +43,44 @@ struct Access {
   Expr address;
   /// The addresses between which a load may read more than it needs.
   Expr lowest, highest;
+  Conditions conditions{};
 };
 
 struct Operation {
-  enum class Kind { Load, Store, Constant, Argument, Cast, Compute, Select };
+  enum class Kind {
+    Load,
+    Store,
+    Constant,
+    /// `number`, as a kernel argument.
+    Argument,
+    /// The call's scalar `which`: as i64 or f64, and its imaginary part if `number` is 1.
+    Passed,
+    Cast,
+    Compute,
+    Select,
+    /// The value of `exprs[0]`.
+    Integer,
+    /// Whether all `exprs` are non-negative.
+    Condition,
+    /// Word `exprs[1]` of Philox's block `exprs[0]`, with its operand for the seed.
+    Random,
+    /// Checks its operand, an id, against the size `exprs[0]` wherever the other `exprs` hold. It
+    /// gives lookup atom `which` its value, and a bad id is blamed on the value `number`.
+    Lookup,
+  };
   Kind kind;
   DType type;
   /// Earlier operations.
   std::vector<int> operands{};
-  int access = 0;
+  /// For a load or store, its access.
+  int which = 0;
   Number number{};
   const ScalarOp* op = nullptr;
+  std::vector<Expr> exprs{};
+  /// The earlier lookups that its expressions, or its access's, use.
+  std::vector<int> lookups{};
+
+  bool is_access() const { return kind == Kind::Load || kind == Kind::Store; }
 };
 
 struct Body {
@@ -56,24 +88,44 @@ struct Body {
     Expr variable;
     /// May differ between pieces.
     Expr extent;
+    /// The axis of the task's iteration space that it is part of.
+    int task_axis;
+  };
+  /// Steps that the user wrote for one of the values.
+  struct HandSchedule {
+    ValueId value;
+    /// For each of the value's dimensions, the task's axis. None unless it spans the space.
+    std::optional<std::vector<int>> task_axes;
   };
   std::unique_ptr<ExprPool> pool;
   PieceTable table;
+  /// The parts of one task axis are in order, outermost first.
   std::vector<Axis> axes{};
   std::vector<Access> accesses{};
   std::vector<Operation> operations{};
   /// Elements that the kernel must write to each buffer.
   std::map<BufferId, int64_t> elements_written{};
+  bool resizes = false;
+  /// For each task axis, the indices at which a resize op changes its source.
+  std::map<int, std::set<int64_t>> seams{};
+  std::vector<HandSchedule> hand_schedules{};
 
   /// How far the address moves for a step along an axis.
   Expr stride(const Access& access, int axis) const;
-  /// Which operations the given stores need, themselves included.
-  std::vector<bool> needed_by(const std::vector<int>& stores) const;
+  /// How many elements an access can reach, or somewhat more.
+  int64_t elements_reached(const Access& access) const;
+  std::vector<int> stores() const;
+  /// Which operations the given accesses need, their own included.
+  std::vector<bool> needed_by(const std::vector<int>& wanted) const;
+  /// Rewrites every expression.
+  void substitute(Substitution& substitution);
   std::string to_string() const;
 };
 
-/// Values in `stored` are read and all others computed. The task must have a point to compute.
-Body build_body(const Graph& graph, const KernelTask& task,
-                const std::map<ValueId, Storage>& stored);
+/// The task must have a point to compute, and `needing_whole_tensors` must find nothing.
+Body build_body(const Frame& frame, const Task& task, const Stored& stored);
+
+/// The values that lie in several pieces, but that the task does not read a box at a time.
+std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task, const Stored& stored);
 
 }  // namespace meshfuse

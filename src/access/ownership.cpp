@@ -1,6 +1,7 @@
 #include "access/ownership.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "ir/layout.h"
@@ -9,8 +10,8 @@
 namespace meshfuse {
 namespace {
 
-// The indices out of `extent` that one of `ranks` parts takes.
-std::vector<Span> part_of(const Split& split, int64_t extent, int64_t ranks, int64_t part) {
+// The indices that one of `ranks` parts takes, some of which may lie past `extent`.
+Span part_of(const Split& split, int64_t extent, int64_t ranks, int64_t part) {
   Span taken;
   switch (split.kind) {
     case Split::Kind::Block:
@@ -36,40 +37,41 @@ std::vector<Span> part_of(const Split& split, int64_t extent, int64_t ranks, int
       taken = {part * block, block, round, ceil_div(extent, round)};
     }
   }
-  return intersect(taken, interval(0, extent));
+  return taken;
 }
 
 }  // namespace
+
+std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits) {
+  std::vector<int> axes;
+  for (const Split& split : splits) axes.push_back(layout.mesh->axis(split.axis));
+  return axes;
+}
+
+int ranks_along(const Layout& layout, const Split& split) {
+  return layout.mesh->axis_size(layout.mesh->axis(split.axis));
+}
+
+std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
+                              const std::vector<int>& coordinates) {
+  std::vector<Span> parts;
+  for (const Split& split : layout.splits[dim]) {
+    const int axis = layout.mesh->axis(split.axis);
+    parts.push_back(part_of(split, extent, layout.mesh->axis_size(axis), coordinates[axis]));
+    const std::vector<Span> kept = intersect(parts.back(), interval(0, std::exchange(extent, 0)));
+    for (const Span& span : kept) extent += span.size();
+  }
+  return parts;
+}
 
 IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
                        const std::vector<int>& coordinates) {
   IndexMap owned;
   if (extent > 0) owned.push_back({interval(0, extent), interval(0, extent)});
-  for (const Split& split : layout.splits[dim]) {
-    const int axis = layout.mesh->axis(split.axis);
-    IndexMap part;
-    for (const Span& span :
-         part_of(split, size_of(owned), layout.mesh->axis_size(axis), coordinates[axis])) {
-      part.push_back({{size_of(part), span.length, span.length, span.count}, span});
-    }
-    owned = compose(part, owned);
+  for (const Span& part : parts_along(layout, dim, extent, coordinates)) {
+    owned = compose({{{0, part.length, part.length, part.count}, part}}, owned);
   }
   return owned;
-}
-
-std::optional<Extents> local_extents(const Layout& layout, const std::vector<Size>& shape,
-                                     int rank) {
-  Extents extents;
-  for (const Size& size : shape) extents.push_back(to_int(size));
-  if (!layout.mesh) return extents;
-  const std::optional<std::vector<int>> coordinates = layout.mesh->coordinates_of(rank);
-  if (!coordinates) return std::nullopt;
-  for (const int dim : sequence(shape.size())) {
-    if (layout.splits[dim].empty()) continue;
-    // As an argument, so that all ranks run one kernel.
-    extents[dim] = {size_of(owned_indices(layout, dim, extents[dim].value, *coordinates)), true};
-  }
-  return extents;
 }
 
 std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,

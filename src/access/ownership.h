@@ -14,9 +14,27 @@ using Extents = std::vector<Int>;
 IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
                        const std::vector<int>& coordinates);
 
-/// None outside the layout's mesh.
-std::optional<Extents> local_extents(const Layout& layout, const std::vector<Size>& shape,
-                                     int rank);
+/// For each of the dimension's splits in turn, the part that the rank takes of what is left. A part
+/// may run past the end of that.
+std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
+                              const std::vector<int>& coordinates);
+
+/// Calls `visit` with `place` at every position along the mesh's `axes`.
+template <class Visit>
+void for_each_place(const Mesh& mesh, const std::vector<int>& axes, std::vector<int> place,
+                    Visit visit) {
+  std::vector<int> sizes;
+  for (const int axis : axes) sizes.push_back(mesh.axis_size(axis));
+  std::vector<int> position(axes.size());
+  do {
+    for (size_t i = 0; i < axes.size(); ++i) place[axes[i]] = position[i];
+    visit(place);
+  } while (advance(position, sizes));
+}
+
+/// The mesh axes that the splits use.
+std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits);
+int ranks_along(const Layout& layout, const Split& split);
 
 /// How a layout stores a share of the given sizes.
 struct Allocation {

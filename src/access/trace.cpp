@@ -2,16 +2,63 @@
 
 #include <algorithm>
 
-#include "ir/ops/op.h"
+#include "base/gpu.h"
+#include "ir/sizes.h"
 
 namespace meshfuse {
+namespace {
 
-int Trace::need(ValueId value, const Index& index) {
+bool includes(const Conditions& all, const Conditions& some) {
+  return std::all_of(some.begin(), some.end(), [&](Expr condition) {
+    return std::count(all.begin(), all.end(), condition) > 0;
+  });
+}
+
+// Sizes count as at least one, so that a value that no point needs still has an index.
+Int at_least_one(Int extent) { return extent.value > 0 ? extent : 1; }
+
+Expr ravel(const Index& index, const Extents& extents, ExprPool& pool) {
+  Expr position = pool.constant(0);
+  for (size_t d = 0; d < index.size(); ++d)
+    position = position * extents[d] + (extents[d].value == 1 ? pool.constant(0) : index[d]);
+  return position;
+}
+
+// Dimensions that a reshape leaves alone keep their indices, whatever can be proved about them.
+Index reshaped(const Index& index, const Extents& from, const Extents& to, ExprPool& pool) {
+  Index result(to.size(), pool.constant(0));
+  size_t from_end = from.size();
+  for (size_t to_end = to.size(); to_end > 0;) {
+    size_t to_begin = to_end - 1;
+    size_t from_begin = from_end;
+    int64_t wanted = at_least_one(to[to_begin]).value;
+    for (int64_t taken = 1; taken != wanted && (taken < wanted ? from_begin : to_begin) > 0;) {
+      taken < wanted ? taken *= at_least_one(from[--from_begin]).value
+                     : wanted *= at_least_one(to[--to_begin]).value;
+    }
+    Expr position = ravel({index.begin() + from_begin, index.begin() + from_end},
+                          {from.begin() + from_begin, from.begin() + from_end}, pool);
+    for (size_t d = to_end - 1; d > to_begin; --d) {
+      result[d] = position % at_least_one(to[d]);
+      position = position / at_least_one(to[d]);
+    }
+    result[to_begin] = position;
+    from_end = from_begin;
+    to_end = to_begin;
+  }
+  return result;
+}
+
+}  // namespace
+
+int Trace::need(ValueId value, const Index& index, const Conditions& conditions) {
   std::vector<Use>& uses = uses_[value];
   for (size_t i = 0; i < uses.size(); ++i) {
-    if (uses[i].index == index) return static_cast<int>(i);
+    if (uses[i].index != index) continue;
+    if (includes(uses[i].conditions, conditions)) uses[i].conditions = conditions;
+    if (includes(conditions, uses[i].conditions)) return static_cast<int>(i);
   }
-  uses.push_back({index});
+  uses.push_back({index, conditions});
   return static_cast<int>(uses.size()) - 1;
 }
 
@@ -20,21 +67,128 @@ void Trace::complete(const std::function<bool(ValueId, const std::vector<Use>&)>
   for (auto entry = uses_.end(); entry != uses_.begin();) {
     auto& [value, uses] = *--entry;
     if (is_leaf(value, uses)) continue;
-    const Node& node = graph_[value];
-    for (const ValueId operand : node.operands) {
-      const Factors factors = node.op->factors(node, graph_[operand]);
-      for (Use& use : uses) {
-        Index index;
-        for (const std::optional<int>& dim : factors) {
-          index.push_back(dim ? use.index[*dim] : pool_.constant(0));
-        }
-        use.operands.push_back(need(operand, index));
-      }
-    }
+    for (const int position : sequence(uses.size())) expand(value, position, uses[position]);
   }
 }
 
-std::vector<std::optional<int>> plain_axes(const Index& index, const std::vector<Expr>& variables) {
+Use::Source Trace::source(ValueId operand, const Index& index, const Conditions& conditions) {
+  return {operand, need(operand, index, conditions)};
+}
+
+Index Trace::along_factors(ValueId value, size_t operand, const Index& index) const {
+  const Graph& graph = frame_.graph();
+  const Node& node = graph[value];
+  const Index own =
+      graph[node.operands[operand]].layout.mesh ? index : frame_.global_index(value, index);
+  Index mapped;
+  for (const std::optional<int>& dim : node.op->factors(node, graph, operand))
+    mapped.push_back(dim ? own[*dim] : pool_.constant(0));
+  return mapped;
+}
+
+void Trace::expand(ValueId value, int position, Use& use) {
+  const Node& node = frame_.graph()[value];
+  switch (node.op->kind) {
+    case OpKind::Resize: return expand_resize(value, use);
+    case OpKind::Lookup: return expand_lookup(value, position, use);
+    case OpKind::Reshape: {
+      const ValueId operand = node.operands[0];
+      use.sources = {source(
+          operand, reshaped(use.index, frame_.extents(value), frame_.extents(operand), pool_),
+          use.conditions)};
+      return;
+    }
+    case OpKind::Iota: use.number = use.index[checked_dim(node.integers[1][0], node.shape)]; break;
+    case OpKind::Random: use.number = ravel(use.index, frame_.extents(value), pool_); break;
+    default: break;
+  }
+  for (size_t k = 0; k < node.operands.size(); ++k) {
+    use.sources.push_back(
+        source(node.operands[k], along_factors(value, k, use.index), use.conditions));
+  }
+}
+
+void Trace::expand_resize(ValueId value, Use& use) {
+  const Node& node = frame_.graph()[value];
+  const Resizing resizing = node.op->resize(node, frame_.graph());
+  const std::vector<Stretch<Int>> stretches = frame_.stretches(value, resizing);
+  const Expr at = use.index[resizing.dim];
+  const Int extent = frame_.extents(value)[resizing.dim];
+  const auto take = [&](int operand, Expr position, const Conditions& conditions) {
+    Index index = along_factors(value, operand, use.index);
+    index[resizing.dim] = position;
+    use.sources.push_back(source(node.operands[operand], index, conditions));
+  };
+
+  // A rotation is one index with a remainder, unless that would break up vectors.
+  if (stretches.size() == 2 && stretches[0].operand == stretches[1].operand) {
+    const int64_t turn = std::gcd(stretches[0].length.value, extent.value) * size_of(node.type);
+    if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0) {
+      return take(stretches[0].operand, (at + stretches[0].source) % extent, use.conditions);
+    }
+  }
+  for (const Stretch<Int>& stretch : stretches) {
+    Conditions when;
+    Conditions all = use.conditions;
+    const Int end = stretch.start + stretch.length;
+    const auto holds = [&](Expr bound) {
+      const Conditions before = all;
+      if (!require(all, bound)) return false;
+      if (all != before) when.push_back(non_negative(bound));
+      return true;
+    };
+    if (stretch.start.value > 0 && !holds(at - stretch.start)) continue;
+    if (end.value < extent.value && !holds(pool_.constant(end - 1) - at)) continue;
+    const bool whole =
+        !frame_.graph()[node.operands[stretch.operand]].layout.mesh && node.layout.mesh;
+    const Stretch<Size>& global = resizing.stretches[whole ? stretch.operand : 0];
+    take(stretch.operand,
+         whole ? (frame_.global_index(value, use.index)[resizing.dim] - to_int(global.start)) *
+                         stretch.step +
+                     to_int(global.source)
+               : (at - stretch.start) * stretch.step + stretch.source,
+         all);
+    use.sources.back().when = when;
+    if (when.empty()) return;
+  }
+  if (resizing.fill) use.sources.push_back(source(node.operands[*resizing.fill], {}, {}));
+}
+
+void Trace::expand_lookup(ValueId value, int position, Use& use) {
+  const Node& node = frame_.graph()[value];
+  const Index at_ids = along_factors(value, 1, use.index);
+  use.sources = {source(node.operands[1], at_ids, use.conditions)};
+  // A factor for each dimension keeps them from cancelling: the id depends on all that they do.
+  Expr key = pool_.constant(0);
+  for (const Expr& entry : at_ids) key = key + entry * pool_.variable("apart", {1, 1});
+  // An id out of range is looked up as -1.
+  const int dim = looked_up_dim(node, frame_.graph());
+  use.number = pool_.atom(AtomKind::Lookup, key, pool_.constant(std::ssize(lookups_)),
+                          {-1, frame_.extents(node.operands[0])[dim].value - 1});
+  lookups_.push_back({value, position});
+  Index index = along_factors(value, 0, use.index);
+  index[dim] = use.number;
+  Conditions conditions = use.conditions;
+  if (require(conditions, use.number))
+    use.sources.push_back(source(node.operands[0], index, conditions));
+}
+
+Index variables_over(const std::vector<Span>& box, ExprPool& pool) {
+  Index variables;
+  for (const Span& span : box) {
+    variables.push_back(pool.variable(fmt::format("n{}", variables.size()),
+                                      {span.start, std::max(span.start, span.end() - 1)}));
+  }
+  return variables;
+}
+
+std::vector<Span> box_of(const Extents& extents) {
+  std::vector<Span> box;
+  for (const Int& extent : extents) box.push_back(interval(0, extent.value));
+  return box;
+}
+
+std::vector<std::optional<int>> plain_axes(const Index& index, const Index& variables) {
   std::vector<std::optional<int>> axes;
   for (const Expr& entry : index) {
     const auto found = std::find(variables.begin(), variables.end(), entry);

@@ -4,41 +4,62 @@
 #include <map>
 #include <vector>
 
-#include "index/expr.h"
-#include "ir/graph.h"
+#include "access/frame.h"
+#include "index/division.h"
 
 // Follows index maps from results back to the values that they read.
 namespace meshfuse {
 
-/// An expression for each dimension of a value.
-using Index = std::vector<Expr>;
-
 /// A value at one index.
 struct Use {
+  /// One of an operand's uses.
+  struct Source {
+    ValueId value;
+    int use;
+    /// For a resize op: where this source is the one taken. The last is taken wherever no other is.
+    Conditions when{};
+  };
   Index index;
-  /// For each operand, its position among that operand's uses. Empty for a leaf.
-  std::vector<int> operands{};
+  /// It is needed, and its index is in range, only where these hold.
+  Conditions conditions;
+  /// Empty for a leaf. A lookup's ids come first, and then its table if any id can be in range.
+  std::vector<Source> sources{};
+  /// The number that an iota, a random op or a lookup takes from its index.
+  Expr number{};
 };
 
 class Trace {
  public:
-  Trace(const Graph& graph, ExprPool& pool) : graph_(graph), pool_(pool) {}
+  Trace(const Frame& frame, ExprPool& pool) : frame_(frame), pool_(pool) {}
 
   /// Asks for a value at an index. Returns the position among the value's uses.
-  int need(ValueId value, const Index& index);
+  int need(ValueId value, const Index& index, const Conditions& conditions = {});
   /// Adds all that the uses so far need. `is_leaf` is asked once for each value, when its uses are
   /// complete, and stops the trace there.
   void complete(const std::function<bool(ValueId, const std::vector<Use>&)>& is_leaf);
 
   const std::map<ValueId, std::vector<Use>>& uses() const { return uses_; }
+  /// For each lookup atom's number, the use that it belongs to.
+  const std::vector<Use::Source>& lookups() const { return lookups_; }
 
  private:
-  const Graph& graph_;
+  void expand(ValueId value, int position, Use& use);
+  void expand_resize(ValueId value, Use& use);
+  void expand_lookup(ValueId value, int position, Use& use);
+  Index along_factors(ValueId value, size_t operand, const Index& index) const;
+  Use::Source source(ValueId operand, const Index& index, const Conditions& conditions);
+
+  const Frame& frame_;
   ExprPool& pool_;
   std::map<ValueId, std::vector<Use>> uses_;
+  std::vector<Use::Source> lookups_;
 };
 
+/// A variable for each index of a box that is not empty, or is treated as if it were not.
+Index variables_over(const std::vector<Span>& box, ExprPool& pool);
+std::vector<Span> box_of(const Extents& extents);
+
 /// For each entry of `index`, which of `variables` it is; none for any other expression.
-std::vector<std::optional<int>> plain_axes(const Index& index, const std::vector<Expr>& variables);
+std::vector<std::optional<int>> plain_axes(const Index& index, const Index& variables);
 
 }  // namespace meshfuse

@@ -1,8 +1,8 @@
 #include "access/vectorize.h"
 
 #include <algorithm>
-
-#include "index/division.h"
+#include <utility>
+#include <variant>
 
 namespace meshfuse {
 namespace {
@@ -11,39 +11,90 @@ void add_once(std::vector<Expr>& list, Expr expr) {
   if (std::find(list.begin(), list.end(), expr) == list.end()) list.push_back(expr);
 }
 
-void add_condition(std::vector<Expr>& conditions, Expr condition) {
-  condition = non_negative(condition);
-  if (!condition.is(0)) add_once(conditions, condition);
+// One that never holds stays, as -1.
+void add_condition(Conditions& conditions, Expr condition) {
+  if (!require(conditions, condition)) add_once(conditions, condition.pool().constant(-1));
 }
 
-// `step` is how far the address must move from lane to lane: 1, or 0 for a broadcast.
-std::optional<VectorAccess> try_lanes(Expr address, const std::vector<Expr>& conditions,
-                                      const UnrolledLoop& loop, int lanes, int step) {
-  ExprPool& pool = address.pool();
+// The access for `lanes` iterations at once, aligned or not, or why there is none.
+std::variant<VectorAccess, std::string> join_lanes(const ScalarAccess& scalar,
+                                                   const UnrolledLoop& loop, int lanes) {
+  ExprPool& pool = scalar.address.pool();
   VectorAccess access;
-  access.lanes = lanes;
-  access.width = step == 0 ? 1 : lanes;
   access.group =
       lanes == loop.extent ? Expr() : pool.variable("group", {0, loop.extent / lanes - 1});
   const Expr lane = pool.variable("lane", {0, lanes - 1});
   Substitution by_lane;
   by_lane.set(loop.variable, access.group ? access.group * lanes + lane : lane);
 
-  access.address = by_lane(address) - lane * step;
-  if (access.address.depends_on(lane) || !residue(access.address, access.width).is(0))
-    return std::nullopt;
-  for (const Expr& original : conditions) {
+  const Expr address = by_lane(scalar.address);
+  const Int step = address.coefficient(lane);
+  const int64_t least_step = scalar.kind == ScalarAccess::Kind::Plain ? 1 : -1;
+  if ((address - lane * step).depends_on(lane))
+    return fmt::format("its addresses are not consecutive within {} elements", lanes);
+  if (step.value > 1 || step.value < least_step ||
+      (step.value == 0 && scalar.kind != ScalarAccess::Kind::Load)) {
+    return fmt::format("its elements lie {} apart along the innermost loop", step.value);
+  }
+  access.lanes = lanes;
+  access.width = step.value == 0 ? 1 : lanes;
+  access.reversed = step.value < 0;
+  const int64_t lowest_lane = access.reversed ? lanes - 1 : 0;
+  access.address = address - lane * step - lowest_lane;
+  for (const Expr& original : scalar.conditions) {
     const Expr condition = non_negative(by_lane(original));
-    const int64_t slope = condition.coefficient(lane).value;
-    const Expr at_first = condition - lane * slope;
-    if (std::abs(slope) > 1 || at_first.depends_on(lane)) return std::nullopt;
-    if (slope == 0) {
-      add_condition(access.conditions, at_first);
+    const Int slope = condition.coefficient(lane);
+    const Expr at_lowest = condition - lane * slope + slope * lowest_lane;
+    if (std::abs(slope.value) > 1 || at_lowest.depends_on(lane))
+      return fmt::format("a condition changes irregularly within {} elements", lanes);
+    access.first_may_idle = access.first_may_idle || slope.value > 0;
+    if (slope.value == 0) {
+      add_condition(access.conditions, at_lowest);
     } else {
-      add_once(slope > 0 ? access.heads : access.tails, at_first);
+      add_once((slope.value > 0) != access.reversed ? access.heads : access.tails, at_lowest);
     }
   }
+  if (access.width == 1) access.widen_to_all_lanes();
   return access;
+}
+
+void realign(VectorAccess& access, const ScalarAccess& scalar) {
+  access.widen_to_all_lanes();
+  access.shift = residue(access.address, access.width);
+  access.address = access.address - access.shift;
+  access.keep_within(scalar.lowest, scalar.highest);
+  access.limit = "its rows are misaligned, so each vector is cut from two aligned ones";
+}
+
+// The widest access along one loop, which may be no vector at all.
+VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
+  const int full = kVectorBytes / scalar.element_bytes;
+  VectorAccess failed;
+  failed.limit = loop.extent % full == 0
+                     ? "16 bytes is the most"
+                     : fmt::format("the schedule gives a thread {} in a row", loop.extent);
+  // Any number of lanes can read one element.
+  for (auto lanes = static_cast<int>(loop.extent & -loop.extent); lanes > 1; lanes /= 2) {
+    auto joined = join_lanes(scalar, loop, lanes);
+    if (const auto* why = std::get_if<std::string>(&joined)) {
+      if (lanes <= full) failed.limit = *why;
+      continue;
+    }
+    auto& access = std::get<VectorAccess>(joined);
+    if (access.width > full) continue;
+    access.limit = access.width == 1 ? "a thread's lanes all read one element" : failed.limit;
+    const int64_t alignment =
+        std::gcd<int64_t>(residue(access.address, access.width).known_divisor(), access.width);
+    if (alignment == access.width) return access;
+    // Two whole loads beat four or more narrow ones.
+    if (scalar.lowest && lanes == full && 4 * alignment <= lanes) {
+      realign(access, scalar);
+      return access;
+    }
+    failed.limit = fmt::format("its address is a multiple of only {} element{}", alignment,
+                               alignment == 1 ? "" : "s");
+  }
+  return failed;
 }
 
 }  // namespace
@@ -59,28 +110,30 @@ void VectorAccess::widen_to_all_lanes() {
   tails.clear();
 }
 
-VectorAccess vectorize(Expr address, const std::vector<Expr>& conditions, int element_bytes,
-                       const std::vector<UnrolledLoop>& loops) {
+void VectorAccess::keep_within(Expr lowest, Expr highest) {
+  // A vector that holds a needed element lies within bounds that are aligned. One read beside it
+  // need not.
+  if (shift || lowest.known_divisor() % width != 0) heads = {address - lowest};
+  if (shift || (highest + 1).known_divisor() % width != 0) tails = {highest - address};
+}
+
+VectorAccess vectorize(const ScalarAccess& access, const std::vector<UnrolledLoop>& loops) {
   VectorAccess best;
-  best.address = address;
-  for (const Expr& condition : conditions) add_condition(best.conditions, condition);
+  best.limit = access.element_bytes == kVectorBytes ? "16 bytes is the most"
+                                                    : "the schedule has no vector loop";
+  bool tried = false;
   for (int position = static_cast<int>(loops.size()); position-- > 0;) {
-    const UnrolledLoop& loop = loops[position];
-    if (!loop.is_vector) continue;
-    const bool moves = address.depends_on(loop.variable);
-    if (!moves && best.lanes > 1) continue;
-    const auto widest =
-        static_cast<int>(moves ? std::gcd(loop.extent, kVectorBytes / element_bytes) : loop.extent);
-    for (int lanes = widest; lanes > best.width && loop.extent % lanes == 0; lanes /= 2) {
-      std::optional<VectorAccess> access =
-          try_lanes(address, conditions, loop, lanes, moves ? 1 : 0);
-      if (!access) continue;
-      best = *access;
-      best.loop = position;
-      if (!moves) best.widen_to_all_lanes();
-      break;
-    }
+    if (!loops[position].is_vector) continue;
+    VectorAccess candidate = along(access, loops[position]);
+    candidate.loop = position;
+    if (!std::exchange(tried, true) ||
+        std::pair(candidate.width, candidate.lanes) > std::pair(best.width, best.lanes))
+      best = candidate;
   }
+  if (best.lanes > 1) return best;
+  best.loop.reset();
+  best.address = access.address;
+  for (const Expr& condition : access.conditions) add_condition(best.conditions, condition);
   return best;
 }
 

@@ -9,6 +9,13 @@
 
 namespace meshfuse {
 
+/// Where kernels report an id out of range. They write it with one instruction.
+struct alignas(16) Fault {
+  /// 0 until there is a report.
+  int64_t site = 0;
+  int64_t id = 0;
+};
+
 /// One launch's numbers and memory.
 struct Launch {
   struct Buffer {
@@ -19,10 +26,13 @@ struct Launch {
     int64_t writes = 0;
   };
   int64_t blocks = 0;
+  /// An f64 is held as its bits.
   std::vector<int64_t> arguments;
   std::vector<Buffer> buffers;
   /// In the device's memory.
   const std::byte* table = nullptr;
+  /// In staging memory.
+  Fault* fault = nullptr;
 };
 
 /// A kernel that a device has made ready.
@@ -57,7 +67,7 @@ class Device {
 
   /// The memory may be released while work that uses it is still in the stream.
   virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
-  /// Host memory that copies in the stream can use without waiting.
+  /// Host memory that kernels can reach, and that copies in the stream can use without waiting.
   virtual std::shared_ptr<std::byte> allocate_staging(int64_t bytes) = 0;
   /// Between any memories, in the stream.
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;

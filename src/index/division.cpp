@@ -167,4 +167,19 @@ Expr non_negative(Expr a) {
   return a;
 }
 
+bool require(Conditions& conditions, Expr a) {
+  a = non_negative(a);
+  if (a.is_constant()) return a.is(0);
+  for (const Expr& known : conditions) {
+    if ((known + a).is_constant() && (known + a).constant().value < 0) return false;
+  }
+  for (Expr& known : conditions) {
+    if (!(known - a).is_constant()) continue;
+    if (a.constant().value < known.constant().value) known = a;
+    return true;
+  }
+  conditions.push_back(a);
+  return true;
+}
+
 }  // namespace meshfuse

@@ -19,4 +19,11 @@ Expr residue(Expr a, int64_t modulus);
 /// form: 0 if it always holds, -1 if it never does.
 Expr non_negative(Expr a);
 
+/// Conditions that all hold.
+using Conditions = std::vector<Expr>;
+
+/// Adds `a >= 0`, keeping only the tighter of two bounds on one sum. False if nothing can then
+/// hold.
+bool require(Conditions& conditions, Expr a);
+
 }  // namespace meshfuse

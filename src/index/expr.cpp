@@ -63,6 +63,8 @@ Expr join_digits(Expr sum) {
 
 std::string atom_to_string(const Atom& atom) {
   if (atom.kind == Atom::Kind::Variable) return atom.name;
+  if (atom.kind == Atom::Kind::Lookup)
+    return fmt::format("id{}[{}]", atom.right.to_string(), atom.left.to_string());
   const auto side = [](Expr expr) {
     return expr.is_constant() || expr.as_atom() != nullptr ? expr.to_string()
                                                            : "(" + expr.to_string() + ")";
@@ -103,6 +105,19 @@ bool Expr::depends_on(Expr variable) const {
     if (term.atom->kind == Atom::Kind::Variable) return term.atom == variable.as_atom();
     return term.atom->left.depends_on(variable) || term.atom->right.depends_on(variable);
   });
+}
+
+std::vector<const Atom*> Expr::atoms(AtomKind kind) const {
+  std::vector<const Atom*> found;
+  for (const Term& term : terms()) {
+    if (term.atom->kind == kind) found.push_back(term.atom);
+    if (term.atom->kind == Atom::Kind::Variable) continue;
+    for (const Expr side : {term.atom->left, term.atom->right}) {
+      const std::vector<const Atom*> inner = side.atoms(kind);
+      found.insert(found.end(), inner.begin(), inner.end());
+    }
+  }
+  return found;
 }
 
 int64_t Expr::known_divisor() const {
@@ -210,7 +225,12 @@ Expr Substitution::operator()(Expr expr) {
 Expr Substitution::image(const Atom* atom, ExprPool& pool) {
   if (const auto known = images_.find(atom); known != images_.end()) return known->second;
   Expr result = pool.of(atom);
-  if (atom->kind != Atom::Kind::Variable) {
+  if (atom->kind == Atom::Kind::Lookup) {
+    const auto known = lookups_.find(atom->right.constant().value);
+    result = known != lookups_.end()
+                 ? known->second
+                 : pool.atom(atom->kind, (*this)(atom->left), atom->right, atom->range);
+  } else if (atom->kind != Atom::Kind::Variable) {
     const Expr left = (*this)(atom->left);
     const Expr right = (*this)(atom->right);
     if (left != atom->left || right != atom->right) {
@@ -234,6 +254,7 @@ int64_t Evaluation::value(const Atom* atom) const {
     return known == values_.end() ? atom->range.low : known->second;
   }
   const int64_t left = (*this)(atom->left);
+  if (atom->kind == Atom::Kind::Lookup) return left;
   const int64_t right = (*this)(atom->right);
   if (atom->kind == Atom::Kind::Product) return left * right;
   return atom->kind == Atom::Kind::Quotient ? floor_div(left, right) : floor_mod(left, right);

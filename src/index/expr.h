@@ -26,6 +26,10 @@ struct Range {
 Range operator+(Range a, Range b);
 Range operator*(Range a, Range b);
 
+/// A lookup is a number read from memory. `right` tells lookups apart, and `left` has all the
+/// variables that it depends on.
+enum class AtomKind { Variable, Product, Quotient, Remainder, Lookup };
+
 struct Term {
   const Atom* atom;
   Int coefficient;
@@ -52,6 +56,8 @@ class Expr {
   /// The coefficient of a variable's own term.
   Int coefficient(Expr variable) const;
   bool depends_on(Expr variable) const;
+  /// Its atoms of one kind, at any depth.
+  std::vector<const Atom*> atoms(AtomKind kind) const;
   /// The greatest number known to divide it; 0 for zero.
   int64_t known_divisor() const;
   std::string to_string() const;
@@ -80,7 +86,7 @@ class Expr {
 };
 
 struct Atom {
-  enum class Kind { Variable, Product, Quotient, Remainder };
+  using Kind = AtomKind;
   Kind kind;
   int id;
   Range range;
@@ -128,14 +134,17 @@ class Substitution {
  public:
   /// Set every variable before the first use.
   void set(Expr variable, Expr value) { images_[variable.as_atom()] = value; }
+  void set_lookup(int64_t which, Expr value) { lookups_[which] = value; }
   Expr operator()(Expr expr);
 
  private:
   Expr image(const Atom* atom, ExprPool& pool);
   std::unordered_map<const Atom*, Expr> images_;
+  std::map<int64_t, Expr> lookups_;
 };
 
-/// Computes expressions at one point. A variable that is not set takes its lowest value.
+/// Computes expressions at one point. A variable that is not set takes its lowest value, and a
+/// lookup that of its left side.
 class Evaluation {
  public:
   void set(Expr variable, int64_t value) { values_[variable.as_atom()] = value; }

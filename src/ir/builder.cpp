@@ -41,6 +41,8 @@ Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
 }
 
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
+  if (op.expand != nullptr)
+    return in_context(std::string(op.name), [&] { return op.expand(graph, arguments); });
   Node node;
   node.op = &op;
   in_context(std::string(op.name), [&] {
@@ -69,6 +71,52 @@ Value copy(const Value& a) { return call("copy", {{a}}); }
 Value cast(const Value& a, DType type) { return call("cast", {{a}, {}, type}); }
 Value where(const Operand& condition, const Operand& a, const Operand& b) {
   return call("where", {{condition, a, b}});
+}
+
+Value reshape(const Value& a, const std::vector<Size>& shape) {
+  return call("reshape", {{a}, {shape}});
+}
+Value broadcast_to(const Value& a, const std::vector<Size>& shape) {
+  return call("broadcast_to", {{a}, {shape}});
+}
+Value slice(const Value& a, int dim, const Size& start, const Size& stop, const Size& step) {
+  return call("slice", {{a}, {{dim}, {start}, {stop}, {step}}});
+}
+Value pad(const Value& a, int dim, const Size& before, const Size& after, const Operand& value) {
+  return call("pad", {{a, value}, {{dim}, {before}, {after}}});
+}
+Value cat(const std::vector<Value>& tensors, int dim) {
+  return call("cat", {{tensors.begin(), tensors.end()}, {{dim}}});
+}
+Value flip(const Value& a, int dim) { return call("flip", {{a}, {{dim}}}); }
+Value roll(const Value& a, int dim, const Size& shift) {
+  return call("roll", {{a}, {{dim}, {shift}}});
+}
+Value index_select(const Value& a, int dim, const Value& ids) {
+  return call("index_select", {{a, ids}, {{dim}}});
+}
+Value gather(const Value& a, int dim, const Value& ids) {
+  return call("gather", {{a, ids}, {{dim}}});
+}
+Value gelu(const Value& a, bool approximate) { return call("gelu", {{a}, {{approximate}}}); }
+Value silu(const Value& a) { return call("silu", {{a}}); }
+
+Value full(const Fusion& fusion, const std::vector<Size>& shape, const Operand& value, DType type) {
+  return apply(fusion.graph(), find_op("full"), {{value}, {shape}, type});
+}
+Value iota(const Fusion& fusion, const std::vector<Size>& shape, int dim, DType type) {
+  return apply(fusion.graph(), find_op("iota"), {{}, {shape, {dim}}, type});
+}
+Value random_bits(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed) {
+  return apply(fusion.graph(), find_op("random_bits"), {{seed}, {shape}});
+}
+Value uniform(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed,
+              DType type) {
+  return apply(fusion.graph(), find_op("uniform"), {{seed}, {shape}, type});
+}
+Value normal(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed,
+             DType type) {
+  return apply(fusion.graph(), find_op("normal"), {{seed}, {shape}, type});
 }
 
 }  // namespace meshfuse

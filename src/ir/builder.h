@@ -8,13 +8,6 @@
 // What the C++ calls and the parser share in building a graph.
 namespace meshfuse {
 
-/// An op's arguments, sorted by kind and each kind in the order of its parameters.
-struct Arguments {
-  std::vector<Operand> tensors;
-  std::vector<std::vector<Size>> integers{};
-  DType type = DType::F32;
-};
-
 /// A value of `graph`: a number becomes a literal.
 Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand);
 

@@ -21,26 +21,9 @@ struct Digit {
   std::string on{};
 };
 
-// A loop axis is its digits, outermost first.
+// A loop axis is its digits, outermost first. Splitting a merged axis gives parts that no layout
+// can describe: they are empty, and their digits are set aside.
 using Axis = std::vector<Digit>;
-
-int position(int axis, size_t count) {
-  const int size = static_cast<int>(count);
-  MF_USER_CHECK(axis >= -size && axis < size, "axis {} is out of range for {} loop axes", axis,
-                size);
-  return axis < 0 ? axis + size : axis;
-}
-
-std::vector<int> positions(const std::vector<int>& axes, size_t count) {
-  if (axes.empty()) return sequence(count);
-  std::vector<int> order;
-  order.reserve(axes.size());
-  for (const int axis : axes) order.push_back(position(axis, count));
-  MF_USER_CHECK(order.size() == count &&
-                    std::is_permutation(order.begin(), order.end(), sequence(count).begin()),
-                "it must list each of the {} loop axes once", count);
-  return order;
-}
 
 class DomainBuilder {
  public:
@@ -52,19 +35,22 @@ class DomainBuilder {
     if (step.kind == Split) return split(step);
     if (step.kind == Merge) return merge(step);
     if (step.kind == Parallelize) {
+      if (!step.is_on_mesh()) return;
       Digit& digit = single(step.axes[0]);
       MF_USER_CHECK(digit.on.empty(), "the axis is on {} already", digit.on);
       digit.on = step.on;
       return;
     }
     std::vector<Axis> ordered;
-    for (const int axis : positions(step.axes, loop_.size())) ordered.push_back(loop_[axis]);
+    for (const int axis : loop_positions(step.axes, loop_.size())) ordered.push_back(loop_[axis]);
+    MF_USER_CHECK(step.kind == Reorder || set_aside_.empty(),
+                  "parts of a merged axis cannot be allocated");
     (step.kind == Reorder ? loop_ : allocation_) = std::move(ordered);
   }
 
   Layout layout(Layout pinned, const std::vector<Mesh>& meshes) const {
     for (const Axis& axis : loop_) {
-      if (axis[0].on.empty()) continue;
+      if (!is_on_mesh(axis)) continue;
       Layout layout =
           replicated(pinned.mesh ? *pinned.mesh : mesh_with(axis[0].on, meshes), shape_.size());
       for (const int dim : sequence(shape_.size())) layout.splits[dim] = splits(dim, *layout.mesh);
@@ -89,39 +75,52 @@ class DomainBuilder {
     return meshes[0];
   }
 
+  static bool is_on_mesh(const Axis& axis) { return !axis.empty() && !axis[0].on.empty(); }
+
+  void set_aside(Axis& axis) {
+    set_aside_.insert(set_aside_.end(), axis.begin(), axis.end());
+    axis.clear();
+  }
+
   Digit& single(int axis) {
-    Axis& digits = loop_[position(axis, loop_.size())];
-    MF_USER_CHECK(digits.size() == 1, "a merged axis cannot be split or put on a mesh axis");
+    Axis& digits = loop_[loop_position(axis, loop_.size())];
+    MF_USER_CHECK(digits.size() == 1, "a merged axis, or a part of one, cannot go on a mesh axis");
     return digits[0];
   }
 
   void split(const DomainStep& step) {
     const int64_t size = step.size.value();
     MF_USER_CHECK(size >= 1, "the size must be at least 1, not {}", size);
-    Digit& outer = single(step.axes[0]);
+    const auto axis = loop_.begin() + loop_position(step.axes[0], loop_.size());
+    if (axis->size() != 1) {
+      set_aside(*axis);
+      loop_.emplace(axis);
+      return;
+    }
+    Digit& outer = axis->front();
     MF_USER_CHECK(outer.on.empty(), "the axis is on {} already", outer.on);
     MF_USER_CHECK(allocation_.empty(), "it must come before set_allocation");
     extent_before_split_[{outer.dim, outer.path}] = outer.extent;
     const int64_t rest = ceil_div(outer.extent, size);
     const Digit inner = {outer.dim, step.side == Side::Inner ? size : rest, outer.path + 'b'};
     outer = {outer.dim, step.side == Side::Inner ? rest : size, outer.path + 'a'};
-    loop_.insert(loop_.begin() + position(step.axes[0], loop_.size()) + 1, {inner});
+    loop_.insert(axis + 1, {inner});
   }
 
   void merge(const DomainStep& step) {
-    Axis& outer = loop_[position(step.axes[0], loop_.size())];
-    const auto inner = loop_.begin() + position(step.axes[1], loop_.size());
-    MF_USER_CHECK(outer[0].on.empty() && (*inner)[0].on.empty(), "a device axis cannot be merged");
+    Axis& outer = loop_[loop_position(step.axes[0], loop_.size())];
+    const auto inner = loop_.begin() + loop_position(step.axes[1], loop_.size());
+    MF_USER_CHECK(!is_on_mesh(outer) && !is_on_mesh(*inner), "a device axis cannot be merged");
+    const bool describable = !outer.empty() && !inner->empty();
     outer.insert(outer.end(), inner->begin(), inner->end());
+    if (!describable) set_aside(outer);
     loop_.erase(inner);
   }
 
   std::vector<Digit> digits_of(int dim) const {
-    std::vector<Digit> digits;
-    for (const Axis& axis : loop_) {
-      std::copy_if(axis.begin(), axis.end(), std::back_inserter(digits),
-                   [&](const Digit& digit) { return digit.dim == dim; });
-    }
+    std::vector<Digit> digits = set_aside_;
+    for (const Axis& axis : loop_) digits.insert(digits.end(), axis.begin(), axis.end());
+    std::erase_if(digits, [&](const Digit& digit) { return digit.dim != dim; });
     std::sort(digits.begin(), digits.end(),
               [](const Digit& a, const Digit& b) { return a.path < b.path; });
     return digits;
@@ -221,10 +220,44 @@ class DomainBuilder {
   Shape shape_;
   std::vector<Axis> loop_;
   std::vector<Axis> allocation_;
+  std::vector<Digit> set_aside_;
   std::map<std::pair<int, std::string>, int64_t> extent_before_split_;
 };
 
 }  // namespace
+
+int loop_position(int axis, size_t count) {
+  const int size = static_cast<int>(count);
+  MF_USER_CHECK(axis >= -size && axis < size, "axis {} is out of range for {} loop axes", axis,
+                size);
+  return axis < 0 ? axis + size : axis;
+}
+
+std::vector<int> loop_positions(const std::vector<int>& axes, size_t count) {
+  if (axes.empty()) return sequence(count);
+  std::vector<int> order;
+  order.reserve(axes.size());
+  for (const int axis : axes) order.push_back(loop_position(axis, count));
+  MF_USER_CHECK(order.size() == count &&
+                    std::is_permutation(order.begin(), order.end(), sequence(count).begin()),
+                "it must list each of the {} loop axes once", count);
+  return order;
+}
+
+bool DomainStep::is_on_mesh() const {
+  static const std::set<std::string_view> within_kernel = {"BIDx", "BIDy", "BIDz",   "TIDx",
+                                                           "TIDy", "TIDz", "vector", "unroll"};
+  return kind == Parallelize && !within_kernel.contains(on);
+}
+
+bool schedules_kernel(const std::vector<DomainStep>& steps) {
+  bool describes_layout = false;
+  for (const DomainStep& step : steps) {
+    if (step.kind == Parallelize && !step.is_on_mesh()) return true;
+    describes_layout = describes_layout || step.kind == Parallelize || step.kind == SetAllocation;
+  }
+  return !steps.empty() && !describes_layout;
+}
 
 std::string DomainStep::to_string() const {
   switch (kind) {
@@ -244,13 +277,13 @@ void check_steps(const std::vector<DomainStep>& steps, size_t dimensions) {
   for (const DomainStep& step : steps) {
     in_context(step.to_string(), [&] {
       if (step.kind == Reorder || step.kind == SetAllocation) {
-        positions(step.axes, count);
+        loop_positions(step.axes, count);
       } else if (step.kind == Merge) {
-        MF_USER_CHECK(position(step.axes[0], count) != position(step.axes[1], count),
+        MF_USER_CHECK(loop_position(step.axes[0], count) != loop_position(step.axes[1], count),
                       "it needs two different axes");
         --count;
       } else {
-        position(step.axes[0], count);
+        loop_position(step.axes[0], count);
         if (step.kind == DomainStep::Kind::Split) ++count;
       }
     });

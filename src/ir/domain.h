@@ -17,8 +17,19 @@ struct DomainStep {
   Side side = Side::Inner;
   std::string on{};
 
+  /// For a parallelize step: whether `on` is a mesh axis, and not BIDx, TIDx, vector or the like.
+  bool is_on_mesh() const;
   std::string to_string() const;
+  bool operator==(const DomainStep&) const = default;
 };
+
+/// Whether the steps schedule a kernel, and do not just describe a layout.
+bool schedules_kernel(const std::vector<DomainStep>& steps);
+
+/// A position among `count` loop axes, counted from the front. Throws if it is out of range.
+int loop_position(int axis, size_t count);
+/// The positions that a reorder or set_allocation step lists.
+std::vector<int> loop_positions(const std::vector<int>& axes, size_t count);
 
 /// Checks the positions that the steps name.
 void check_steps(const std::vector<DomainStep>& steps, size_t dimensions);

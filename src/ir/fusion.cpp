@@ -18,6 +18,26 @@ Layout admit(Graph& graph, const Layout& layout, size_t dimensions, bool is_inpu
   return checked;
 }
 
+std::vector<std::string> names_of(const Graph& graph, const std::vector<ValueId>& values) {
+  std::vector<std::string> names;
+  for (const ValueId value : values) names.push_back(graph[value].name);
+  return names;
+}
+
+// An input or a scalar.
+Node new_argument(const Graph& graph, std::string_view op, const std::string& name, DType type) {
+  check_name("an input or scalar", name);
+  for (const Node& node : graph.nodes) {
+    const bool is_argument = node.op->kind == OpKind::Input || node.op->kind == OpKind::Scalar;
+    MF_USER_CHECK(!is_argument || node.name != name, "{} is declared twice", name);
+  }
+  Node node;
+  node.op = &find_op(op);
+  node.name = name;
+  node.type = type;
+  return node;
+}
+
 Value add_step(const Value& value, DomainStep step) {
   Node& node = value.graph()->nodes[value.id()];
   std::vector<DomainStep> steps = node.schedule;
@@ -44,8 +64,9 @@ Value Value::name(const std::string& name) const {
 
 Value Value::pin(const Layout& layout) const {
   Node& node = graph_->nodes[id_];
-  MF_USER_CHECK(node.op->kind != OpKind::Input && node.layout == Layout(),
-                "{} has its layout already: pin a copy of it", graph_->label(id_));
+  MF_USER_CHECK(
+      node.op->kind != OpKind::Input && node.op->kind != OpKind::Scalar && node.layout == Layout(),
+      "{} has its layout already: pin a copy of it", graph_->label(id_));
   node.layout = admit(*graph_, layout, node.shape.size(), /*is_input=*/false);
   return *this;
 }
@@ -80,24 +101,17 @@ Fusion::Fusion() : graph_(std::make_shared<Graph>()) {}
 
 std::string Fusion::to_string() const { return print(*graph_); }
 
-std::vector<std::string> Fusion::input_names() const {
-  std::vector<std::string> names;
-  for (const ValueId input : graph_->inputs) names.push_back(graph_->nodes[input].name);
-  return names;
+std::vector<std::string> Fusion::input_names() const { return names_of(*graph_, graph_->inputs); }
+
+std::vector<std::string> Fusion::scalar_names() const {
+  return names_of(*graph_, graph_->scalars());
 }
 
 void Fusion::add_mesh(const Mesh& mesh) { graph_->declare(mesh); }
 
 Value Fusion::input(const std::string& name, DType type, const std::vector<Size>& shape,
                     const Layout& layout) {
-  check_name("an input", name);
-  for (const ValueId input : graph_->inputs) {
-    MF_USER_CHECK(graph_->nodes[input].name != name, "input {} is declared twice", name);
-  }
-  Node node;
-  node.op = &find_op("<input>");
-  node.name = name;
-  node.type = type;
+  Node node = new_argument(*graph_, "<input>", name, type);
   node.shape = shape;
   in_context("input " + name, [&] {
     check_shape(shape);
@@ -105,6 +119,12 @@ Value Fusion::input(const std::string& name, DType type, const std::vector<Size>
   });
   graph_->inputs.push_back(graph_->add(std::move(node)));
   return {graph_, graph_->inputs.back()};
+}
+
+Value Fusion::scalar(const std::string& name, DType type) {
+  Node node = new_argument(*graph_, "<scalar>", name, type);
+  node.weak = true;
+  return {graph_, graph_->add(std::move(node))};
 }
 
 void Fusion::output(const std::string& name, const Value& value, const Layout& layout) {

@@ -12,6 +12,11 @@ ValueId Graph::add(Node node) {
                node.op->infer(node, *this);
                check_shape(node.shape);
              });
+  // A chain of slices would otherwise multiply the length of its sizes' expressions at each step.
+  constexpr int kLongestSize = 200;
+  for (size_t dim = 0; dim < node.shape.size() && !node.operands.empty(); ++dim) {
+    if (node.shape[dim].terms() > kLongestSize) node.shape[dim] = unknown_size(*this, dim);
+  }
   nodes.push_back(std::move(node));
   return size() - 1;
 }
@@ -24,6 +29,25 @@ void Graph::declare(const Mesh& mesh) {
     return;
   }
   meshes.push_back(mesh);
+}
+
+std::vector<ValueId> Graph::scalars() const {
+  std::vector<ValueId> found;
+  for (ValueId id = 0; id < size(); ++id) {
+    if (nodes[id].op->kind == OpKind::Scalar) found.push_back(id);
+  }
+  return found;
+}
+
+Number scalar_value(const Node& scalar, const Scalars& scalars) {
+  const auto given = scalars.find(scalar.name);
+  MF_USER_CHECK(given != scalars.end(), "scalar {} has no value", scalar.name);
+  const Number value = round_to(scalar.type, given->second);
+  MF_USER_CHECK(is_floating(scalar.type) || value == given->second ||
+                    Number(as_complex(value).real()) == given->second,
+                "scalar {} is {}, which cannot hold {}", scalar.name, name_of(scalar.type),
+                to_string(given->second));
+  return value;
 }
 
 std::vector<bool> Graph::live() const {

@@ -64,11 +64,15 @@ struct Graph {
   ValueId add(Node node);
   /// Records a mesh, unless it is there already.
   void declare(const Mesh& mesh);
+  std::vector<ValueId> scalars() const;
   /// Whether some output depends on each value.
   std::vector<bool> live() const;
   /// The value's name, or "%7".
   std::string label(ValueId id) const;
 };
+
+/// What a call gives a scalar, in its type. Throws if it gives nothing, or nothing that fits.
+Number scalar_value(const Node& scalar, const Scalars& scalars);
 
 /// The structure that every stage keeps.
 void verify(const Graph& graph);

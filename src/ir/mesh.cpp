@@ -1,6 +1,7 @@
 #include "meshfuse/mesh.h"
 
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 #include "base/text.h"

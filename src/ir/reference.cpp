@@ -5,7 +5,8 @@
 
 namespace meshfuse {
 
-Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes) {
+Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
+                 const Scalars& scalars) {
   Shapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
   const Graph graph = bind_sizes(
@@ -36,7 +37,11 @@ Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes)
       if (--uses[operand] == 0) values.erase(operand);
     }
     const Array result(node.type, values_of(node.shape));
-    node.op->evaluate(node, graph, operands, result);
+    if (node.op->kind == OpKind::Scalar) {
+      write_number(node.type, scalar_value(node, scalars), result.data());
+    } else {
+      node.op->evaluate(node, graph, operands, result);
+    }
     values.emplace(id, result);
   }
 

@@ -9,6 +9,7 @@ struct Size::Tree {
   std::string name;
   char op = 0;
   Size left, right;
+  int64_t terms = 1;
 };
 
 Size::Size(std::string name) {
@@ -32,8 +33,9 @@ Size Size::combine(char op, const Size& a, const Size& b) {
   if (!a.known() || !b.known()) {
     if (((op == '+' || op == '-') && b.is(0)) || ((op == '*' || op == '/') && b.is(1))) return a;
     if ((op == '+' && a.is(0)) || (op == '*' && a.is(1))) return b;
+    if (op == '*' && (a.is(0) || b.is(0))) return 0;
     Size size;
-    size.tree_ = std::make_shared<Tree>(Tree{"", op, a, b});
+    size.tree_ = std::make_shared<Tree>(Tree{"", op, a, b, checked_add(a.terms(), b.terms())});
     return size;
   }
   const int64_t x = a.value_;
@@ -67,6 +69,8 @@ std::set<std::string> Size::names() const {
   names.merge(tree_->right.names());
   return names;
 }
+
+int64_t Size::terms() const { return known() ? 1 : tree_->terms; }
 
 std::string Size::to_string() const {
   if (known()) return std::to_string(value_);

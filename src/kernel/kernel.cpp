@@ -15,6 +15,11 @@ int64_t Kernel::shared_bytes() const {
              : shared.back().byte_offset + shared.back().elements * size_of(shared.back().type);
 }
 
+bool Kernel::has(Opcode opcode) const {
+  return std::any_of(code.begin(), code.end(),
+                     [&](const Instruction& instruction) { return instruction.opcode == opcode; });
+}
+
 Register Kernel::append(Instruction instruction, int results) {
   if (results > 0) instruction.result = static_cast<Register>(registers.size());
   registers.insert(registers.end(), results, instruction.type);

@@ -5,7 +5,7 @@
 
 #include "scalar/scalar_ops.h"
 
-// The kernel IR: straight-line code that every thread runs, on registers that are set once. The
+// The kernel IR: code that every thread runs, on registers that one instruction sets. The
 // CUDA printer and the host executor both take it.
 namespace meshfuse {
 
@@ -19,9 +19,10 @@ enum class Opcode {
   Constant,
   /// The launch's argument `slot`.
   Argument,
-  /// The last row of the table whose column `slot` is at most operand 0, among operand 1 rows.
-  FindRow,
-  /// Column `slot` of the table's row operand 0.
+  /// The last of operand 2 rising table entries, from entry operand 1 on, that is at most operand
+  /// 0.
+  Search,
+  /// The table's entry operand 0.
   Table,
 
   // Index arithmetic, on i32 or i64. The result's type holds every operand.
@@ -36,6 +37,11 @@ enum class Opcode {
   BitOr,
   /// `a * b >> c` for unsigned 32-bit a and b: division by an argument.
   MultiplyShift,
+  /// An i64 id as a position below operand 1, counting a negative one from the end; else -1.
+  Wrap,
+  NonNegative,
+  /// Word operand 2 of Philox's block for the seed operand 0 and the counter operand 1.
+  Philox,
 
   Cast,
   /// `op` on operands of the result's type.
@@ -43,6 +49,9 @@ enum class Opcode {
   /// Operand 1 if operand 0 is true, else operand 2.
   Select,
 
+  /// Sets `width` registers from `result` on: to twice as many operands from the one that the last
+  /// operand names.
+  Realign,
   /// Sets `width` registers from `result` on.
   Load,
   /// Writes its operands.
@@ -50,6 +59,16 @@ enum class Opcode {
   /// From `place` in global memory to `target` in shared memory. Done by the next barrier.
   Copy,
   Barrier,
+  /// Leaves a bad id, operand 1, and its site, operand 0, for the host to find.
+  Report,
+
+  // What these open runs to the matching End, and the registers set within end there too. Their
+  // operands are the same for all of a block's threads.
+  /// If `guard` is non-negative, runs what is within and ends the block.
+  Section,
+  /// Its result counts from 0 up to operand 0, which is positive.
+  Loop,
+  End,
 };
 
 struct Place {
@@ -91,15 +110,14 @@ struct Kernel {
   /// The most blocks to run at once on a multiprocessor; 0 for as many as fit.
   int resident_blocks = 0;
   std::vector<Buffer> buffers;
-  /// Each is i32 or i64.
+  /// Each is i32, i64 or f64.
   std::vector<DType> arguments;
-  /// The table is rows of i64. A kernel with no columns takes none.
-  int table_columns = 0;
   std::vector<SharedArray> shared;
   std::vector<DType> registers;
   std::vector<Instruction> code;
 
   int64_t shared_bytes() const;
+  bool has(Opcode opcode) const;
   /// Appends an instruction, giving it `results` new registers.
   Register append(Instruction instruction, int results = 1);
 };

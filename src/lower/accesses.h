@@ -18,12 +18,16 @@ struct PlannedAccess {
 
 struct PlannedStage {
   std::vector<UnrolledLoop> loops;
+  /// Where a point is in the stage's domain.
+  Conditions conditions;
   /// By the body's access.
-  std::map<int, PlannedAccess> accesses;
+  std::map<int, PlannedAccess> accesses{};
+  /// By the body's operation: its expressions at the stage's indices.
+  std::map<int, std::vector<Expr>> exprs{};
 };
 
 /// Plans every stage, and gives `kernel` its shared arrays.
-std::vector<PlannedStage> plan_accesses(const Body& body, const Schedule& schedule, Expr block,
-                                        Expr thread, Kernel& kernel);
+std::vector<PlannedStage> plan_accesses(const Body& body, const Schedule& schedule,
+                                        const Position& position, Kernel& kernel);
 
 }  // namespace meshfuse

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "index/division.h"
 
@@ -10,10 +11,6 @@ namespace meshfuse {
 namespace {
 
 constexpr int64_t kMax32 = std::numeric_limits<int32_t>::max();
-
-DType type_for(Range range) {
-  return range.low >= -kMax32 && range.high <= kMax32 ? DType::I32 : DType::I64;
-}
 
 std::optional<int> literal_power_of_two(Expr expr) {
   if (!expr.is_constant() || expr.constant().run_time) return std::nullopt;
@@ -23,41 +20,67 @@ std::optional<int> literal_power_of_two(Expr expr) {
 
 }  // namespace
 
-Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, int threads)
+DType index_type(Range range) {
+  return range.low >= -kMax32 && range.high <= kMax32 ? DType::I32 : DType::I64;
+}
+
+Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, bool is_last)
     : lowered_(lowered), table_(table) {
   std::vector<int64_t> first_blocks;
+  int64_t total = 0;
   int64_t most = 0;
   for (size_t piece = 0; piece < table.pieces(); ++piece) {
     const int64_t count = table.at(piece)(blocks);
-    first_blocks.push_back(lowered.blocks);
-    lowered.blocks += count;
+    first_blocks.push_back(std::exchange(total, total + count));
     most = std::max(most, count);
   }
+  const Int start(std::exchange(lowered.blocks, lowered.blocks + total), /*is_run_time=*/true);
   MF_USER_CHECK(lowered.blocks <= kMax32, "a kernel needs {} blocks, more than a GPU can launch",
                 lowered.blocks);
-  lowered.kernel.threads = threads;
   ExprPool& pool = blocks.pool();
   block_ = pool.variable("block", {0, most - 1});
-  thread_ = pool.variable("thread", {0, threads - 1});
+  thread_ = pool.variable("thread", {0, lowered.kernel.threads - 1});
   integers_[thread_] = {emit({Opcode::Thread}), thread_.range()};
 
-  const Integer in_grid = {emit({Opcode::Block}), {0, lowered.blocks - 1}};
+  const Expr in_grid = variable(emit({Opcode::Block}), {0, kMax32});
+  if (!is_last) {
+    Instruction section = {Opcode::Section};
+    section.guard = emit(in_grid * -1 + Int(lowered.blocks - 1, /*is_run_time=*/true));
+    lowered.kernel.append(section, 0);
+  }
+  const Expr own = pool.variable("own", {0, total - 1});
+  integers_[own] = {emit(in_grid - start), own.range()};
   if (table.pieces() == 1) {
-    integers_[block_] = in_grid;
+    integers_[block_] = integer(own);
   } else if (blocks.is_constant()) {
-    const Expr index = pool.variable("grid", in_grid.range);
     const Int each(most, /*is_run_time=*/true);
-    integers_[index] = in_grid;
-    row_ = emit(index / each);
-    integers_[block_] = integer(index % each);
+    row_ = emit(own / each);
+    integers_[block_] = integer(own % each);
   } else {
     const Register rows = argument(DType::I32, std::ssize(first_blocks));
-    row_ = emit({Opcode::FindRow, DType::I32, kNone, {in_grid.reg, rows}});
+    row_ = emit({Opcode::Search,
+                 DType::I32,
+                 kNone,
+                 {emit(own), argument(DType::I32, std::ssize(lowered.table)), rows}});
     const Integer first = column(first_blocks);
-    integers_[block_] =
-        binary(Opcode::Add, in_grid, binary(Opcode::Multiply, first, integer(Int(-1)), {}),
-               block_.range());
+    integers_[block_] = {emit(own - variable(first.reg, first.range)), block_.range()};
   }
+}
+
+Expr Emitter::variable(Register reg, Range range) {
+  Expr& known = variables_[reg];
+  if (!known) {
+    known = block_.pool().variable(fmt::format("r{}", reg), range);
+    integers_[known] = {reg, range};
+  }
+  return known;
+}
+
+Expr Emitter::open_loop(Expr rounds) {
+  const Range range = {0, rounds.range().high - 1};
+  return variable(
+      lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), kNone, {emit(rounds)}}),
+      range);
 }
 
 Register Emitter::emit(Instruction instruction) {
@@ -100,15 +123,15 @@ Register Emitter::emit_joined(Opcode opcode, const std::vector<Expr>& exprs) {
 
 Emitter::Integer Emitter::integer(Int number) {
   const Range range = {number.value, number.value};
-  return {number.run_time ? argument(type_for(range), number.value)
-                          : constant(type_for(range), number.value),
+  return {number.run_time ? argument(index_type(range), number.value)
+                          : constant(index_type(range), number.value),
           range};
 }
 
 Emitter::Integer Emitter::binary(Opcode opcode, Integer a, Integer b, Range range) {
   const std::vector<DType>& types = lowered_.kernel.registers;
   const bool wide =
-      types[a.reg] == DType::I64 || types[b.reg] == DType::I64 || type_for(range) == DType::I64;
+      types[a.reg] == DType::I64 || types[b.reg] == DType::I64 || index_type(range) == DType::I64;
   return {emit({opcode, wide ? DType::I64 : DType::I32, kNone, {a.reg, b.reg}}), range};
 }
 
@@ -134,8 +157,8 @@ Emitter::Integer Emitter::integer(Expr expr) {
     result = integer(*terms[0].atom, pool);
   }
   // What comes back into range from a wide intermediate goes on in 32 bits.
-  if (lowered_.kernel.registers[result.reg] != type_for(expr.range())) {
-    result.reg = emit({Opcode::Cast, type_for(expr.range()), kNone, {result.reg}});
+  if (lowered_.kernel.registers[result.reg] != index_type(expr.range())) {
+    result.reg = emit({Opcode::Cast, index_type(expr.range()), kNone, {result.reg}});
   }
   return integers_[expr] = result;
 }
@@ -146,6 +169,7 @@ Emitter::Integer Emitter::integer(const Atom& atom, ExprPool& pool) {
     MF_ASSERT(values != nullptr);
     return column(*values);
   }
+  MF_ASSERT(atom.kind != Atom::Kind::Lookup);
   if (atom.kind == Atom::Kind::Quotient) return quotient(atom.left, atom.right, atom.range);
   const Integer left = integer(atom.left);
   if (atom.kind == Atom::Kind::Product)
@@ -190,24 +214,13 @@ Emitter::Integer Emitter::quotient(Expr dividend, Expr divisor, Range range) {
   return raise > 0 ? binary(Opcode::Add, result, integer(steps * -1), range) : result;
 }
 
-Emitter::Integer Emitter::column(std::vector<int64_t> values) {
+Emitter::Integer Emitter::column(const std::vector<int64_t>& values) {
   const auto [low, high] = std::minmax_element(values.begin(), values.end());
   const Range range = {*low, *high};
-  columns_.push_back(std::move(values));
-  return {emit({Opcode::Table,
-                type_for(range),
-                kNone,
-                {row_},
-                {},
-                static_cast<int>(columns_.size()) - 1}),
-          range};
-}
-
-void Emitter::finish() {
-  lowered_.kernel.table_columns = static_cast<int>(columns_.size());
-  for (size_t piece = 0; piece < table_.pieces(); ++piece) {
-    for (const std::vector<int64_t>& values : columns_) lowered_.table.push_back(values[piece]);
-  }
+  const Register entry = emit(
+      {Opcode::Add, DType::I32, kNone, {row_, argument(DType::I32, std::ssize(lowered_.table))}});
+  lowered_.table.insert(lowered_.table.end(), values.begin(), values.end());
+  return {emit({Opcode::Table, index_type(range), kNone, {entry}}), range};
 }
 
 }  // namespace meshfuse

@@ -8,12 +8,16 @@
 
 namespace meshfuse {
 
+/// i32 if that holds the range, and else i64.
+DType index_type(Range range);
+
 /// Appends instructions to a kernel, each distinct one once, and turns index expressions into
 /// them. Every intermediate is 32 bits wide if its range allows.
 class Emitter {
  public:
-  /// `blocks` is the number of blocks that a piece takes.
-  Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, int threads);
+  /// Takes the kernel's next blocks, `blocks` for each piece, in a section unless they are the
+  /// last.
+  Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, bool is_last);
 
   Expr block() const { return block_; }
   Expr thread() const { return thread_; }
@@ -26,8 +30,10 @@ class Emitter {
   Register constant(DType type, const Number& number);
   Register argument(DType type, int64_t value);
 
-  /// Writes the table, with the columns that were used.
-  void finish();
+  /// An expression for what a register holds.
+  Expr variable(Register reg, Range range);
+  /// Returns the loop's index.
+  Expr open_loop(Expr rounds);
 
  private:
   struct Integer {
@@ -40,13 +46,13 @@ class Emitter {
   Integer integer(const Atom& atom, ExprPool& pool);
   Integer binary(Opcode opcode, Integer a, Integer b, Range range);
   Integer quotient(Expr dividend, Expr divisor, Range range);
-  Integer column(std::vector<int64_t> values);
+  Integer column(const std::vector<int64_t>& values);
 
   LoweredKernel& lowered_;
   const PieceTable& table_;
   Expr block_, thread_;
   Register row_ = kNone;
-  std::vector<std::vector<int64_t>> columns_;
+  std::map<Register, Expr> variables_;
   std::unordered_map<Expr, Integer, Expr::Hash> integers_;
   std::map<std::vector<int64_t>, Register> instructions_;
 };

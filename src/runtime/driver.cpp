@@ -2,12 +2,14 @@
 
 #include "base/environment.h"
 #include "base/host.h"
+#include "base/text.h"
 #include "device/cuda/printer.h"
 #include "ir/bind.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
 #include "reshard/intersection.h"
+#include "schedule/kernels.h"
 #include "sharding/insert_reshards.h"
 #include "sharding/propagate.h"
 
@@ -25,37 +27,59 @@ Graph checked(std::string_view pass, Graph graph) {
   return graph;
 }
 
-Explanation::Step describe(const Graph& graph, const Body& body, const Schedule& schedule,
-                           const LoweredKernel& lowered) {
-  Explanation::Step step = {"kernel", schedule.scheduler, schedule.reason};
-  for (const Access& access : body.accesses) {
+void describe(const Section& section, const Graph& graph, Explanation::Step& step) {
+  if (step.name != "resize") step.name = section.schedule.scheduler;
+  if (step.reason.empty()) step.reason = section.schedule.reason;
+  step.pieces += static_cast<int64_t>(section.body->table.pieces());
+  for (const Stage& stage : section.schedule.stages) step.stages.push_back(stage.loop.to_string());
+  for (const Access& access : section.body->accesses) {
     std::vector<std::string>& names = access.is_store ? step.writes : step.reads;
     const std::string label = graph.label(access.value);
     if (std::find(names.begin(), names.end(), label) == names.end()) names.push_back(label);
-    const int width = lowered.widths.at(access.value);
-    int& narrowest = step.vector.try_emplace(label, width).first->second;
-    narrowest = std::min(narrowest, width);
+  }
+}
+
+void describe(const LoweredKernel& lowered, const Graph& graph, Explanation::Step& step) {
+  for (const auto& [value, width] : lowered.widths) {
+    const std::string label = graph.label(value);
+    if (step.vector.contains(label) && step.vector[label] <= width.elements) continue;
+    step.vector[label] = width.elements;
+    step.limits[label] = width.limit;
   }
   step.guards = lowered.guards;
   step.blocks = lowered.blocks;
   step.threads = lowered.kernel.threads;
   step.shared_bytes = lowered.kernel.shared_bytes();
-  step.pieces = static_cast<int64_t>(body.table.pieces());
-  for (const Stage& stage : schedule.stages) step.stages.push_back(stage.loop.to_string());
   step.cuda = print_cuda(lowered.kernel);
-  return step;
 }
 
-KernelStep plan_kernel(const Graph& graph, const LocalKernel& kernel, const GpuProperties& gpu) {
-  const Body body = build_body(graph, kernel.task, kernel.stored);
-  dump("localize", [&] { return body.to_string(); });
-  const Schedule stages = schedule(body, gpu);
-  verify(stages, body);
-  LoweredKernel lowered = lower(body, stages);
-  verify(lowered.kernel);
-  Explanation::Step description = describe(graph, body, stages, lowered);
-  dump("schedule and lower", [&] { return description.cuda; });
-  return {std::move(lowered), body.elements_written, std::move(description)};
+KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame) {
+  const Graph& graph = frame.graph();
+  KernelStep step = {{}, {}, {}, {"kernel", "", ""}};
+  for (const Section& section : sections) {
+    const Body& body = *section.body;
+    dump("localize", [&] { return body.to_string(); });
+    try {
+      lower(body, section.schedule, &section == &sections.back(), step.lowered);
+    } catch (const VectorRefusal& refusal) {
+      const auto value_of = [](const Int& extent) { return std::to_string(extent.value); };
+      throw UsageError(
+          fmt::format("{}: {}, of local shape [{}], cannot be moved in {}. The loops are {}",
+                      hand_schedule_context(body, graph), graph.label(refusal.value),
+                      join(frame.extents(refusal.value), ", ", value_of), refusal.what(),
+                      section.schedule.stages[0].loop.to_string()));
+    }
+    for (const auto& [buffer, elements] : body.elements_written)
+      step.elements_written[buffer] += elements;
+    for (const Access& access : body.accesses) {
+      if (!access.is_store) step.elements_read[access.buffers[0]] += body.elements_reached(access);
+    }
+    describe(section, graph, step.description);
+  }
+  verify(step.lowered.kernel);
+  describe(step.lowered, graph, step.description);
+  dump("schedule and lower", [&] { return step.description.cuda; });
+  return step;
 }
 
 }  // namespace
@@ -71,9 +95,17 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size) {
   return shared;
 }
 
+Body first_body(const SharedPlan& shared) {
+  const Frame frame(shared.graph, 0);
+  const auto compute = std::get<LocalCompute>(
+      localize(frame, shared.segments, 0, default_views(shared, 0)).steps.at(0));
+  return build_body(frame, compute.tasks[0], compute.stored);
+}
+
 RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views,
                    const GpuProperties& gpu) {
-  LocalProgram local = localize(shared.graph, shared.segments, rank, views);
+  const Frame frame(shared.graph, rank);
+  LocalProgram local = localize(frame, shared.segments, rank, views);
   RankPlan plan = {local.buffers, std::vector<int64_t>(local.buffers.size()), 0, {}};
   for (size_t i = views.size(); i < plan.buffers.size(); ++i) {
     plan.workspace_offsets[i] = plan.workspace_bytes;
@@ -81,8 +113,11 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
         round_up(plan.buffers[i].end * size_of(plan.buffers[i].type), kBufferAlignment);
   }
   for (auto& step : local.steps) {
-    if (const auto* kernel = std::get_if<LocalKernel>(&step)) {
-      plan.steps.emplace_back(plan_kernel(shared.graph, *kernel, gpu));
+    if (const auto* compute = std::get_if<LocalCompute>(&step)) {
+      for (const std::vector<Section>& kernel :
+           schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
+        plan.steps.emplace_back(lower_kernel(kernel, frame));
+      }
     } else {
       plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
     }

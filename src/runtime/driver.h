@@ -25,6 +25,8 @@ struct SharedPlan {
 struct KernelStep {
   LoweredKernel lowered;
   std::map<BufferId, int64_t> elements_written;
+  /// At most, and with repeats.
+  std::map<BufferId, int64_t> elements_read;
   /// With the kernel's source.
   Explanation::Step description;
 };
@@ -39,6 +41,9 @@ struct RankPlan {
 };
 
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size);
+
+/// The first task of a one-rank program, for tests and tools that schedule it themselves.
+Body first_body(const SharedPlan& shared);
 
 RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views,
                    const GpuProperties& gpu);

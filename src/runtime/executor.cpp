@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/host.h"
 #include "base/text.h"
@@ -31,12 +32,29 @@ void check_apart(const std::string& name, const Tensor& output, const std::strin
                 other_name);
 }
 
+// For each value that ids come from, the smallest dimension that they index; 0 for other values.
+std::vector<int64_t> id_limits(const Graph& graph) {
+  std::vector<int64_t> limits(graph.size());
+  for (ValueId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      const bool is_ids = node.op->kind == OpKind::Lookup && k == 1;
+      const int64_t limit =
+          is_ids ? graph[node.operands[0]].shape[looked_up_dim(node, graph)].value() : limits[id];
+      int64_t& known = limits[node.operands[k]];
+      if (limit > 0 && (known == 0 || limit < known)) known = limit;
+    }
+  }
+  return limits;
+}
+
 }  // namespace
 
 Executor::Executor(World world, const Graph& graph, Sizes sizes)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
       shared_(plan_shared(graph, sizes_, world_.size())),
+      scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
   const auto add = [&](std::map<std::string, TensorSpec>& specs, const std::string& name,
                        const Node& node) {
@@ -47,6 +65,9 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
   };
   for (const ValueId input : shared_.graph.inputs)
     add(inputs_, shared_.graph[input].name, shared_.graph[input]);
+  const std::vector<int64_t> limits = id_limits(shared_.graph);
+  for (const ValueId input : shared_.graph.inputs)
+    inputs_.at(shared_.graph[input].name).id_limit = limits[input];
   for (const Output& output : shared_.graph.outputs)
     add(outputs_, output.name, shared_.graph[output.value]);
 }
@@ -88,6 +109,17 @@ std::vector<const Tensor*> Executor::checked_inputs(const Tensors& inputs) const
     tensors[i] = &found->second;
   }
   return tensors;
+}
+
+std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) const {
+  std::map<ValueId, Number> values;
+  for (const ValueId id : scalars_) values[id] = scalar_value(shared_.graph[id], scalars);
+  for (const auto& entry : scalars) {
+    const auto is_it = [&](ValueId id) { return shared_.graph[id].name == entry.first; };
+    MF_USER_CHECK(std::any_of(scalars_.begin(), scalars_.end(), is_it),
+                  "the program has no scalar {}", entry.first);
+  }
+  return values;
 }
 
 const RankPlan& Executor::compile(const Tensors* inputs) {
@@ -139,6 +171,14 @@ Executor::LoadedPlan Executor::load(RankPlan plan) const {
           {nullptr, plan.buffers[buffer].begin, plan.buffers[buffer].end,
            written == kernel->elements_written.end() ? 0 : written->second});
     }
+    for (const LoweredKernel::SiteSlot& site : lowered.site_slots) {
+      const Node& lookup = shared_.graph[site.lookup];
+      const std::string place =
+          fmt::format("{}{}{} of {}", lookup.source, lookup.source.empty() ? "" : ": ",
+                      lookup.op->name, shared_.graph.label(lookup.operands[0]));
+      loaded.launch.arguments[site.slot] = state.site_number(place, site.extent);
+      loaded.launch.fault = state.fault_slot();
+    }
     if (lowered.table.empty()) continue;
     const auto table = std::as_bytes(std::span(lowered.table));
     loaded.table = device.allocate(std::ssize(table));
@@ -150,7 +190,8 @@ Executor::LoadedPlan Executor::load(RankPlan plan) const {
   return {std::move(plan), std::move(steps)};
 }
 
-Tensors Executor::run(const Tensors& inputs, Tensors outputs, const Workspace& workspace) {
+Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
+                      const Workspace& workspace) {
   std::vector<const Tensor*> tensors = checked_inputs(inputs);
   for (const auto& [name, output] : outputs) {
     for (const auto& [other, input] : inputs) check_apart(name, output, other, input);
@@ -164,12 +205,11 @@ Tensors Executor::run(const Tensors& inputs, Tensors outputs, const Workspace& w
   }
   LoadedPlan& loaded = plan_for(tensors);
   const RankPlan& plan = loaded.plan;
-  MF_USER_CHECK(workspace.memory.get() == nullptr || workspace.bytes >= plan.workspace_bytes,
+  MF_USER_CHECK(!workspace.memory || workspace.bytes >= plan.workspace_bytes,
                 "the workspace has {} bytes, but these tensors need {}", workspace.bytes,
                 plan.workspace_bytes);
-  const std::shared_ptr<std::byte>& scratch = workspace.memory.get() != nullptr
-                                                  ? workspace.memory
-                                                  : world_.state().workspace(plan.workspace_bytes);
+  const std::shared_ptr<std::byte>& scratch =
+      workspace.memory ? workspace.memory : world_.state().workspace(plan.workspace_bytes);
 
   std::vector<std::shared_ptr<std::byte>> buffers;
   buffers.reserve(plan.buffers.size());
@@ -177,11 +217,11 @@ Tensors Executor::run(const Tensors& inputs, Tensors outputs, const Workspace& w
     buffers.emplace_back(tensor->data(), tensor->data().get() - bytes_past_sector(*tensor));
   for (size_t i = tensors.size(); i < plan.buffers.size(); ++i)
     buffers.emplace_back(scratch, scratch.get() + plan.workspace_offsets[i]);
-  execute(loaded, buffers);
+  execute(loaded, checked_scalars(scalars), buffers);
   return outputs;
 }
 
-void Executor::execute(LoadedPlan& loaded,
+void Executor::execute(LoadedPlan& loaded, const std::map<ValueId, Number>& scalars,
                        const std::vector<std::shared_ptr<std::byte>>& buffers) const {
   WorldState& state = world_.state();
   for (size_t i = 0; i < loaded.steps.size(); ++i) {
@@ -189,6 +229,13 @@ void Executor::execute(LoadedPlan& loaded,
     if (const auto* kernel = std::get_if<KernelStep>(&loaded.plan.steps[i])) {
       for (size_t k = 0; k < step.launch.buffers.size(); ++k)
         step.launch.buffers[k].pointer = buffers[kernel->lowered.buffers[k]].get();
+      for (const LoweredKernel::ScalarSlot& slot : kernel->lowered.scalar_slots) {
+        const Number& value = scalars.at(slot.scalar);
+        const double part = slot.imaginary ? as_complex(value).imag() : as_complex(value).real();
+        step.launch.arguments[slot.slot] = std::holds_alternative<int64_t>(value)
+                                               ? std::get<int64_t>(value)
+                                               : std::bit_cast<int64_t>(part);
+      }
       step.kernel->launch(step.launch);
       ++state.launches;
       continue;

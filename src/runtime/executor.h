@@ -32,9 +32,12 @@ class Executor {
   const RankPlan& compile(const Tensors* inputs);
   /// Throws unless `tensor` can be the input or output called `name`.
   void check(bool is_output, const std::string& name, const Tensor& tensor) const;
+  /// Throws unless there is a fitting value for each scalar, and no other.
+  std::map<ValueId, Number> checked_scalars(const Scalars& scalars) const;
   /// `outputs` holds those that the caller supplies. With no memory in `workspace`, the world's is
   /// used.
-  Tensors run(const Tensors& inputs, Tensors outputs, const Workspace& workspace);
+  Tensors run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
+              const Workspace& workspace);
 
  private:
   struct Argument {
@@ -55,7 +58,8 @@ class Executor {
   std::vector<const Tensor*> checked_inputs(const Tensors& inputs) const;
   LoadedPlan& plan_for(const std::vector<const Tensor*>& tensors);
   LoadedPlan load(RankPlan plan) const;
-  void execute(LoadedPlan& loaded, const std::vector<std::shared_ptr<std::byte>>& buffers) const;
+  void execute(LoadedPlan& loaded, const std::map<ValueId, Number>& scalars,
+               const std::vector<std::shared_ptr<std::byte>>& buffers) const;
 
   World world_;
   Sizes sizes_;
@@ -63,6 +67,7 @@ class Executor {
   std::map<std::string, TensorSpec> inputs_, outputs_;
   // The inputs and then the outputs.
   std::vector<Argument> arguments_;
+  std::vector<ValueId> scalars_;
   std::vector<View> default_views_;
   std::map<std::vector<View>, LoadedPlan> plans_;
 };

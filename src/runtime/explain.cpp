@@ -47,6 +47,28 @@ Explanation::Step describe_exchange(const Graph& graph, const LocalExchange& exc
   return step;
 }
 
+int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
+  std::map<BufferId, int64_t> read;
+  for (const auto& step : plan.steps) {
+    if (const auto* kernel = std::get_if<KernelStep>(&step)) {
+      for (const auto& [buffer, elements] : kernel->elements_read) read[buffer] += elements;
+    } else {
+      for (const LocalMessage& message : std::get<LocalExchange>(step).sends)
+        read[message.buffer] += message.elements;
+    }
+  }
+  const Frame frame(shared.graph, rank);
+  const std::vector<ValueId> arguments = shared.arguments();
+  int64_t bytes = 0;
+  for (const BufferId buffer : sequence(arguments.size())) {
+    const LocalBuffer& memory = plan.buffers[buffer];
+    int64_t elements = std::min(frame.elements(arguments[buffer]), memory.end - memory.begin);
+    if (buffer < std::ssize(shared.graph.inputs)) elements = std::min(elements, read[buffer]);
+    bytes += elements * size_of(memory.type);
+  }
+  return bytes;
+}
+
 int fewest_ranks(const Graph& graph, const Sizes& sizes) {
   int64_t ranks = 1;
   int64_t multiple = 1;
@@ -74,6 +96,7 @@ Explanation explain(const SharedPlan& shared, const RankPlan& plan, int rank) {
   explanation.ranks = shared.world_size;
   explanation.rank = rank;
   explanation.wire_bytes = shared.wire_bytes();
+  explanation.floor_bytes = floor_bytes(shared, plan, rank);
   explanation.workspace_bytes = plan.workspace_bytes;
   for (ValueId id = 0; id < shared.graph.size(); ++id) {
     const std::string& name = shared.graph[id].name;

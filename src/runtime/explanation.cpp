@@ -25,15 +25,13 @@ std::string Explanation::to_string() const {
           fmt::format("      sends {} bytes, receives {}\n", step.bytes_sent, step.bytes_received);
       continue;
     }
-    const auto width = [](const auto& entry) {
-      return fmt::format("{} {}", entry.first, entry.second);
-    };
     text += fmt::format(
-        "      {} blocks of {} threads over {} piece(s), {} bytes of shared memory\n      stages "
-        "{}\n"
-        "      vector widths {}; {} guards\n",
-        step.blocks, step.threads, step.pieces, step.shared_bytes, join(step.stages, " then "),
-        join(step.vector, ", ", width), step.guards);
+        "      {} blocks of {} threads over {} piece(s), {} bytes of shared memory, {} guards\n    "
+        "  stages {}\n",
+        step.blocks, step.threads, step.pieces, step.shared_bytes, step.guards,
+        join(step.stages, " then "));
+    for (const auto& [name, width] : step.vector)
+      text += fmt::format("      {} is {} wide: {}\n", name, width, step.limits.at(name));
   }
   return text +
          fmt::format("\n{} bytes cross between ranks in all. This rank's workspace is {} bytes.\n",
@@ -43,9 +41,13 @@ std::string Explanation::to_string() const {
 std::string Explanation::to_json(bool cuda) const {
   using Json = nlohmann::ordered_json;
   using Numbers = std::vector<int64_t>;
-  Json json = {{"ranks", ranks},           {"rank", rank},
-               {"values", Json::object()}, {"steps", Json::array()},
-               {"wire_bytes", wire_bytes}, {"workspace_bytes", workspace_bytes}};
+  Json json = {{"ranks", ranks},
+               {"rank", rank},
+               {"values", Json::object()},
+               {"steps", Json::array()},
+               {"wire_bytes", wire_bytes},
+               {"workspace_bytes", workspace_bytes},
+               {"floor_bytes", floor_bytes}};
   // Appended directly: a lookup by name would scan all the earlier ones.
   auto& named = json["values"].get_ref<Json::object_t&>();
   for (const auto& [name, value] : values) {
@@ -63,6 +65,7 @@ std::string Explanation::to_json(bool cuda) const {
     if (step.kind == "kernel") {
       entry.update({{"scheduler", step.name},
                     {"vector", step.vector},
+                    {"limits", step.limits},
                     {"guards", step.guards},
                     {"blocks", step.blocks},
                     {"threads", step.threads},

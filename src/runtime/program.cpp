@@ -65,14 +65,15 @@ void Plan::bind_workspace(void* memory, int64_t bytes) {
   workspace_size_ = bytes;
 }
 
-Tensors Plan::run(const Tensors& inputs) const {
+Tensors Plan::run(const Tensors& inputs, const Scalars& scalars) const {
   const auto run = [&] {
     const Executor::Workspace workspace = {workspace_, workspace_size_};
     if (inputs.empty() || bound_inputs_.empty())
-      return executor_->run(inputs.empty() ? bound_inputs_ : inputs, bound_outputs_, workspace);
+      return executor_->run(inputs.empty() ? bound_inputs_ : inputs, scalars, bound_outputs_,
+                            workspace);
     Tensors all = inputs;
     all.insert(bound_inputs_.begin(), bound_inputs_.end());
-    return executor_->run(all, bound_outputs_, workspace);
+    return executor_->run(all, scalars, bound_outputs_, workspace);
   };
   // Other ranks are already on their way, and must not wait for this one.
   const World& world = executor_->world();
@@ -82,12 +83,14 @@ Tensors Plan::run(const Tensors& inputs) const {
 Program::Program(const Fusion& fusion, World world)
     : graph_(std::make_shared<Graph>(*fusion.graph())), world_(std::move(world)) {}
 
-Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors* inputs) {
+Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors* inputs,
+                        const Scalars* scalars) {
   if (const auto known = plans_.find({sizes, shapes}); known != plans_.end()) return known->second;
   std::shared_ptr<Executor> executor;
   world_.agree([&] {
     executor = std::make_shared<Executor>(world_, *graph_,
                                           solve_sizes(*graph_, shapes, sizes, world_.size()));
+    if (scalars != nullptr) executor->checked_scalars(*scalars);
     executor->compile(inputs);
   });
   const SharedPlan& shared = executor->shared();
@@ -97,13 +100,13 @@ Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors*
 }
 
 Plan Program::prepare(const Sizes& sizes, const Shapes& shapes) {
-  return find_plan(sizes, shapes, nullptr);
+  return find_plan(sizes, shapes, nullptr, nullptr);
 }
 
-Tensors Program::operator()(const Tensors& inputs, const Sizes& sizes) {
+Tensors Program::operator()(const Tensors& inputs, const Scalars& scalars, const Sizes& sizes) {
   Shapes shapes;
   for (const auto& [name, tensor] : inputs) shapes.emplace(name, tensor.shape());
-  return find_plan(sizes, shapes, &inputs).run(inputs);
+  return find_plan(sizes, shapes, &inputs, &scalars).run(inputs, scalars);
 }
 
 }  // namespace meshfuse

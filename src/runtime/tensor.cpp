@@ -18,7 +18,7 @@ class HostImage {
  public:
   HostImage(const Tensor& tensor, bool needs_contents)
       : endpoint_(tensor.world().state().endpoint), zero_(tensor.data().get()) {
-    endpoint_.synchronize();
+    tensor.world().state().synchronize();
     if (endpoint_.device().is_host()) return;
     const int size = size_of(tensor.type());
     const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <mutex>
+#include <numbers>
 
 #include "base/integer.h"
 #include "base/text.h"
@@ -76,8 +77,8 @@ std::vector<double> rounding_errors(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     double error = 0;
     for (const ValueId operand : node.operands) error = std::max(error, errors[operand]);
-    const bool moves = node.op->kind == OpKind::Input || node.op->kind == OpKind::Move;
-    if (!moves && is_floating(node.type)) {
+    const bool computes = node.op->kind == OpKind::Elementwise || node.op->kind == OpKind::Cast;
+    if (computes && is_floating(node.type)) {
       // Math libraries differ in their last bits, which can tip a narrow type's rounding.
       error = std::max(
           error, std::ldexp(size_of(node.type) < 4 ? 2.0 : 64.0, -traits(node.type).fraction_bits));
@@ -120,14 +121,14 @@ void expect_close(const Tensor& actual, const Array& expected, const Tolerance& 
 }
 
 void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
-                      const Tensors& outputs) {
+                      const Tensors& outputs, const Scalars& scalars) {
   Arrays globals;
   for (const auto& [name, tensor] : inputs) {
     const Array& global = globals.emplace(name, unshard(tensor)).first->second;
     if (tensor.world().size() > 1)
       expect_named("the replicas of input " + name + " differ", tensor, global, kSameBits);
   }
-  const Arrays expected = reference(fusion, globals, sizes);
+  const Arrays expected = reference(fusion, globals, sizes, scalars);
   const std::vector<double> errors = rounding_errors(*fusion.graph());
   for (const Output& output : fusion.graph()->outputs) {
     MF_USER_CHECK(outputs.contains(output.name), "output {} is missing", output.name);
@@ -144,10 +145,19 @@ Tensor seeded(const World& world, const TensorSpec& spec, const std::string& see
   const DTypeTraits& type = traits(spec.type);
   const int parts = type.category == Category::Complex ? 2 : 1;
   const int size = type.size / parts;
+  // Steps that share no factor with the range visit every id before they repeat one.
+  const uint64_t ids = type.category == Category::Integer
+                           ? std::min<uint64_t>(spec.id_limit, uint64_t{1} << (8 * size - 1))
+                           : 0;
+  auto step = static_cast<uint64_t>(static_cast<double>(ids) / std::numbers::phi);
+  while (ids > 0 && std::gcd(step, ids) != 1) ++step;
   Tensor tensor(world, spec);
   tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
     for (int64_t i = 0; i < count * parts; ++i) {
-      const uint64_t bits = draw(type, 8 * size, scramble(key + position * parts + i));
+      const uint64_t bits =
+          ids > 0 ? static_cast<uint64_t>(
+                        (key + static_cast<unsigned __int128>(position + i) * step) % ids)
+                  : draw(type, 8 * size, scramble(key + position * parts + i));
       for (int byte = 0; byte < size; ++byte)
         elements[i * size + byte] = static_cast<std::byte>(bits >> (8 * byte));
     }

@@ -1,7 +1,10 @@
+#include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/check.h"
 #include "base/environment.h"
+#include "ir/ops/op.h"
 #include "runtime/world_state.h"
 #include "transport/mpi_group.h"
 
@@ -58,6 +61,29 @@ const std::shared_ptr<std::byte>& WorldState::workspace(int64_t bytes) {
   return scratch;
 }
 
+int64_t WorldState::site_number(const std::string& lookup, int64_t extent) {
+  const auto position =
+      std::find(sites.begin(), sites.end(), std::pair(lookup, extent)) - sites.begin();
+  if (position == std::ssize(sites)) sites.emplace_back(lookup, extent);
+  return position + 1;
+}
+
+Fault* WorldState::fault_slot() {
+  if (!fault) {
+    fault = endpoint.device().allocate_staging(sizeof(Fault));
+    new (fault.get()) Fault();
+  }
+  return reinterpret_cast<Fault*>(fault.get());
+}
+
+void WorldState::synchronize() {
+  endpoint.synchronize();
+  if (!fault || fault_slot()->site == 0) return;
+  const Fault found = std::exchange(*fault_slot(), {});
+  const auto& [lookup, extent] = sites.at(found.site - 1);
+  throw Error(bad_id_message(lookup, found.id, extent));
+}
+
 World World::join(const WorldOptions& options) {
   check_options(options);
   if (!launcher_rank()) {
@@ -93,13 +119,12 @@ Counters World::counters() const {
 }
 
 void World::synchronize() const {
-  state_->endpoint.synchronize();
+  state_->synchronize();
   state_->endpoint.or_fail([&] { state_->endpoint.group().throw_if_failed(/*listen=*/true); });
 }
 
 void World::barrier() const {
-  state_->endpoint.synchronize();
-  all_gather("");
+  agree([&] { state_->synchronize(); });
 }
 
 std::vector<std::string> World::all_gather(const std::string& bytes) const {

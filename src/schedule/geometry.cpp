@@ -5,9 +5,13 @@
 namespace meshfuse {
 namespace {
 
+// Stands for a step whose size is read from memory.
+constexpr int64_t kFarApart = int64_t{1} << 40;
+
 // A stride that varies is judged at the start of the first piece.
 int64_t typical(Expr stride, const Body& body) {
   if (stride.is_constant()) return stride.constant().value;
+  if (!stride.atoms(AtomKind::Lookup).empty()) return kFarApart;
   const int64_t first = body.table.at(0)(stride);
   return first != 0 ? first : stride.range().high;
 }
@@ -30,6 +34,17 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
         {size_of(access.type), bytes, {}, {}, at_origin(access.address).known_divisor(), {}, 0});
     if (access.is_store && (main_store_ < 0 || bytes > walks_[main_store_].bytes)) {
       main_store_ = static_cast<int>(walks_.size()) - 1;
+    }
+  }
+
+  // Ids are needed for addresses, before any barrier.
+  for (const Operation& operation : body.operations) {
+    if (!operation.is_access() || operation.lookups.empty()) continue;
+    const std::vector<bool> needed = body.needed_by({operation.which});
+    for (size_t id = 0; id < needed.size(); ++id) {
+      const Operation& earlier = body.operations[id];
+      if (needed[id] && earlier.is_access() && &earlier != &operation)
+        walks_[earlier.which].can_be_staged = false;
     }
   }
 
@@ -70,7 +85,15 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
     std::stable_sort(walk.order.begin(), walk.order.end(), [&](int a, int b) {
       return std::abs(walk.strides[a]) < std::abs(walk.strides[b]);
     });
-    if (walk.order.empty() || !strides[access][groups[walk.order[0]].back()].is(1)) continue;
+    for (const int axis : axes) {
+      const auto varies = [&](Expr condition) {
+        return condition.depends_on(body.axes[axis].variable);
+      };
+      const Conditions& conditions = body.accesses[access].conditions;
+      if (strides[access][axis].is(0) && std::any_of(conditions.begin(), conditions.end(), varies))
+        walk.can_be_staged = false;
+    }
+    if (walk.order.empty() || walk.strides[walk.order[0]] != 1) continue;
     for (walk.contiguous = 1; walk.contiguous < walk.order.size(); ++walk.contiguous) {
       if (!follows(strides[access], groups[walk.order[walk.contiguous]].back(),
                    groups[walk.order[walk.contiguous - 1]].front())) {

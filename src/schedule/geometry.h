@@ -29,6 +29,8 @@ class Geometry {
     std::vector<int> order;
     /// How many of those, from the first, form one run of consecutive addresses.
     size_t contiguous;
+    /// Whether a load could be copied to shared memory by the dims that it moves along alone.
+    bool can_be_staged = true;
   };
 
   explicit Geometry(const Body& body);

@@ -44,6 +44,12 @@ LoopDomain::Parts LoopDomain::split(AxisId axis, int64_t size, int64_t slack) {
   return split(axis, body_->pool->constant(size), slack);
 }
 
+LoopDomain::Parts LoopDomain::split_outer(AxisId axis, Expr size) {
+  const AxisId outer =
+      add({Transform::Kind::Split, {axis}, {}}, {size, ceil_div(extent(axis), size)});
+  return {outer, outer + 1};
+}
+
 AxisId LoopDomain::merge(const std::vector<AxisId>& axes) {
   if (axes.size() == 1) return axes[0];
   Expr total = body_->pool->constant(1);
@@ -56,9 +62,15 @@ AxisId LoopDomain::widen(AxisId axis, int64_t before) {
                      : add({Transform::Kind::Widen, {axis}, {}, before}, {extent(axis) + before});
 }
 
-AxisId LoopDomain::align(AxisId axis, Expr address, int64_t multiple, int64_t reach) {
-  if (reach == 0) return axis;
-  return add({Transform::Kind::Align, {axis}, {}, multiple, address}, {extent(axis) + reach});
+AxisId LoopDomain::align(AxisId axis, Expr address, int64_t multiple) {
+  Transform aligning = {Transform::Kind::Align, {axis}, {}, multiple, address};
+  std::vector<Expr> anywhere;
+  for (const Expr& size : extents_)
+    anywhere.push_back(size.is(1) ? size - 1
+                                  : body_->pool->variable("any", {0, size.range().high - 1}));
+  const int64_t reach =
+      multiple - std::gcd(multiple, lead(aligning, transforms_.size(), anywhere).known_divisor());
+  return reach == 0 ? axis : add(std::move(aligning), {extent(axis) + reach});
 }
 
 AxisId LoopDomain::shift(AxisId axis, Expr address, int64_t multiple) {
@@ -82,10 +94,9 @@ Expr LoopDomain::at(Expr expr, const std::vector<Expr>& indices) const {
 }
 
 // How early an aligned or shifted axis starts, given the indices of the axes beside it.
-Expr LoopDomain::lead(size_t transform, std::vector<Expr> indices) const {
-  const Transform& aligning = transforms_[transform];
+Expr LoopDomain::lead(const Transform& aligning, size_t earlier, std::vector<Expr> indices) const {
   indices[aligning.from[0]] = body_->pool->constant(0);
-  undo(transform, indices, nullptr);
+  undo(earlier, indices, nullptr);
   return residue(at(aligning.address, indices), aligning.amount);
 }
 
@@ -109,7 +120,8 @@ void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
           (transform.amount > 0 || !(extent(transform.to[0]) * size - extent(axis)).is(0)) &&
           std::count(ignored_.begin(), ignored_.end(), transform.to[1]) == 0;
     } else {
-      indices[axis] = transform.kind == Widen ? index - transform.amount : index - lead(t, indices);
+      indices[axis] =
+          transform.kind == Widen ? index - transform.amount : index - lead(transform, t, indices);
     }
     if (may_overrun && conditions != nullptr) {
       conditions->insert(conditions->end(), {indices[axis], extent(axis) - indices[axis] - 1});
@@ -117,15 +129,14 @@ void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
   }
 }
 
-LoopNest LoopDomain::nest(Expr block, Expr thread) const {
+LoopNest LoopDomain::nest(const Position& position) const {
   ExprPool& pool = *body_->pool;
   LoopNest nest = {std::vector(extents_.size(), pool.constant(0)), {}, {}};
-  std::vector<AxisId> blocks;
-  std::vector<AxisId> threads;
+  std::map<Binding, std::vector<AxisId>> merged;
   for (const auto& [axis, binding] : bindings_) {
     if (extent(axis).is(1)) continue;
-    if (binding == Binding::Block || binding == Binding::Thread) {
-      (binding == Binding::Block ? blocks : threads).push_back(axis);
+    if (binding != Binding::Unroll && binding != Binding::Vector) {
+      merged[binding].push_back(axis);
       continue;
     }
     MF_ASSERT(extent(axis).is_constant());
@@ -133,8 +144,9 @@ LoopNest LoopDomain::nest(Expr block, Expr thread) const {
     nest.indices[axis] = pool.variable(fmt::format("u{}", nest.loops.size()), {0, iterations - 1});
     nest.loops.push_back({nest.indices[axis], iterations, binding == Binding::Vector});
   }
-  unmerge(block, blocks, extents_, nest.indices);
-  unmerge(thread, threads, extents_, nest.indices);
+  unmerge(position.block, merged[Binding::Block], extents_, nest.indices);
+  unmerge(position.thread, merged[Binding::Thread], extents_, nest.indices);
+  unmerge(position.round, merged[Binding::Serial], extents_, nest.indices);
   undo(transforms_.size(), nest.indices, &nest.conditions);
   return nest;
 }
@@ -153,14 +165,14 @@ std::vector<Expr> LoopDomain::follow(const LoopNest& other, AxisId shared, AxisI
     } else if (transform.kind == Merge || transform.kind == Widen) {
       indices[transform.to[0]] = index + transform.amount;
     } else {
-      indices[transform.to[0]] = index + lead(t, indices);
+      indices[transform.to[0]] = index + lead(transform, t, indices);
     }
   }
   return indices;
 }
 
 std::string LoopDomain::to_string() const {
-  constexpr const char* kNames[] = {"block", "thread", "unroll", "vector"};
+  constexpr const char* kNames[] = {"block", "thread", "serial", "unroll", "vector"};
   std::vector<std::string> parts;
   for (const auto& [axis, binding] : bindings_) {
     if (extent(axis).is(1)) continue;

@@ -13,9 +13,16 @@ using AxisId = int;
 enum class Binding {
   Block,
   Thread,
+  /// A loop within each thread.
+  Serial,
   Unroll,
   /// Unrolled, and accesses may be joined along it.
   Vector,
+};
+
+/// The indices of the block within its piece, of the thread, and of the serial loops taken as one.
+struct Position {
+  Expr block, thread, round;
 };
 
 /// A loop domain at one block and thread.
@@ -45,13 +52,15 @@ class LoopDomain {
   /// inner part that is widened or shifted needs.
   Parts split(AxisId axis, Expr size, int64_t slack = 0);
   Parts split(AxisId axis, int64_t size, int64_t slack = 0);
+  /// The outer part gets `size`.
+  Parts split_outer(AxisId axis, Expr size);
   /// Outermost first. No axes give an axis of one index.
   AxisId merge(const std::vector<AxisId>& axes);
   /// Also visits `before` indices ahead of the first.
   AxisId widen(AxisId axis, int64_t before);
-  /// Starts up to `reach` indices early, where `address` is a multiple of `multiple`, and ends late
-  /// enough to visit the same indices as before.
-  AxisId align(AxisId axis, Expr address, int64_t multiple, int64_t reach);
+  /// Starts early if need be, where `address` is a multiple of `multiple`, and ends late enough to
+  /// visit the same indices as before.
+  AxisId align(AxisId axis, Expr address, int64_t multiple);
   /// Starts early in the same way, but ends as early: the next tile takes the rest.
   AxisId shift(AxisId axis, Expr address, int64_t multiple);
 
@@ -62,7 +71,7 @@ class LoopDomain {
   /// The product of the extents with this binding.
   Expr count(Binding binding) const;
 
-  LoopNest nest(Expr block, Expr thread) const;
+  LoopNest nest(const Position& position) const;
   /// This domain's indices at the point of another, which has the first `shared` axes in common.
   /// Stops once `last` has an index.
   std::vector<Expr> follow(const LoopNest& other, AxisId shared, AxisId last) const;
@@ -83,7 +92,7 @@ class LoopDomain {
 
   AxisId add(Transform transform, const std::vector<Expr>& extents);
   void undo(size_t transforms, std::vector<Expr>& indices, std::vector<Expr>* conditions) const;
-  Expr lead(size_t transform, std::vector<Expr> indices) const;
+  Expr lead(const Transform& aligning, size_t earlier, std::vector<Expr> indices) const;
 
   const Body* body_;
   std::vector<Expr> extents_;

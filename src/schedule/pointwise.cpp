@@ -1,73 +1,181 @@
 #include "schedule/pointwise.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace meshfuse {
 namespace {
 
-constexpr int kThreads = 128;
-// Loads in flight from one thread that saturate memory.
-constexpr int kBytesInFlight = 32;
-// Aligning each row wastes up to a vector, which only a longer row repays.
-constexpr int kLeastVectorsInAlignedRow = 4;
+// What one thread must have in flight for memory to be busy. More makes it less efficient.
+constexpr int64_t kBytesInFlight = 16;
+constexpr int64_t kMostUnrolled = 4;
+// Starting each row afresh idles part of a vector, and of a sector or line if the row is aligned
+// to those. It takes a row this many times as long to repay that.
+constexpr int64_t kRowsPerAlignment = 16;
+constexpr int64_t kShortestAlignedRowBytes = 64;
+// Where a load and the store share only a short run, rows are grouped into runs this long.
+constexpr int64_t kGroupedRunBytes = 1024;
+
+int inner_dim(const Geometry& geometry) { return static_cast<int>(geometry.dims().size()) - 1; }
+
+bool is_unit_stride(const Geometry& geometry, const Geometry::Walk& walk) {
+  return inner_dim(geometry) >= 0 && std::abs(walk.strides[inner_dim(geometry)]) == 1;
+}
+
+// Enough for the narrowest type to fill a vector, so that no access limits another.
+int64_t lanes_of(const Geometry& geometry) {
+  int narrowest = geometry.walks()[geometry.main_store()].element_bytes;
+  for (const Geometry::Walk& walk : geometry.walks()) {
+    if (is_unit_stride(geometry, walk)) narrowest = std::min(narrowest, walk.element_bytes);
+  }
+  return kVectorBytes / narrowest;
+}
+
+bool fills_gpu(const Geometry& geometry, const GpuProperties& gpu) {
+  return geometry.points() / static_cast<double>(lanes_of(geometry)) >
+         2.0 * gpu.multiprocessors * gpu.threads_per_multiprocessor;
+}
+
+int64_t unroll_of(const Geometry& geometry) {
+  int64_t bytes = 0;
+  for (const int access : sequence(geometry.walks().size())) {
+    const Geometry::Walk& walk = geometry.walks()[access];
+    // A small operand comes from the cache, and a conditional one may not come at all.
+    const Access& load = geometry.body().accesses[access];
+    if (load.is_store || walk.order.size() < geometry.dims().size() || walk.order.empty()) continue;
+    const int64_t own = lanes_of(geometry) * walk.element_bytes;
+    bytes = load.conditions.empty() ? bytes + own : std::max(bytes, own);
+    // A lookup waits for memory twice over.
+    if (!load.address.atoms(AtomKind::Lookup).empty()) return kMostUnrolled / 2;
+  }
+  return bytes == 0 ? kMostUnrolled / 2 : std::min(ceil_div(kBytesInFlight, bytes), kMostUnrolled);
+}
+
+class PointwiseScheduler {
+ public:
+  explicit PointwiseScheduler(const Geometry& geometry)
+      : geometry_(geometry),
+        store_(geometry.walks()[geometry.main_store()]),
+        lanes_(lanes_of(geometry)),
+        loop_(geometry.domain()) {
+    for (const Geometry::Dim& dim : geometry.dims()) axes_.push_back(dim.axis);
+  }
+
+  Schedule run(int threads, int64_t unroll) {
+    const size_t run_dims = group_rows() || breaks_at_rows()
+                                ? std::min<size_t>(store_.contiguous, 1)
+                                : store_.contiguous;
+    const AxisId lane = cut_into_vectors(run_dims);
+    const LoopDomain::Parts by_thread = loop_.split(loop_.merge(axes_), threads);
+    const LoopDomain::Parts by_block = loop_.split(by_thread.outer, unroll);
+    loop_.bind(by_block.outer, Binding::Block);
+    loop_.bind(by_block.inner, Binding::Unroll);
+    loop_.bind(by_thread.inner, Binding::Thread);
+    loop_.bind(lane, Binding::Vector);
+    return {geometry_.body().resizes ? "resize" : "pointwise",
+            {{loop_, geometry_.body().stores()}},
+            loop_.axis_count(),
+            0,
+            reason_};
+  }
+
+ private:
+  int64_t inner_extent() const { return geometry_.dims()[inner_dim(geometry_)].extent; }
+
+  // Whether vectors that ran on from row to row of the store would be scalar for some load.
+  bool breaks_at_rows() const {
+    if (store_.contiguous < 2 || inner_extent() % lanes_ == 0 ||
+        inner_extent() < kRowsPerAlignment * lanes_)
+      return false;
+    return std::any_of(
+        geometry_.walks().begin(), geometry_.walks().end(), [&](const Geometry::Walk& walk) {
+          return walk.contiguous < 2 &&
+                 (is_unit_stride(geometry_, walk) || walk.strides[inner_dim(geometry_)] == 0) &&
+                 !walk.order.empty();
+        });
+  }
+
+  // Takes a few of the store's rows, then steps along a load's next dim, so that both have long
+  // runs.
+  bool group_rows() {
+    const int inner = inner_dim(geometry_);
+    const auto crosses = [&](const Geometry::Walk& walk) {
+      return walk.bytes * 2 >= store_.bytes && walk.order.size() > 2 && walk.order[0] == inner &&
+             walk.order[1] != inner - 1;
+    };
+    const auto load = std::find_if(geometry_.walks().begin(), geometry_.walks().end(), crosses);
+    if (load == geometry_.walks().end()) return false;
+    const int64_t rows = kGroupedRunBytes / (inner_extent() * store_.element_bytes);
+    if (rows < 2 || inner_extent() % lanes_ != 0) return false;
+    const AxisId across = axes_[load->order[1]];
+    const int64_t extent = geometry_.dims()[inner - 1].extent;
+    const LoopDomain::Parts groups =
+        loop_.split(axes_[inner - 1], ceil_div(extent, ceil_div(extent, rows)));
+    axes_[inner - 1] = groups.outer;
+    std::erase(axes_, across);
+    axes_.insert(axes_.end() - 1, {across, groups.inner});
+    reason_ += ", up to the order of long rows";
+    return true;
+  }
+
+  // Replaces the store's last `run_dims` axes by an axis of vectors, and returns the axis of lanes.
+  AxisId cut_into_vectors(size_t run_dims) {
+    const std::vector<int> dims(store_.order.begin(), store_.order.begin() + run_dims);
+    int64_t length = 1;
+    for (const int dim : dims) length *= geometry_.dims()[dim].extent;
+    const int64_t bytes = length * store_.element_bytes;
+    const int64_t alignment = geometry_.alignment_across(geometry_.main_store(), dims);
+    const bool aligned = alignment * store_.element_bytes % kVectorBytes == 0;
+    // Short rows are not worth starting afresh.
+    const bool by_rows = run_dims > 0 && (aligned || bytes >= kShortestAlignedRowBytes);
+    const size_t merged = by_rows ? run_dims : axes_.size();
+    AxisId run = loop_.merge({axes_.end() - merged, axes_.end()});
+    axes_.resize(axes_.size() - merged);
+    if (by_rows && !aligned) {
+      int64_t unit = kCacheLineBytes;
+      while (unit > kVectorBytes && unit * kRowsPerAlignment > bytes) unit /= 2;
+      unit /= store_.element_bytes;
+      run = loop_.align(run, geometry_.body().accesses[geometry_.main_store()].address, unit);
+      const LoopDomain::Parts units = loop_.split(run, std::max(unit, lanes_));
+      axes_.push_back(units.outer);
+      run = units.inner;
+      reason_ += ", and each row is aligned to the output";
+    }
+    const LoopDomain::Parts vectors = loop_.split(run, lanes_);
+    axes_.push_back(vectors.outer);
+    return vectors.inner;
+  }
+
+  const Geometry& geometry_;
+  const Geometry::Walk& store_;
+  int64_t lanes_;
+  LoopDomain loop_;
+  // What is left to deal to threads, outermost first.
+  std::vector<AxisId> axes_;
+  std::string reason_ = "the accesses agree on an order";
+};
 
 }  // namespace
 
-Schedule schedule_pointwise(const Geometry& geometry, const GpuProperties& gpu) {
-  const int store = geometry.main_store();
-  const Geometry::Walk& main = geometry.walks()[store];
-  int narrowest = main.element_bytes;
-  int loaded_bytes = 0;
-  for (const int access : sequence(geometry.walks().size())) {
-    const Geometry::Walk& walk = geometry.walks()[access];
-    if (walk.contiguous == 0) continue;
-    narrowest = std::min(narrowest, walk.element_bytes);
-    if (!geometry.body().accesses[access].is_store) loaded_bytes += walk.element_bytes;
-  }
-  int64_t lanes = kVectorBytes / narrowest;
+int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu) {
+  const bool large = fills_gpu(geometry, gpu);
+  const int usual = large ? 512 : 128;
+  if (std::any_of(geometry.dims().begin(), geometry.dims().end(),
+                  std::mem_fn(&Geometry::Dim::run_time)))
+    return usual;
+  // A block size that divides literal sizes needs no guard.
+  const auto vectors = static_cast<int64_t>(geometry.points()) / lanes_of(geometry) /
+                       (large ? unroll_of(geometry) : 1);
+  if (vectors <= usual)
+    return static_cast<int>(std::max<int64_t>(
+        1, ceil_div(static_cast<int64_t>(geometry.points()), lanes_of(geometry))));
+  const auto dividing = static_cast<int>(std::gcd<int64_t>(usual, vectors));
+  return dividing >= usual / 4 ? dividing : usual;
+}
 
-  LoopDomain loop = geometry.domain();
-  std::vector<AxisId> axes;
-  for (const Geometry::Dim& dim : geometry.dims()) axes.push_back(dim.axis);
-  // The main store's run is the last dims.
-  const std::vector<AxisId> run_axes(axes.end() - static_cast<int64_t>(main.contiguous),
-                                     axes.end());
-  axes.resize(axes.size() - main.contiguous);
-  AxisId run = loop.merge(run_axes);
-  const int64_t width = kVectorBytes / main.element_bytes;
-  const int64_t alignment = std::gcd(
-      width,
-      geometry.alignment_across(
-          store, {main.order.begin(), main.order.begin() + static_cast<int64_t>(main.contiguous)}));
-  const int64_t length = loop.extent(run).range().high;
-  std::string reason = "the accesses agree on an order";
-  if (length >= kLeastVectorsInAlignedRow * lanes || axes.empty()) {
-    run = loop.align(run, geometry.body().accesses[store].address, width, width - alignment);
-    if (alignment < width) reason += ", and each row is aligned to the output";
-  } else {
-    lanes = std::gcd(
-        lanes, std::gcd(loop.extent(run).known_divisor(), alignment < width ? alignment : lanes));
-  }
-  const LoopDomain::Parts vectors = loop.split(run, lanes);
-  axes.push_back(vectors.outer);
-
-  const double threads_needed = geometry.points() / static_cast<double>(lanes);
-  const bool fills_gpu =
-      threads_needed > 2.0 * gpu.multiprocessors * gpu.threads_per_multiprocessor;
-  const int64_t unroll =
-      fills_gpu ? ceil_div(kBytesInFlight, lanes * std::max(loaded_bytes, narrowest)) : 1;
-  const LoopDomain::Parts threads = loop.split(loop.merge(axes), kThreads);
-  const LoopDomain::Parts blocks = loop.split(threads.outer, std::min<int64_t>(unroll, 8));
-  loop.bind(blocks.outer, Binding::Block);
-  loop.bind(blocks.inner, Binding::Unroll);
-  loop.bind(threads.inner, Binding::Thread);
-  loop.bind(vectors.inner, Binding::Vector);
-
-  std::vector<int> stores;
-  for (const int access : sequence(geometry.walks().size())) {
-    if (geometry.body().accesses[access].is_store) stores.push_back(access);
-  }
-  return {"pointwise", {{loop, stores}}, loop.axis_count(), 0, reason};
+Schedule schedule_pointwise(const Geometry& geometry, int threads, const GpuProperties& gpu) {
+  return PointwiseScheduler(geometry).run(threads,
+                                          fills_gpu(geometry, gpu) ? unroll_of(geometry) : 1);
 }
 
 }  // namespace meshfuse

@@ -5,7 +5,10 @@
 
 namespace meshfuse {
 
+/// The block size for a body that is alone in its kernel.
+int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu);
+
 /// One stage that walks the main store in order, a vector at a time.
-Schedule schedule_pointwise(const Geometry& geometry, const GpuProperties& gpu);
+Schedule schedule_pointwise(const Geometry& geometry, int threads, const GpuProperties& gpu);
 
 }  // namespace meshfuse

@@ -1,17 +1,6 @@
 #include "schedule/schedule.h"
 
-#include "schedule/pointwise.h"
-#include "schedule/transpose/transpose.h"
-
 namespace meshfuse {
-
-Schedule schedule(const Body& body, const GpuProperties& gpu) {
-  const Geometry geometry(body);
-  if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
-    return schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu));
-  }
-  return schedule_pointwise(geometry, gpu);
-}
 
 void verify(const Schedule& schedule, const Body& body) {
   std::vector<int> done(body.accesses.size());

@@ -31,10 +31,9 @@ struct Schedule {
   int resident_blocks = 0;
   /// Why it looks as it does, for `explain`.
   std::string reason{};
+  /// Whether an access that runs along the vector loop must fill whole vectors, or be refused.
+  bool exact_vectors = false;
 };
-
-/// Picks a scheduler and runs it.
-Schedule schedule(const Body& body, const GpuProperties& gpu);
 
 /// Checks that the stages agree on blocks and threads, and do each store once.
 void verify(const Schedule& schedule, const Body& body);

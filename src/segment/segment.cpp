@@ -18,10 +18,11 @@ using Footprint = std::map<ValueId, std::vector<int>>;
 
 class Segmenter {
  public:
-  explicit Segmenter(const Graph& graph) : graph_(graph) {
+  explicit Segmenter(const Graph& graph) : graph_(graph), whole_(graph, std::nullopt) {
     for (const Output& output : graph.outputs) tensors_.insert(output.value);
     for (ValueId id = 0; id < graph.size(); ++id) {
       if (graph[id].op->kind == OpKind::Reshard) reshards_of_[graph[id].operands[0]].push_back(id);
+      is_view_.push_back(is_view(graph[id]));
       if (graph[id].cut && graph[id].op->kind != OpKind::Input) cut(id, "the program cuts there");
     }
   }
@@ -49,30 +50,54 @@ class Segmenter {
   }
 
  private:
+  // Whether computing it is no more work than reading a stored copy would be.
+  bool is_view(const Node& node) const {
+    using enum OpKind;
+    const OpKind kind = node.op->kind;
+    if (node.operands.empty() || node.weak || node.cut || kind == Reshard) return true;
+    const bool one_source = kind == Resize && node.operands.size() == 1 &&
+                            node.op->resize(node, graph_).stretches.size() == 1;
+    return (kind == Move || kind == Reshape || kind == Cast || one_source) &&
+           is_view_[node.operands[0]];
+  }
+
   void cut(ValueId id, std::string reason) {
     result_.cuts.emplace(id, std::move(reason));
     tensors_.insert(id);
   }
 
+  // For each of the value's dimensions the root's, if they are the same but for their order.
+  std::optional<std::vector<int>> axes_in_common(ValueId id, const Use& use, ValueId root,
+                                                 const Index& variables) const {
+    if (use.index.size() != variables.size() ||
+        !std::is_permutation(variables.begin(), variables.end(), use.index.begin()))
+      return std::nullopt;
+    const Node& node = graph_[id];
+    std::vector<int> axes;
+    for (const std::optional<int>& axis : plain_axes(use.index, variables)) {
+      const size_t dim = axes.size();
+      if (node.shape[dim] != graph_[root].shape[*axis] ||
+          (node.layout.mesh && node.layout.splits[dim] != graph_[root].layout.splits[*axis])) {
+        return std::nullopt;
+      }
+      axes.push_back(*axis);
+    }
+    return axes;
+  }
+
   Footprint trace_root(ValueId root) {
     ExprPool pool;
-    Index variables;
-    for (const Size& size : graph_[root].shape) {
-      variables.push_back(pool.variable("i", {0, std::max<int64_t>(size.value() - 1, 0)}));
-    }
-    Trace trace(graph_, pool);
+    const Index variables = variables_over(box_of(whole_.extents(root)), pool);
+    Trace trace(whole_, pool);
     trace.need(root, variables);
     Footprint footprint;
     trace.complete([&](ValueId id, const std::vector<Use>& uses) {
-      std::vector<int> axes;
-      for (const std::optional<int>& axis : plain_axes(uses[0].index, variables)) {
-        if (axis) axes.push_back(*axis);
-      }
       const bool placed = graph_[id].layout.mesh.has_value();
-      if (placed && axes.size() == variables.size()) footprint[id] = axes;
+      if (const auto axes = axes_in_common(id, uses[0], root, variables); axes && placed)
+        footprint[id] = *axes;
       const OpKind kind = graph_[id].op->kind;
       if (kind == OpKind::Input || kind == OpKind::Reshard) return true;
-      if (placed && uses.size() > kMostIndices) {
+      if (uses.size() > kMostIndices && !is_view_[id]) {
         cut(id, fmt::format("it is needed at {} indices", uses.size()));
       }
       return id != root && result_.cuts.contains(id);
@@ -80,33 +105,35 @@ class Segmenter {
     return footprint;
   }
 
-  // A root joins the first kernel of its phase with which it has a whole value in common.
+  // A root joins the first group of its phase with which it has a whole value in common.
   void place(size_t phase, Root root, const Footprint& footprint) {
     if (result_.phases.size() <= phase) result_.phases.resize(phase + 1);
-    std::vector<std::vector<Root>>& kernels = result_.phases[phase].kernels;
+    std::vector<std::vector<Root>>& groups = result_.phases[phase].groups;
     root.axes = sequence(graph_[root.value].shape.size());
-    size_t kernel = kernels.size();
+    size_t group = groups.size();
     for (const auto& [value, own_axes] : footprint) {
-      const auto found = kernel_of_.find({phase, value});
-      if (found == kernel_of_.end()) continue;
-      kernel = found->second.first;
+      const auto found = group_of_.find({phase, value});
+      if (found == group_of_.end()) continue;
+      group = found->second.first;
       for (size_t dim = 0; dim < own_axes.size(); ++dim)
         root.axes[own_axes[dim]] = found->second.second[dim];
       break;
     }
     for (auto [value, axes] : footprint) {
       for (int& axis : axes) axis = root.axes[axis];
-      kernel_of_.try_emplace({phase, value}, kernel, axes);
+      group_of_.try_emplace({phase, value}, group, axes);
     }
-    if (kernel == kernels.size()) kernels.emplace_back();
-    kernels[kernel].push_back(std::move(root));
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(std::move(root));
   }
 
   const Graph& graph_;
+  Frame whole_;
+  std::vector<bool> is_view_;
   std::set<ValueId> tensors_;
   std::map<ValueId, std::vector<ValueId>> reshards_of_;
-  // For a phase and a value: the kernel that has it, and the axes along which it does.
-  std::map<std::pair<size_t, ValueId>, std::pair<size_t, std::vector<int>>> kernel_of_;
+  // For a phase and a value: the group that has it, and the axes along which it does.
+  std::map<std::pair<size_t, ValueId>, std::pair<size_t, std::vector<int>>> group_of_;
   Segments result_;
 };
 
@@ -117,11 +144,11 @@ Segments segment(const Graph& graph) { return Segmenter(graph).run(); }
 std::string to_string(const Segments& segments, const Graph& graph) {
   std::string text;
   for (const Phase& phase : segments.phases) {
-    for (const std::vector<Root>& kernel : phase.kernels) {
+    for (const std::vector<Root>& group : phase.groups) {
       const auto describe = [&](const Root& root) {
         return graph.label(root.value) + (root.reshard ? " for " + graph.label(*root.reshard) : "");
       };
-      text += "kernel: " + join(kernel, ", ", describe) + "\n";
+      text += "group: " + join(group, ", ", describe) + "\n";
     }
     for (const ValueId reshard : phase.reshards) text += "reshard: " + graph.label(reshard) + "\n";
   }

@@ -13,14 +13,15 @@ struct Root {
   ValueId value;
   /// The reshard whose messages it is written into. With none, it is written as a tensor.
   std::optional<ValueId> reshard;
-  /// For each of the value's dimensions, its axis of the kernel's iteration space. That space is
-  /// the shape of the kernel's first root.
+  /// For each of the value's dimensions, its axis of the group's iteration space. That space is
+  /// the shape of the group's first root.
   std::vector<int> axes;
 };
 
-/// Kernels that need nothing from each other, then the reshards that they feed.
+/// Groups of roots that need nothing from each other, then the reshards that they feed. The roots
+/// of a group share an iteration space.
 struct Phase {
-  std::vector<std::vector<Root>> kernels;
+  std::vector<std::vector<Root>> groups;
   std::vector<ValueId> reshards;
 };
 

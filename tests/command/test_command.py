@@ -109,7 +109,7 @@ class CommandTest(unittest.TestCase):
             "run bad.mf": "bad.mf:2:8: expected a value, found the end of the line",
             "run missing.mf": "cannot read missing.mf",
             "run p.mf --set N=4": "size M has no value",
-            "run p.mf --set N=four": "'four' is not a 64-bit integer",
+            "run p.mf --set N=four": "'four' is not a number",
             "run p.mf --ranks 2 --device host --transport nccl": "cannot use transport nccl",
             "run p.mf --set N=4,M=4 --output nowhere/out": "nowhere/out: cannot open it",
             "explain big.mf --rank 3": "rank 3 is not among 3 ranks",

@@ -16,9 +16,7 @@ class Permutation {
   Permutation(std::string_view type, const Numbers& shape, const std::vector<int>& dims)
       : fusion_(Fusion::parse(permutation_program(type, shape, dims))),
         shared_(plan_shared(*fusion_.graph(), {}, 1)),
-        kernel_(std::get<LocalKernel>(
-            localize(shared_.graph, shared_.segments, 0, default_views(shared_, 0)).steps.at(0))),
-        body_(build_body(shared_.graph, kernel_.task, kernel_.stored)),
+        body_(first_body(shared_)),
         input_(unshard(testing::seeded(
             checked_host(),
             {*parse_dtype(type), {shape.begin(), shape.end()}, shared_.graph[0].layout}, "a"))),
@@ -29,7 +27,7 @@ class Permutation {
   MemoryCounts run(const Schedule& stages) const {
     const LoweredKernel lowered = lower(body_, stages);
     for (const auto& [value, width] : lowered.widths)
-      EXPECT_EQ(width * size_of(expected_.type()), kVectorBytes) << stages.reason;
+      EXPECT_EQ(width.elements * size_of(expected_.type()), kVectorBytes) << stages.reason;
     const Array output(expected_.type(), expected_.shape());
     Launch launch = {lowered.blocks, lowered.arguments, {}};
     for (const BufferId buffer : lowered.buffers) {
@@ -43,12 +41,14 @@ class Permutation {
     return counts;
   }
 
-  MemoryCounts run() const { return run(schedule(body_, {.multiprocessors = 1})); }
+  MemoryCounts run() const {
+    const Geometry geometry(body_);
+    return run(schedule_transpose(geometry, 0, choose_tiling(geometry, 0, {.multiprocessors = 1})));
+  }
 
  private:
   Fusion fusion_;
   SharedPlan shared_;
-  LocalKernel kernel_;
   Body body_;
   Array input_, expected_;
 };

@@ -7,11 +7,11 @@ size_t kernels_in(const std::string& text) {
   return run_checked(checked_host(), text).explain().steps.size();
 }
 
-TEST(Segment, FusesOutputsThatShareAValue) {
+TEST(Segment, PutsIndependentOutputsInOneKernel) {
   EXPECT_EQ(
       kernels_in("input a: f32[40, 50]\nb = a + 1\nc = transpose(a, 0, 1)\noutput b\noutput c"), 1);
   EXPECT_EQ(kernels_in("input a: f32[40, 50]\ninput b: f32[7]\nc = -a\nd = -b\noutput c\noutput d"),
-            2);
+            1);
 }
 
 TEST(Segment, CutsAtAnyValue) {

@@ -91,7 +91,8 @@ class CudaKernel : public LoadedKernel {
       : context_(std::move(context)),
         threads_(kernel.threads),
         shared_bytes_(kernel.shared_bytes()),
-        takes_table_(kernel.table_columns > 0) {
+        takes_table_(kernel.has(Opcode::Table)),
+        reports_(kernel.has(Opcode::Report)) {
     if (kernel.resident_blocks > 0) {
       // Asking for just too much shared memory for one more block is how to keep it out.
       const int per_multiprocessor =
@@ -115,10 +116,11 @@ class CudaKernel : public LoadedKernel {
   void launch(const Launch& launch) const override {
     // The driver only reads these. An i32 argument is the low half of its little-endian slot.
     std::vector<const void*> parameters;
-    parameters.reserve(launch.buffers.size() + launch.arguments.size() + 1);
+    parameters.reserve(launch.buffers.size() + launch.arguments.size() + 2);
     for (const Launch::Buffer& buffer : launch.buffers) parameters.push_back(&buffer.pointer);
     for (const int64_t& argument : launch.arguments) parameters.push_back(&argument);
     if (takes_table_) parameters.push_back(&launch.table);
+    if (reports_) parameters.push_back(&launch.fault);
     context_->enter();
     CUlaunchAttribute early = {};
     early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -141,6 +143,7 @@ class CudaKernel : public LoadedKernel {
   unsigned threads_;
   unsigned shared_bytes_;
   bool takes_table_;
+  bool reports_;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
 };

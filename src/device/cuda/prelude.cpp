@@ -98,10 +98,46 @@ INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
   return whole == 0 ? copysign((T)0, a / b) : whole;
 }
 )"},
-    {"find_row", R"(INLINE i32 find_row(const i64* column, i32 pitch, i32 key, i32 rows) {
-  i32 row = 0;
-  for (; rows > 1; rows -= rows / 2) if (column[(row + rows / 2) * pitch] <= key) row += rows / 2;
-  return row;
+    {"two_f16",
+     R"(INLINE u32 two_f16(f32 low, f32 high) { u32 r; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
+)"},
+    {"two_bf16",
+     R"(INLINE u32 two_bf16(f32 low, f32 high) { u32 r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
+)"},
+    {"search", R"(INLINE i32 search(const i64* entries, i32 count, i32 key) {
+  i32 last = 0;
+  for (; count > 1; count -= count / 2) if (entries[last + count / 2] <= key) last += count / 2;
+  return last;
+}
+)"},
+    {"wrap_id", R"(INLINE i64 wrap_id(i64 id, i64 extent) {
+  const u64 position = id < 0 ? id + extent : id;
+  return position < (u64)extent ? position : -1;
+}
+)"},
+    {"philox", R"(INLINE u32 philox(u64 seed, u64 counter, i32 word) {
+  u32 a = counter, b = counter >> 32, c = 0, d = 0;
+#pragma unroll
+  for (u32 round = 0; round < 10; ++round) {
+    const u64 first = (u64)a * 0xD2511F53, second = (u64)c * 0xCD9E8D57;
+    a = (u32)(second >> 32) ^ b ^ ((u32)seed + round * 0x9E3779B9);
+    c = (u32)(first >> 32) ^ d ^ ((u32)(seed >> 32) + round * 0xBB67AE85);
+    b = second;
+    d = first;
+  }
+  return word & 2 ? (word & 1 ? d : c) : (word & 1 ? b : a);
+}
+)"},
+    {"realign", R"(template <int size> INLINE uint4 realign(uint4 a, uint4 b, u32 elements) {
+  const u32 bytes = elements * size;
+  u32 w[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+#pragma unroll
+  for (int k = 0; k < 6; ++k) w[k] = bytes & 8 ? w[k + 2] : w[k];
+#pragma unroll
+  for (int k = 0; k < 5; ++k) w[k] = bytes & 4 ? w[k + 1] : w[k];
+#pragma unroll
+  for (int k = 0; k < 4 && size < 4; ++k) w[k] = __funnelshift_r(w[k], w[k + 1], 8 * bytes);
+  return {w[0], w[1], w[2], w[3]};
 }
 )"},
     {"Lanes", R"(template <class T, class V> union Lanes { V all; T at[sizeof(V) / sizeof(T)]; };

@@ -117,6 +117,8 @@ class Printer {
     // A loaded element also keeps the words that it came in, so that moving it converts nothing.
     std::vector<std::string> words{};
     int byte = 0;
+    // The f32 that an f16 or bf16 was rounded from.
+    std::string unrounded{};
   };
 
   // No __restrict__: it would let loads move ahead of the wait for the previous kernel.
@@ -128,7 +130,8 @@ class Printer {
     }
     for (size_t i = 0; i < kernel_.arguments.size(); ++i)
       list.push_back(fmt::format("{} a{}", name_of(kernel_.arguments[i]), i));
-    if (kernel_.table_columns > 0) list.emplace_back("const i64* table");
+    if (kernel_.has(Opcode::Table)) list.emplace_back("const i64* table");
+    if (kernel_.has(Opcode::Report)) list.emplace_back("longlong2* fault");
     return join(list);
   }
 
@@ -147,13 +150,31 @@ class Printer {
         values_[instruction.result] = {fmt::format("a{}", instruction.slot)};
         return;
       case Opcode::Load: return load(instruction);
+      case Opcode::Realign: return realign(instruction);
       case Opcode::Store: return store(instruction);
+      case Opcode::Report:
+        return line(fmt::format("{}*fault = {{{}, {}}};", guard(instruction),
+                                text(instruction.operands[0]), text(instruction.operands[1])));
+      case Opcode::Section:
+        endings_.emplace_back("return; }");
+        return line(guard(instruction) + "{");
+      case Opcode::Loop:
+        endings_.emplace_back("}");
+        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        return line(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", name_of(instruction.type),
+                                text(instruction.result), text(instruction.operands[0])));
+      case Opcode::End: line(endings_.back()); return endings_.pop_back();
       case Opcode::Copy: return copy(instruction);
       case Opcode::Barrier:
         line(R"(asm volatile("cp.async.wait_all;" ::: "memory");)");
         return line(guard(instruction) + "__syncthreads();");
       default:
         values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        if (instruction.opcode == Opcode::Cast &&
+            kernel_.registers[instruction.operands[0]] == DType::F32 &&
+            (instruction.type == DType::F16 || instruction.type == DType::BF16)) {
+          values_[instruction.result].unrounded = text(instruction.operands[0]);
+        }
         line(fmt::format("const {} r{} = {};", cuda_type(instruction.type), instruction.result,
                          expression(instruction)));
     }
@@ -168,12 +189,13 @@ class Printer {
     switch (instruction.opcode) {
       case Opcode::Thread: return "threadIdx.x";
       case Opcode::Block: return "blockIdx.x";
-      case Opcode::FindRow:
-        return fmt::format("find_row(table + {}, {}, {}, {})", instruction.slot,
-                           kernel_.table_columns, operand(0), operand(1));
-      case Opcode::Table:
-        return fmt::format("table[{} * {} + {}]", operand(0), kernel_.table_columns,
-                           instruction.slot);
+      case Opcode::Search:
+        return fmt::format("search(table + {}, {}, {})", operand(1), operand(2), operand(0));
+      case Opcode::Table: return fmt::format("table[{}]", operand(0));
+      case Opcode::Wrap: return fmt::format("wrap_id({}, {})", operand(0), operand(1));
+      case Opcode::NonNegative: return operand(0) + " >= 0";
+      case Opcode::Philox:
+        return fmt::format("philox({}, {}, {})", operand(0), operand(1), operand(2));
       case Opcode::Add: return infix("+");
       case Opcode::Multiply: return infix("*");
       case Opcode::ShiftRight: return infix(">>");
@@ -231,9 +253,7 @@ class Printer {
   }
 
   void load(const Instruction& instruction) {
-    const int size = size_of(instruction.type);
-    const int bytes = size * instruction.width;
-    const std::string_view type = vector_type(bytes);
+    const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
     const std::string bounds = lane_bounds(instruction);
     const std::string name = fmt::format("v{}", instruction.result);
     const std::string value =
@@ -243,6 +263,23 @@ class Printer {
     line(instruction.guard == kNone
              ? fmt::format("const {} {} = {};", type, name, value)
              : fmt::format("{0} {1} = {{}}; {2}{1} = {3};", type, name, guard(instruction), value));
+    unpack(instruction, name);
+  }
+
+  void realign(const Instruction& instruction) {
+    const Register* operands = instruction.operands.data();
+    const std::string name = fmt::format("v{}", instruction.result);
+    line(fmt::format("const uint4 {} = realign<{}>({}, {}, {});", name, size_of(instruction.type),
+                     vector_of(instruction, operands),
+                     vector_of(instruction, operands + instruction.width),
+                     text(instruction.operands.back())));
+    unpack(instruction, name);
+  }
+
+  // Makes the instruction's results the elements of the vector called `name`.
+  void unpack(const Instruction& instruction, const std::string& name) {
+    const int size = size_of(instruction.type);
+    const int bytes = size * instruction.width;
     for (int lane = 0; lane < instruction.width; ++lane) {
       Value& element = values_[instruction.result + lane];
       element.byte = lane * size % 4;
@@ -261,7 +298,13 @@ class Printer {
       const Value& value = values_[elements[0]];
       return value.words.empty() ? Value{value.text} : Value{value.words[0], {}, value.byte};
     }
-    const Value low = pack(elements, count / 2, size);
+    // One instruction rounds two floats and packs them.
+    if (const std::string& low = values_[elements[0]].unrounded;
+        count == 2 && !low.empty() && !values_[elements[1]].unrounded.empty()) {
+      return {fmt::format("two_{}({}, {})", name_of(kernel_.registers[elements[0]]), low,
+                          values_[elements[1]].unrounded)};
+    }
+    Value low = pack(elements, count / 2, size);
     const Value high = pack(elements + count / 2, count / 2, size);
     const int half = count / 2 * size;
     if (low.text == high.text && high.byte == low.byte + half) return low;
@@ -271,14 +314,14 @@ class Printer {
     return {fmt::format("__byte_perm({}, {}, {:#x})", low.text, high.text, selector)};
   }
 
-  void store(const Instruction& instruction) {
+  std::string vector_of(const Instruction& instruction, const Register* elements) const {
     const int size = size_of(instruction.type);
     const int per_word = std::min(instruction.width, std::max(1, 4 / size));
     std::vector<std::string> words;
     for (int lane = 0; lane < instruction.width; lane += per_word) {
-      const Value& value = values_[instruction.operands[lane]];
+      const Value& value = values_[elements[lane]];
       if (size < 4) {
-        const Value packed = pack(&instruction.operands[lane], per_word, size);
+        const Value packed = pack(elements + lane, per_word, size);
         words.push_back(packed.byte == 0 ? packed.text
                                          : fmt::format("{} >> {}", packed.text, 8 * packed.byte));
       } else if (value.words.empty()) {
@@ -288,8 +331,13 @@ class Printer {
       }
     }
     const std::string_view type = vector_type(size * instruction.width);
-    const std::string value = fmt::format(
-        words.size() == 1 ? fmt::runtime("({})({})") : fmt::runtime("{}{{{}}}"), type, join(words));
+    return words.size() == 1 ? fmt::format("({})({})", type, words[0])
+                             : fmt::format("{}{{{}}}", type, join(words));
+  }
+
+  void store(const Instruction& instruction) {
+    const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
+    const std::string value = vector_of(instruction, instruction.operands.data());
     const std::string bounds = lane_bounds(instruction);
     line(guard(instruction) +
          (bounds.empty() ? fmt::format("*({}*)({}) = {};", type, pointer(instruction.place), value)
@@ -308,6 +356,7 @@ class Printer {
   const Kernel& kernel_;
   std::vector<Value> values_;
   std::string body_;
+  std::vector<std::string> endings_;
 };
 
 }  // namespace

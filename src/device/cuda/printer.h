@@ -8,8 +8,8 @@ namespace meshfuse {
 
 inline constexpr const char* kKernelName = "meshfuse_kernel";
 
-/// Self-contained CUDA source. Its parameters are the buffers, the arguments, and the table if
-/// there is one. No name from the user's program appears in it.
+/// Self-contained CUDA source. Its parameters are the buffers, the arguments, then the table and
+/// the place for a bad id if it uses them. No name from the user's program appears in it.
 std::string print_cuda(const Kernel& kernel);
 
 }  // namespace meshfuse

@@ -129,7 +129,7 @@ void Checker::write(bool shared, int buffer, int64_t address, int thread, bool d
                              describe(shared, buffer, address), visit->block,
                              visit == &element->writer ? "writes" : "reads"));
   }
-  if (!shared && !defined) {
+  if (!shared && !defined && !excused_) {
     fail(thread, fmt::format("it stores a value read from unwritten memory to {}",
                              describe(shared, buffer, address)));
   }

@@ -39,6 +39,8 @@ class Checker {
   /// used.
   bool read(bool shared, int buffer, int64_t address, int thread);
   void write(bool shared, int buffer, int64_t address, int thread, bool defined);
+  /// After a bad id, what was to be read with it may be stored all the same.
+  void excuse_undefined() { excused_ = true; }
   /// Throws unless the launch wrote all that it had to.
   MemoryCounts finish() const;
 
@@ -68,6 +70,7 @@ class Checker {
   std::vector<int64_t> written_;
   int64_t block_ = 0;
   int32_t epoch_ = 0;
+  bool excused_ = false;
   MemoryCounts counts_;
 };
 

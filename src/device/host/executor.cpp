@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <random>
 
 #include "base/host.h"
 #include "base/integer.h"
+#include "scalar/philox.h"
 
 namespace meshfuse {
 namespace {
@@ -40,15 +42,23 @@ class BlockExecutor {
     words_.resize(words);
     if (checker != nullptr) undefined_.resize(kernel.registers.size() * threads_);
     // What is the same in every block is computed once.
+    std::vector<size_t> open;
     std::vector<bool> fixed(kernel.registers.size());
     for (const Instruction& instruction : kernel.code) {
-      const bool same = instruction.opcode != Opcode::Block && instruction.opcode < Opcode::Load &&
+      const bool same = instruction.opcode != Opcode::Block &&
+                        instruction.opcode < Opcode::Realign &&
                         std::all_of(instruction.operands.begin(), instruction.operands.end(),
                                     [&](Register operand) { return fixed[operand]; });
       if (same) {
         fixed[instruction.result] = true;
         step(instruction);
       } else {
+        if (instruction.opcode == Opcode::End) {
+          ends_[open.back()] = per_block_.size();
+          open.pop_back();
+        }
+        if (instruction.opcode == Opcode::Section || instruction.opcode == Opcode::Loop)
+          open.push_back(per_block_.size());
         per_block_.push_back(&instruction);
       }
     }
@@ -57,10 +67,28 @@ class BlockExecutor {
   void run(int64_t block) {
     block_ = block;
     if (checker_ != nullptr) checker_->start_block(block);
-    for (const Instruction* instruction : per_block_) step(*instruction);
+    run_range(0, per_block_.size());
   }
 
  private:
+  void run_range(size_t begin, size_t end) {
+    for (size_t next = begin; next < end; ++next) {
+      const Instruction& instruction = *per_block_[next];
+      if (instruction.opcode == Opcode::Section) {
+        if (*words(instruction.guard) >= 0) return run_range(next + 1, ends_.at(next));
+        next = ends_.at(next);
+      } else if (instruction.opcode == Opcode::Loop) {
+        for (int64_t round = 0; round < *words(instruction.operands[0]); ++round) {
+          set_index(instruction, [&](int) { return round; });
+          run_range(next + 1, ends_.at(next));
+        }
+        next = ends_.at(next);
+      } else {
+        step(instruction);
+      }
+    }
+  }
+
   // A register has a word for each thread, or two for c128. An index fills its word; any other
   // value lies in the low bytes.
   int64_t* words(Register reg) { return &words_[offsets_[reg]]; }
@@ -96,31 +124,44 @@ class BlockExecutor {
     for (int t = 0; t < threads_; ++t) write_number(type, compute(t), bytes(instruction.result, t));
   }
 
-  int64_t table(int64_t row, int column) const {
+  int64_t table(int64_t position) const {
     int64_t entry = 0;
-    std::memcpy(&entry, launch_.table + sizeof entry * (row * kernel_.table_columns + column),
-                sizeof entry);
+    std::memcpy(&entry, launch_.table + sizeof entry * position, sizeof entry);
     return entry;
   }
 
-  int64_t find_row(int64_t key, int64_t rows, int column) const {
-    int64_t row = 0;
-    for (; rows > 1; rows -= rows / 2) row += table(row + rows / 2, column) <= key ? rows / 2 : 0;
-    return row;
+  int64_t search(int64_t key, int64_t start, int64_t count) const {
+    int64_t last = 0;
+    for (; count > 1; count -= count / 2)
+      last += table(start + last + count / 2) <= key ? count / 2 : 0;
+    return last;
   }
 
   void step(const Instruction& instruction) {
     const std::vector<Register>& operands = instruction.operands;
     const int64_t* a = operands.empty() ? nullptr : words(operands[0]);
     const int64_t* b = operands.size() < 2 ? nullptr : words(operands[1]);
+    const int64_t* c = operands.size() < 3 ? nullptr : words(operands[2]);
     const auto index = [&](auto compute) { set_index(instruction, compute); };
     switch (instruction.opcode) {
       case Opcode::Thread: return index([](int t) { return t; });
       case Opcode::Block: return index([&](int) { return block_; });
       case Opcode::Argument: return index([&](int) { return launch_.arguments[instruction.slot]; });
-      case Opcode::FindRow:
-        return index([&](int t) { return find_row(a[t], b[t], instruction.slot); });
-      case Opcode::Table: return index([&](int t) { return table(a[t], instruction.slot); });
+      case Opcode::Search: return index([&](int t) { return search(a[t], b[t], c[t]); });
+      case Opcode::Table: return index([&](int t) { return table(a[t]); });
+      case Opcode::Wrap:
+        return index([&](int t) {
+          return a[t] < -b[t] || a[t] >= b[t] ? -1 : a[t] < 0 ? a[t] + b[t] : a[t];
+        });
+      case Opcode::NonNegative: return index([&](int t) { return a[t] >= 0 ? 1 : 0; });
+      case Opcode::Philox: return index([&](int t) { return philox(a[t], b[t]).at(c[t] & 3); });
+      case Opcode::Realign: return realign(instruction);
+      case Opcode::Report:
+        for (const Touch& touch : touches(instruction, {})) {
+          *launch_.fault = {a[touch.thread], b[touch.thread]};
+          if (checker_ != nullptr) checker_->excuse_undefined();
+        }
+        return;
       case Opcode::Add: return index([&](int t) { return a[t] + b[t]; });
       case Opcode::Multiply: return index([&](int t) { return a[t] * b[t]; });
       case Opcode::Minimum: return index([&](int t) { return std::min(a[t], b[t]); });
@@ -129,7 +170,7 @@ class BlockExecutor {
       case Opcode::BitAnd: return index([&](int t) { return a[t] & b[t]; });
       case Opcode::BitOr: return index([&](int t) { return a[t] | b[t]; });
       case Opcode::MultiplyShift:
-        return index([&, c = words(operands[2])](int t) {
+        return index([&](int t) {
           return uint64_t{static_cast<uint32_t>(a[t])} * static_cast<uint32_t>(b[t]) >> c[t];
         });
       case Opcode::Constant:
@@ -159,14 +200,26 @@ class BlockExecutor {
     }
   }
 
+  void move(Register to, Register from, int thread) {
+    std::memcpy(bytes(to, thread), bytes(from, thread),
+                std::max(8, size_of(kernel_.registers[to])));
+    if (checker_ != nullptr) undefined(to, thread) = undefined(from, thread);
+  }
+
   void select(const Instruction& instruction) {
     const Register condition = instruction.operands[0];
     for (int t = 0; t < threads_; ++t) {
-      const Register chosen = instruction.operands[*bytes(condition, t) != std::byte{0} ? 1 : 2];
-      std::memcpy(bytes(instruction.result, t), bytes(chosen, t),
-                  std::max(8, size_of(instruction.type)));
-      if (checker_ != nullptr)
-        undefined(instruction.result, t) = undefined(condition, t) | undefined(chosen, t);
+      move(instruction.result, instruction.operands[*bytes(condition, t) != std::byte{0} ? 1 : 2],
+           t);
+      if (checker_ != nullptr) undefined(instruction.result, t) |= undefined(condition, t);
+    }
+  }
+
+  void realign(const Instruction& instruction) {
+    const int64_t* shift = words(instruction.operands.back());
+    for (int k = 0; k < instruction.width; ++k) {
+      for (int t = 0; t < threads_; ++t)
+        move(instruction.result + k, instruction.operands[shift[t] + k], t);
     }
   }
 
@@ -272,6 +325,8 @@ class BlockExecutor {
   std::vector<int64_t> words_;
   std::vector<uint8_t> undefined_;
   std::vector<const Instruction*> per_block_;
+  // For each section or loop among those, its end.
+  std::map<size_t, size_t> ends_;
 };
 
 }  // namespace

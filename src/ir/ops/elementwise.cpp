@@ -1,6 +1,5 @@
 // Inputs, literals, and the ops that work element by element on broadcast operands.
 #include <algorithm>
-#include <cstring>
 
 #include "base/text.h"
 #include "ir/ops/op.h"
@@ -15,23 +14,11 @@ void keep_as_declared(Node& /*node*/, const Graph& /*graph*/) {}
 void broadcast_shapes(Node& node, const Graph& graph) {
   node.shape.clear();
   for (const ValueId operand : node.operands) {
-    const std::vector<Size>& shape = graph[operand].shape;
-    if (node.shape.size() < shape.size()) {
-      node.shape.insert(node.shape.begin(), shape.size() - node.shape.size(), 1);
-    }
-    for (size_t d = 0; d < shape.size(); ++d) {
-      Size& joint = node.shape[node.shape.size() - shape.size() + d];
-      const Size& own = shape[d];
-      if (own.is(1) || own == joint) continue;
-      MF_USER_CHECK(
-          joint.is(1) || !joint.known() || !own.known(), "shapes {} do not broadcast",
-          join(node.operands, " and ", [&](ValueId id) { return bracketed(graph[id].shape); }));
-      if (joint.is(1) || own.known()) {
-        joint = own;
-      } else if (!joint.known()) {
-        joint = max(joint, own);
-      }
-    }
+    const std::optional<std::vector<Size>> joint = broadcast(node.shape, graph[operand].shape);
+    MF_USER_CHECK(
+        joint, "shapes {} do not broadcast",
+        join(node.operands, " and ", [&](ValueId id) { return bracketed(graph[id].shape); }));
+    node.shape = *joint;
   }
 }
 
@@ -69,63 +56,40 @@ void infer_where(Node& node, const Graph& graph) {
   node.type = node.common = promote_operands(node, graph, 1);
 }
 
-Factors broadcast_factors(const Node& node, const Node& operand) {
-  Factors factors;
-  for (size_t d = 0; d < operand.shape.size(); ++d) {
-    const size_t dim = node.shape.size() - operand.shape.size() + d;
-    factors.push_back(operand.shape[d] == node.shape[dim] ? std::optional<int>(dim) : std::nullopt);
-  }
-  return factors;
-}
-
-// Calls `compute(result element, offsets of the operands' elements)`.
+// Calls `compute(position in the result, positions in the operands)`.
 template <class Compute>
 void for_each_broadcast(const std::vector<Array>& operands, const Array& result, Compute compute) {
   std::vector<std::vector<int64_t>> strides;
-  for (const Array& operand : operands) {
-    std::vector<int64_t> own = row_major_strides(operand.shape());
-    for (size_t d = 0; d < own.size(); ++d) own[d] = operand.shape()[d] == 1 ? 0 : own[d];
-    own.insert(own.begin(), result.shape().size() - own.size(), 0);
-    strides.push_back(own);
-  }
-  for_each_element(result.shape(), strides, [&](int64_t position, const std::vector<int64_t>& at) {
-    compute(element_at(result, position), at);
-  });
-}
-
-void convert(const Array& from, int64_t position, DType type, std::byte* to) {
-  if (from.type() == type) {
-    std::memcpy(to, element_at(from, position), size_of(type));
-  } else {
-    write_number(type, read_number(from.type(), element_at(from, position)), to);
-  }
+  for (const Array& operand : operands) strides.push_back(broadcast_strides(operand, result));
+  for_each_element(result.shape(), strides, compute);
 }
 
 void evaluate_elementwise(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                           const Array& result) {
   const size_t last = operands.size() - 1;
   const DType types[] = {operand_type(node, graph, 0), operand_type(node, graph, last)};
-  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
+  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
     const auto read = [&](size_t k) {
       return round_to(types[k], read_number(operands[k].type(), element_at(operands[k], at[k])));
     };
     const Number value = node.op->scalar->evaluate(read(0), read(last));
-    write_number(node.type, round_to(arithmetic_type(node.common), value), element);
+    write_number(node.type, round_to(arithmetic_type(node.common), value),
+                 element_at(result, position));
   });
 }
 
-void evaluate_cast(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
+void evaluate_cast(const Node& /*node*/, const Graph& /*graph*/, const std::vector<Array>& operands,
                    const Array& result) {
-  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
-    convert(operands[0], at[0], node.type, element);
+  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
+    convert_element(operands[0], at[0], result, position);
   });
 }
 
-void evaluate_where(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
-                    const Array& result) {
-  for_each_broadcast(operands, result, [&](std::byte* element, const std::vector<int64_t>& at) {
+void evaluate_where(const Node& /*node*/, const Graph& /*graph*/,
+                    const std::vector<Array>& operands, const Array& result) {
+  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
     const size_t chosen = operands[0].get(at[0]) != 0.0 ? 1 : 2;
-    convert(operands[chosen], at[chosen], node.type, element);
+    convert_element(operands[chosen], at[chosen], result, position);
   });
 }
 
@@ -141,7 +105,43 @@ void infer_copy(Node& node, const Graph& graph) {
   node.type = graph[node.operands[0]].type;
 }
 
+void infer_broadcast_to(Node& node, const Graph& graph) {
+  const Node& operand = graph[node.operands[0]];
+  node.type = operand.type;
+  node.shape = node.integers[0];
+  const std::optional<std::vector<Size>> joint = broadcast(node.shape, operand.shape);
+  MF_USER_CHECK(joint && std::equal(joint->begin(), joint->end(), node.shape.begin(),
+                                    node.shape.end(), may_be_equal),
+                "shape {} does not broadcast to {}", bracketed(operand.shape),
+                bracketed(node.shape));
+}
+
 }  // namespace
+
+std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  b.insert(b.begin(), a.size() - b.size(), 1);
+  for (size_t d = 0; d < a.size(); ++d) {
+    if (b[d].is(1) || a[d] == b[d]) continue;
+    if (!a[d].is(1) && !may_be_equal(a[d], b[d])) return std::nullopt;
+    if (a[d].is(1) || b[d].known()) {
+      a[d] = b[d];
+    } else if (!a[d].known()) {
+      a[d] = max(a[d], b[d]);
+    }
+  }
+  return a;
+}
+
+Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand) {
+  const std::vector<Size>& shape = graph[node.operands[operand]].shape;
+  Factors factors;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    const size_t dim = node.shape.size() - shape.size() + d;
+    factors.push_back(shape[d] == node.shape[dim] ? std::optional<int>(dim) : std::nullopt);
+  }
+  return factors;
+}
 
 DType operand_type(const Node& node, const Graph& graph, size_t operand) {
   if (node.op->kind == OpKind::Where) return operand == 0 ? DType::Bool : node.common;
@@ -161,9 +161,16 @@ std::vector<Op> elementwise_ops() {
   // The brackets keep programs from calling the compiler's own ops.
   std::vector<Op> ops = {
       {"<input>", OpKind::Input, {}, keep_as_declared},
+      {"<scalar>", OpKind::Scalar, {}, keep_as_declared},
       {"<literal>", OpKind::Literal, {}, keep_as_declared, nullptr, evaluate_literal},
       {"<reshard>", OpKind::Reshard, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
       {"copy", OpKind::Move, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
+      {"broadcast_to",
+       OpKind::Move,
+       {{"a"}, {"shape", Parameter::Kind::Integers}},
+       infer_broadcast_to,
+       broadcast_factors,
+       evaluate_cast},
       {"cast", OpKind::Cast, {{"a"}, type}, infer_cast, broadcast_factors, evaluate_cast},
       {"where",
        OpKind::Where,

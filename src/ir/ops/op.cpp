@@ -10,7 +10,8 @@ namespace meshfuse {
 const Op& find_op(std::string_view name) {
   static const std::map<std::string_view, Op> table = [] {
     std::map<std::string_view, Op> rows;
-    for (const auto family : {elementwise_ops, shape_ops}) {
+    for (const auto family :
+         {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops, composite_ops}) {
       for (const Op& op : family()) rows.emplace(op.name, op);
     }
     return rows;
@@ -20,6 +21,10 @@ const Op& find_op(std::string_view name) {
   known.reserve(table.size());
   for (const auto& row : table) known.emplace_back(row.first);
   throw UsageError(fmt::format("unknown op '{}'{}", name, suggestion(name, known)));
+}
+
+Size unknown_size(const Graph& graph, size_t dim) {
+  return Size(fmt::format("unknown_{}_of_value_{}", dim, graph.size()));
 }
 
 int checked_dim(const Size& dim, const std::vector<Size>& shape) {

@@ -14,38 +14,76 @@ namespace meshfuse {
 
 enum class OpKind {
   Input,
+  /// A number that each call passes.
+  Scalar,
   Literal,
   /// A row of the scalar table.
   Elementwise,
   Cast,
   Where,
-  /// Each element is an element of the operand.
+  /// Each element is the operand's element that the factors name.
   Move,
+  Reshape,
+  /// One dimension is made of stretches of the operands.
+  Resize,
+  /// One dimension of the first operand is read at the positions that the second holds.
+  Lookup,
+  Iota,
+  Random,
+  /// Becomes other ops when it is called, so no node has it.
+  Composite,
   /// The operand under another layout. Only the compiler makes these.
   Reshard,
 };
 
 struct Parameter {
-  enum class Kind { Tensor, Integer, Integers, Type };
+  /// An integer may be written as true or false.
+  enum class Kind { Tensor, Tensors, Integer, Integers, Type };
   std::string_view name;
   Kind kind = Kind::Tensor;
+  std::optional<int> by_default{};
+};
+
+/// An op's arguments, sorted by kind and each kind in the order of its parameters.
+struct Arguments {
+  std::vector<Operand> tensors;
+  std::vector<std::vector<Size>> integers{};
+  DType type = DType::F32;
 };
 
 /// For each dimension of an operand, the result's dimension that it runs along, if any.
 using Factors = std::vector<std::optional<int>>;
+
+/// Result index `start + i` is operand index `source + i * step`, for each i below `length`.
+template <class Integer>
+struct Stretch {
+  int operand;
+  Integer start, length, source, step = 1;
+};
+
+struct Resizing {
+  int dim;
+  Size extent;
+  /// In the result's order.
+  std::vector<Stretch<Size>> stretches;
+  /// The operand that fills what the stretches leave.
+  std::optional<int> fill{};
+};
 
 struct Op {
   std::string_view name;
   OpKind kind;
   std::vector<Parameter> parameters;
   /// Sets the node's type and shape. Runs again once sizes have values.
-  void (*infer)(Node& node, const Graph& graph);
+  void (*infer)(Node& node, const Graph& graph) = nullptr;
   /// The sharding rule.
-  Factors (*factors)(const Node& node, const Node& operand) = nullptr;
+  Factors (*factors)(const Node& node, const Graph& graph, size_t operand) = nullptr;
   /// Fills `result` from whole operands, for the reference evaluator.
   void (*evaluate)(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                    const Array& result) = nullptr;
   const ScalarOp* scalar = nullptr;
+  Resizing (*resize)(const Node& node, const Graph& graph) = nullptr;
+  Value (*expand)(const std::shared_ptr<Graph>& graph, const Arguments& arguments) = nullptr;
 };
 
 /// Throws, with a suggestion, if there is none.
@@ -54,13 +92,32 @@ const Op& find_op(std::string_view name);
 // The rows, by family.
 std::vector<Op> elementwise_ops();
 std::vector<Op> shape_ops();
+std::vector<Op> resize_ops();
+std::vector<Op> lookup_ops();
+std::vector<Op> create_ops();
+std::vector<Op> composite_ops();
 
 /// A dimension counted from the front. Throws if it is out of range.
 int checked_dim(const Size& dim, const std::vector<Size>& shape);
+
+/// False only if both are known and differ.
+inline bool may_be_equal(const Size& a, const Size& b) {
+  return !a.known() || !b.known() || a == b;
+}
+
+/// Stands for a size of the next node that cannot be written down before names have values.
+Size unknown_size(const Graph& graph, size_t dim);
+
+/// None if the shapes are known not to broadcast.
+std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b);
+Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand);
 
 /// The type to which an elementwise op or `where` first converts one of its operands.
 DType operand_type(const Node& node, const Graph& graph, size_t operand);
 
 Number literal_value(const Node& node);
+
+int looked_up_dim(const Node& node, const Graph& graph);
+std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);
 
 }  // namespace meshfuse

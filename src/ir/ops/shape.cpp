@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
 
@@ -32,8 +33,8 @@ void infer_permute(Node& node, const Graph& graph) {
   for (const int dim : permutation_of(node, operand)) node.shape.push_back(operand.shape[dim]);
 }
 
-Factors permute_factors(const Node& node, const Node& operand) {
-  const std::vector<int> dims = permutation_of(node, operand);
+Factors permute_factors(const Node& node, const Graph& graph, size_t operand) {
+  const std::vector<int> dims = permutation_of(node, graph[node.operands[operand]]);
   Factors factors(dims.size());
   for (const int d : sequence(dims.size())) factors[dims[d]] = d;
   return factors;
@@ -53,11 +54,44 @@ void evaluate_permute(const Node& node, const Graph& graph, const std::vector<Ar
                    });
 }
 
+void infer_reshape(Node& node, const Graph& graph) {
+  const Node& operand = graph[node.operands[0]];
+  const std::vector<Size>& asked = node.integers[0];
+  const auto count = [](const std::vector<Size>& shape) {
+    Size elements = 1;
+    for (const Size& size : shape) elements = size.is(-1) ? elements : elements * size;
+    return elements;
+  };
+  node.type = operand.type;
+  node.shape = asked;
+  const auto open = std::find(node.shape.begin(), node.shape.end(), Size(-1));
+  if (open != node.shape.end()) {
+    MF_USER_CHECK(std::count(asked.begin(), asked.end(), Size(-1)) == 1 && !count(asked).is(0),
+                  "{} does not say what size -1 stands for", bracketed(asked));
+    *open = count(operand.shape) / count(asked);
+  }
+  check_shape(node.shape);
+  MF_USER_CHECK(may_be_equal(count(node.shape), count(operand.shape)),
+                "shape {} has {} elements, which do not make shape {}", bracketed(operand.shape),
+                count(operand.shape).to_string(), bracketed(asked));
+}
+
+void evaluate_reshape(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
+                      const Array& result) {
+  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(node.type));
+}
+
 }  // namespace
 
 std::vector<Op> shape_ops() {
   using enum Parameter::Kind;
   return {
+      {"reshape",
+       OpKind::Reshape,
+       {{"a"}, {"shape", Integers}},
+       infer_reshape,
+       nullptr,
+       evaluate_reshape},
       {"transpose",
        OpKind::Move,
        {{"a"}, {"i", Integer}, {"j", Integer}},

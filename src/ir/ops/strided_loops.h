@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstring>
 #include <vector>
 
 #include "base/host.h"
 #include "base/integer.h"
 #include "meshfuse/array.h"
+#include "scalar/number.h"
 
 // The reference evaluator's loops. The compiler uses none of this.
 namespace meshfuse {
@@ -12,6 +14,14 @@ namespace meshfuse {
 inline std::vector<int64_t> row_major_strides(const Shape& shape) {
   std::vector<int64_t> strides(shape.size(), 1);
   for (size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * shape[d];
+  return strides;
+}
+
+/// An operand's strides along the dimensions of a result that it broadcasts to.
+inline std::vector<int64_t> broadcast_strides(const Array& operand, const Array& result) {
+  std::vector<int64_t> strides = row_major_strides(operand.shape());
+  for (size_t d = 0; d < strides.size(); ++d) strides[d] = operand.shape()[d] == 1 ? 0 : strides[d];
+  strides.insert(strides.begin(), result.shape().size() - strides.size(), 0);
   return strides;
 }
 
@@ -40,6 +50,16 @@ void for_each_element(const Shape& shape, const std::vector<std::vector<int64_t>
 
 inline std::byte* element_at(const Array& array, int64_t position) {
   return array.data() + position * size_of(array.type());
+}
+
+/// Keeps the bits if the types are the same.
+inline void convert_element(const Array& from, int64_t source, const Array& to, int64_t target) {
+  if (from.type() == to.type()) {
+    std::memcpy(element_at(to, target), element_at(from, source), size_of(to.type()));
+  } else {
+    write_number(to.type(), read_number(from.type(), element_at(from, source)),
+                 element_at(to, target));
+  }
 }
 
 }  // namespace meshfuse

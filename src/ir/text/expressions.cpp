@@ -32,6 +32,7 @@ Size ExpressionParser::integer() {
   const Token start = tokens_.peek();
   const Operand result = sum(/*as_integer=*/true);
   if (const auto* size = std::get_if<Size>(&result.content)) return *size;
+  if (const auto* flag = std::get_if<bool>(&result.content)) return *flag;
   tokens_.fail(start, "expected an integer");
 }
 
@@ -160,7 +161,13 @@ Operand ExpressionParser::number(const Token& token) const {
 
 Operand ExpressionParser::name(const Token& token, bool as_integer) {
   const std::string text(token.text);
-  if (!as_integer && values_.contains(text)) return named_value();
+  const auto value = values_.find(text);
+  if (value != values_.end() && !as_integer) return named_value();
+  if (value != values_.end() && (*graph_)[value->second.id()].op->kind == OpKind::Scalar) {
+    tokens_.fail(
+        token, fmt::format("scalar {} can change between calls, so it cannot be a size or position",
+                           text));
+  }
   static const std::map<std::string_view, Operand> constants = {{"true", true},    {"True", true},
                                                                 {"false", false},  {"False", false},
                                                                 {"inf", HUGE_VAL}, {"nan", NAN}};
@@ -219,13 +226,18 @@ Operand ExpressionParser::call(const Token& token) {
   });
   Arguments arguments;
   for (size_t slot = 0; slot < given.size(); ++slot) {
+    const Parameter& parameter = op.parameters[slot];
+    if (!given[slot] && !parameter.by_default)
+      tokens_.fail(token, fmt::format("{} is missing {}", signature(), parameter.name));
     if (!given[slot]) {
-      tokens_.fail(token, fmt::format("{} is missing {}", signature(), op.parameters[slot].name));
+      given[slot] = parameter.kind == Parameter::Kind::Tensor
+                        ? Arguments{{*parameter.by_default}}
+                        : Arguments{{}, {{*parameter.by_default}}};
     }
     const Arguments& part = *given[slot];
     arguments.tensors.insert(arguments.tensors.end(), part.tensors.begin(), part.tensors.end());
     arguments.integers.insert(arguments.integers.end(), part.integers.begin(), part.integers.end());
-    if (op.parameters[slot].kind == Parameter::Kind::Type) arguments.type = part.type;
+    if (parameter.kind == Parameter::Kind::Type) arguments.type = part.type;
   }
   return build(token, op, arguments);
 }
@@ -233,6 +245,13 @@ Operand ExpressionParser::call(const Token& token) {
 Arguments ExpressionParser::argument(const Parameter& parameter) {
   switch (parameter.kind) {
     case Parameter::Kind::Tensor: return {{sum(/*as_integer=*/false)}};
+    case Parameter::Kind::Tensors: {
+      Arguments list = {};
+      const bool round = tokens_.peek().text == "(";
+      tokens_.list(round ? "(" : "[", round ? ")" : "]",
+                   [&] { list.tensors.push_back(sum(/*as_integer=*/false)); });
+      return list;
+    }
     case Parameter::Kind::Integer: return {{}, {{integer()}}};
     case Parameter::Kind::Integers:
       return {{}, {tokens_.peek().text == "(" ? integers("(", ")") : integers("[", "]")}};

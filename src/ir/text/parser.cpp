@@ -46,11 +46,14 @@ class Parser {
     const std::string keyword = tokens_.name("a statement");
     if (keyword == "mesh") return mesh();
     if (keyword == "input") return input();
+    if (keyword == "scalar") return scalar();
     if (keyword == "output") return output();
     if (keyword == "schedule") return schedule();
     tokens_.fail(
-        start, fmt::format("expected mesh, input, output, schedule or NAME = ..., found '{}'{}",
-                           keyword, suggestion(keyword, {"mesh", "input", "output", "schedule"})));
+        start,
+        fmt::format("expected mesh, input, scalar, output, schedule or NAME = ..., found '{}'{}",
+                    keyword,
+                    suggestion(keyword, {"mesh", "input", "scalar", "output", "schedule"})));
   }
 
   void mesh() {
@@ -79,6 +82,14 @@ class Parser {
     const Value value = tokens_.at(start, [&] { return fusion_.input(name, type, shape, given); });
     graph().nodes[value.id()].source = tokens_.where(start);
     expressions_.define(name, value);
+  }
+
+  void scalar() {
+    const Token start = tokens_.peek();
+    const std::string name = tokens_.name("the scalar's name");
+    tokens_.expect(":");
+    const DType type = expressions_.type();
+    expressions_.define(name, tokens_.at(start, [&] { return fusion_.scalar(name, type); }));
   }
 
   void assignment() {

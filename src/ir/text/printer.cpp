@@ -25,6 +25,7 @@ class Printer {
     }
     reserved_.insert(taken.begin(), taken.end());
     for (const ValueId id : graph.inputs) taken.insert(labels_[id] = graph[id].name);
+    for (const ValueId id : graph.scalars()) taken.insert(labels_[id] = graph[id].name);
     const auto claim = [&](ValueId id, const std::string& name) {
       if (labels_[id].empty() && !name.empty() && taken.insert(name).second) labels_[id] = name;
     };
@@ -57,9 +58,13 @@ class Printer {
       const std::string fresh = fmt::format("t{}", next_label_++);
       if (!reserved_.contains(fresh)) label = fresh;
     }
-    text_ += node.op->kind == OpKind::Input
-                 ? fmt::format("input {}: {}{}", label, name_of(node.type), bracketed(node.shape))
-                 : fmt::format("{} = {}", label, expression(node));
+    if (node.op->kind == OpKind::Input) {
+      text_ += fmt::format("input {}: {}{}", label, name_of(node.type), bracketed(node.shape));
+    } else if (node.op->kind == OpKind::Scalar) {
+      text_ += fmt::format("scalar {}: {}", label, name_of(node.type));
+    } else {
+      text_ += fmt::format("{} = {}", label, expression(node));
+    }
     text_ += layout_suffix(node.layout) + "\n";
     std::vector<std::string> steps;
     for (const DomainStep& step : node.schedule) steps.push_back(step.to_string());
@@ -79,6 +84,8 @@ class Printer {
     const auto argument = [&](const Parameter& parameter) -> std::string {
       switch (parameter.kind) {
         case Parameter::Kind::Tensor: return labels_[*operand++];
+        case Parameter::Kind::Tensors:
+          return "[" + join(node.operands, ", ", [&](ValueId id) { return labels_[id]; }) + "]";
         case Parameter::Kind::Integer: return join(*integers++);
         case Parameter::Kind::Integers: return bracketed(*integers++);
         case Parameter::Kind::Type: break;

@@ -48,7 +48,6 @@ class StageBuilder {
     TileView view = view_of(geometry_, tiling_, load);
     LoopDomain loop = tiled_;
     std::vector<AxisId> axes = within_;
-    int64_t alignment = view.alignment;
     for (const int axis : sequence(axes.size())) {
       if (std::count(view.rows.begin(), view.rows.end(), axis) +
               std::count(view.run.begin(), view.run.end(), axis) ==
@@ -56,11 +55,7 @@ class StageBuilder {
         loop.ignore(axes[axis]);
         continue;
       }
-      if (!tiling_.axes[axis].shifted) continue;
-      axes[axis] = loop.widen(axes[axis], overlap_);
-      if (!view.run.empty() && view.run[0] == axis) {
-        alignment = std::gcd(alignment, overlap_ * view.run_length / tiling_.axes[axis].tile);
-      }
+      if (tiling_.axes[axis].shifted) axes[axis] = loop.widen(axes[axis], overlap_);
     }
     // Rows lie in the order in which the main store reads them.
     std::sort(view.rows.begin(), view.rows.end());
@@ -68,7 +63,9 @@ class StageBuilder {
     AxisId column = loop.merge(pick(axes, view.run));
     const int64_t lanes =
         view.consecutive ? kVectorBytes / geometry_.walks()[load].element_bytes : 1;
-    column = loop.align(column, address(load), lanes, lanes - std::gcd(lanes, alignment));
+    // The loops cannot start from an id, since they say which id to read.
+    if (address(load).atoms(AtomKind::Lookup).empty())
+      column = loop.align(column, address(load), lanes);
     const LoopDomain::Parts vectors = loop.split(column, lanes);
     spread(loop, {row, vectors.outer});
     loop.bind(vectors.inner, Binding::Vector);
@@ -80,6 +77,14 @@ class StageBuilder {
     int narrowest = kVectorBytes;
     for (const int store : stores)
       narrowest = std::min(narrowest, geometry_.walks()[store].element_bytes);
+    const std::vector<int> staged = staged_loads(geometry_);
+    for (const int access : sequence(geometry_.walks().size())) {
+      const Geometry::Walk& walk = geometry_.walks()[access];
+      const bool direct = !geometry_.body().accesses[access].is_store &&
+                          std::count(staged.begin(), staged.end(), access) == 0;
+      if (direct && walk.contiguous > 0 && walk.order[0] == geometry_.walks()[stores[0]].order[0])
+        narrowest = std::min(narrowest, walk.element_bytes);
+    }
     const int64_t lanes = view.consecutive ? kVectorBytes / narrowest : 1;
     LoopDomain loop = tiled_;
     AxisId run = loop.merge(pick(within_, view.run));
@@ -97,7 +102,7 @@ class StageBuilder {
     if (stores[0] == geometry_.main_store() && overlap_ > 0) {
       run = loop.shift(run, address(stores[0]), kSectorBytes / element_bytes);
     } else {
-      run = loop.align(run, address(stores[0]), width, width - std::gcd(width, view.alignment));
+      run = loop.align(run, address(stores[0]), width);
     }
     const LoopDomain::Parts vectors = loop.split(run, lanes);
     const LoopDomain::Parts squares = loop.split(row, tiling_.square);
@@ -139,18 +144,20 @@ class StageBuilder {
   std::vector<AxisId> within_;
 };
 
-bool shares_long_run(const Geometry& geometry, int access) {
+bool gains_from_tile(const Geometry& geometry, int access) {
   const Geometry::Walk& walk = geometry.walks()[access];
   const int inner = static_cast<int>(geometry.dims().size()) - 1;
+  // With a sector for each element, no order of reading is better than another.
+  if (std::abs(walk.strides[walk.order[0]]) * walk.element_bytes >= kSectorBytes) return false;
   if (walk.order[0] != inner ||
       geometry.dims()[inner].extent * walk.element_bytes < kRunBytesWithoutTile)
-    return false;
+    return true;
   const auto aligned = [&](int id) {
     return geometry.alignment_across(id, {inner}) * geometry.walks()[id].element_bytes %
                kVectorBytes ==
            0;
   };
-  return aligned(access) && aligned(geometry.main_store());
+  return !aligned(access) || !aligned(geometry.main_store());
 }
 
 }  // namespace
@@ -159,7 +166,8 @@ std::optional<int> access_needing_tiles(const Geometry& geometry) {
   std::optional<int> largest;
   for (const int access : sequence(geometry.walks().size())) {
     const Geometry::Walk& walk = geometry.walks()[access];
-    if (follows_main_store(walk) || shares_long_run(geometry, access)) continue;
+    if (follows_main_store(walk) || !walk.can_be_staged || !gains_from_tile(geometry, access))
+      continue;
     if (!largest || walk.bytes > geometry.walks()[*largest].bytes) largest = access;
   }
   return largest;

@@ -79,7 +79,7 @@ std::vector<int> staged_loads(const Geometry& geometry) {
   std::vector<int> staged;
   for (const int access : sequence(accesses.size())) {
     const Geometry::Walk& walk = geometry.walks()[access];
-    if (accesses[access].is_store || walk.order.size() < 2) continue;
+    if (accesses[access].is_store || walk.order.size() < 2 || !walk.can_be_staged) continue;
     if (!stores_agree || !follows_main_store(walk)) staged.push_back(access);
   }
   std::stable_sort(staged.begin(), staged.end(), [&](int a, int b) {

@@ -1,0 +1,177 @@
+// A reshape keeps the row-major position of each element, so a split is carried as what it does to
+// positions, and then written on whichever new dimension can say the same.
+#include <algorithm>
+
+#include "access/ownership.h"
+#include "sharding/rules.h"
+
+namespace meshfuse {
+namespace {
+
+using Splits = std::vector<std::vector<Split>>;
+
+// Dimensions [begin, end) of a shape.
+struct Group {
+  const Shape& shape;
+  size_t begin, end;
+
+  int64_t inside(size_t dim) const {
+    return product({shape.begin() + dim + 1, shape.begin() + end});
+  }
+  // The first that has more than one element, or else the last.
+  size_t leading() const {
+    size_t dim = begin;
+    while (dim + 1 < end && shape[dim] == 1) ++dim;
+    return dim;
+  }
+};
+
+// A split that deals blocks of `unit` positions to its ranks in turn.
+struct Deal {
+  std::string axis;
+  int64_t ranks, unit;
+};
+
+// The size of the blocks that a split deals, unless its parts are unequal in another way.
+std::optional<int64_t> block_of(const Split& split, int64_t extent, int64_t ranks) {
+  if (split.kind == Split::Kind::Cyclic) return split.arguments[0].value();
+  const bool even =
+      extent % ranks == 0 && (split.kind != Split::Kind::Listed ||
+                              split.arguments == std::vector<Size>(ranks, extent / ranks));
+  return even || split.kind == Split::Kind::Block ? std::optional(ceil_div(extent, ranks))
+                                                  : std::nullopt;
+}
+
+// Outermost first. Only the outermost of all may stop within a round.
+std::optional<std::vector<Deal>> as_deals(const Layout& layout, const Group& from) {
+  std::vector<Deal> all;
+  for (size_t dim = from.begin; dim < from.end; ++dim) {
+    std::vector<Deal> deals;
+    int64_t extent = from.shape[dim];
+    for (const Split& split : layout.splits[dim]) {
+      const int64_t ranks = ranks_along(layout, split);
+      const std::optional<int64_t> block = block_of(split, extent, ranks);
+      if (!block) return std::nullopt;
+      const bool may_stop = dim <= from.leading() && layout.splits[dim].size() == 1;
+      if (extent % checked_mul(*block, ranks) != 0 && !may_stop) return std::nullopt;
+      // The block counts indices that earlier splits left. Those inside it lie among others'
+      // shares.
+      int64_t unit = *block * from.inside(dim);
+      size_t place = 0;
+      for (; place < deals.size() && deals[place].unit <= unit && unit % deals[place].unit == 0;
+           ++place)
+        unit *= deals[place].ranks;
+      if (place < deals.size() && deals[place].unit % (unit * ranks) != 0) return std::nullopt;
+      deals.insert(deals.begin() + place, {split.axis, ranks, unit});
+      extent /= ranks;
+    }
+    all.insert(all.end(), deals.rbegin(), deals.rend());
+  }
+  return all;
+}
+
+// The plainest split that deals blocks of this size.
+Split dealing(const Deal& deal, int64_t block, int64_t extent) {
+  if (ceil_div(extent, deal.ranks) == block) return {deal.axis};
+  if (block * deal.ranks < extent) return {deal.axis, Split::Kind::Cyclic, {block}};
+  Split listed = {deal.axis, Split::Kind::Listed};
+  for (int64_t part = 0; part < deal.ranks; ++part)
+    listed.arguments.emplace_back(std::clamp<int64_t>(extent - part * block, 0, block));
+  return listed;
+}
+
+bool write_deals(const std::vector<Deal>& deals, const Group& to, Splits& splits) {
+  Shape left = to.shape;
+  for (const Deal& deal : deals) {
+    size_t dim = to.leading();
+    while (deal.unit % to.inside(dim) != 0) ++dim;
+    const int64_t block = deal.unit / to.inside(dim);
+    if (left[dim] % (block * deal.ranks) != 0 && (dim != to.leading() || !splits[dim].empty()))
+      return false;
+    splits[dim].push_back(dealing(deal, block, left[dim]));
+    left[dim] /= deal.ranks;
+  }
+  // A later split cannot take an even share of what an uneven one leaves.
+  const std::vector<Split>& leading = splits[to.leading()];
+  return leading.size() < 2 ||
+         to.shape[to.leading()] * to.inside(to.leading()) % (deals[0].unit * deals[0].ranks) == 0;
+}
+
+// One split into unequal runs, on a dimension with only ones outside it.
+bool write_runs(const Layout& layout, const Group& from, const Group& to, Splits& splits) {
+  std::vector<int> divided;
+  for (size_t dim = from.begin; dim < from.end; ++dim)
+    divided.insert(divided.end(), layout.splits[dim].size(), static_cast<int>(dim));
+  if (divided.size() != 1 || divided[0] > static_cast<int>(from.leading())) return false;
+  const int dim = divided[0];
+  const Split& split = layout.splits[dim][0];
+  if (split.kind == Split::Kind::Cyclic) return false;
+  Split listed = {split.axis, Split::Kind::Listed};
+  bool fits = true;
+  for_each_place(*layout.mesh, axes_of(layout, {split}),
+                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
+                   const int64_t positions =
+                       size_of(owned_indices(layout, dim, from.shape[dim], place)) *
+                       from.inside(dim);
+                   fits = fits && positions % to.inside(to.leading()) == 0;
+                   listed.arguments.emplace_back(positions / to.inside(to.leading()));
+                 });
+  splits[to.leading()] = {listed};
+  return fits;
+}
+
+bool carry_group(const Layout& layout, const Group& from, const Group& to, Splits& splits) {
+  size_t divided = 0;
+  for (size_t dim = from.begin; dim < from.end; ++dim)
+    divided += layout.splits[dim].empty() ? 0 : 1;
+  if (divided == 0) return true;
+  if (to.begin == to.end) return false;
+  const size_t own = from.leading();
+  if (divided == 1 && !layout.splits[own].empty() && from.shape[own] == to.shape[to.leading()]) {
+    splits[to.leading()] = layout.splits[own];
+    return true;
+  }
+  const std::optional<std::vector<Deal>> deals = as_deals(layout, from);
+  if (deals && write_deals(*deals, to, splits)) return true;
+  std::fill(splits.begin() + to.begin, splits.begin() + to.end, std::vector<Split>());
+  return write_runs(layout, from, to, splits);
+}
+
+// Each group has the fewest dimensions that hold as many elements on both sides. Ones go with the
+// group after them, or with the last.
+std::optional<Splits> carry(const Layout& layout, const Shape& from, const Shape& to) {
+  Splits splits(to.size());
+  Group source = {from, 0, 0};
+  Group target = {to, 0, 0};
+  for (int64_t left = product(from); source.end < from.size() || target.end < to.size();) {
+    source.begin = source.end;
+    target.begin = target.end;
+    int64_t taken = 1;
+    int64_t given = 1;
+    while (left > 1 && (taken != given || taken == 1))
+      taken <= given ? taken *= from[source.end++] : given *= to[target.end++];
+    left /= taken;
+    if (left == 1) {
+      source.end = from.size();
+      target.end = to.size();
+    }
+    if (!carry_group(layout, source, target, splits)) return std::nullopt;
+  }
+  return splits;
+}
+
+}  // namespace
+
+std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, const Shape& to) {
+  if (product(from) == 0) return Splits(to.size());
+  if (from == to) return layout.splits;
+  if (std::optional<Splits> splits = carry(layout, from, to)) return splits;
+  // A split over one rank divides nothing, and can be dropped.
+  Layout divided = layout;
+  for (std::vector<Split>& splits : divided.splits) {
+    std::erase_if(splits, [&](const Split& split) { return ranks_along(layout, split) == 1; });
+  }
+  return carry(divided, from, to);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,92 @@
+#include "access/frame.h"
+
+#include "index/division.h"
+#include "ir/sizes.h"
+
+namespace meshfuse {
+namespace {
+
+// How many of the owned indices lie below a global one.
+int64_t count_below(const IndexMap& owned, int64_t global) {
+  return size_of(compose(owned, {{interval(0, global), interval(0, global)}}));
+}
+
+}  // namespace
+
+std::optional<std::vector<int>> Frame::place(ValueId value) const {
+  const std::optional<Mesh>& mesh = graph_[value].layout.mesh;
+  return rank_ && mesh ? mesh->coordinates_of(*rank_) : std::nullopt;
+}
+
+// None where local and global indices are the same.
+std::optional<IndexMap> Frame::owned(ValueId value, int dim) const {
+  const Node& node = graph_[value];
+  if (!rank_ || !node.layout.mesh || node.layout.splits[dim].empty()) return std::nullopt;
+  const std::optional<std::vector<int>> coordinates = place(value);
+  return in_context(node.source, [&] {
+    return coordinates ? owned_indices(node.layout, dim, node.shape[dim].value(), *coordinates)
+                       : IndexMap();
+  });
+}
+
+const Extents& Frame::extents(ValueId value) const {
+  std::optional<Extents>& extents = extents_[value];
+  if (extents) return *extents;
+  const Node& node = graph_[value];
+  const bool outside = rank_ && node.layout.mesh && !place(value);
+  Extents sizes;
+  for (const int dim : sequence(node.shape.size())) {
+    const std::optional<IndexMap> indices = owned(value, dim);
+    // A share's size is an argument, so that all ranks run one kernel.
+    sizes.push_back(outside ? 0 : indices ? Int(size_of(*indices), true) : to_int(node.shape[dim]));
+  }
+  return *(extents = sizes);
+}
+
+int64_t Frame::elements(ValueId value) const {
+  int64_t count = rank_ && graph_[value].layout.mesh && !place(value) ? 0 : 1;
+  for (const Int& extent : extents(value)) count *= extent.value;
+  return count;
+}
+
+Index Frame::global_index(ValueId value, Index index) const {
+  const std::optional<std::vector<int>> coordinates = place(value);
+  if (!coordinates) return index;
+  const Node& node = graph_[value];
+  for (const int dim : sequence(index.size())) {
+    const std::vector<Span> parts =
+        parts_along(node.layout, dim, node.shape[dim].value(), *coordinates);
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+      if (part->count > 1)
+        index[dim] = index[dim] / part->length * Int(part->step, true) + index[dim] % part->length;
+      index[dim] = index[dim] + Int(part->start, true);
+    }
+  }
+  return index;
+}
+
+std::vector<Stretch<Int>> Frame::stretches(ValueId value, const Resizing& resizing) const {
+  const std::optional<IndexMap> result = owned(value, resizing.dim);
+  std::vector<Stretch<Int>> local;
+  for (const Stretch<Size>& whole : resizing.stretches) {
+    Stretch<Int> stretch = {whole.operand, to_int(whole.start), to_int(whole.length),
+                            to_int(whole.source), to_int(whole.step)};
+    if (result) {
+      const int64_t first = count_below(*result, stretch.start.value);
+      stretch.length = {count_below(*result, stretch.start.value + stretch.length.value) - first,
+                        true};
+      if (stretch.length.value == 0) continue;
+      const int64_t source =
+          stretch.source.value +
+          (run_at(*result, first).start - stretch.start.value) * stretch.step.value;
+      const std::optional<IndexMap> operand =
+          owned(graph_[value].operands[whole.operand], resizing.dim);
+      stretch.start = {first, true};
+      stretch.source = {operand ? count_below(*operand, source) : source, true};
+    }
+    if (stretch.length.value > 0) local.push_back(stretch);
+  }
+  return local;
+}
+
+}  // namespace meshfuse

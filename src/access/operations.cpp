@@ -1,0 +1,137 @@
+#include "access/operations.h"
+
+#include <utility>
+
+#include "scalar/promotion.h"
+
+namespace meshfuse {
+
+using enum Operation::Kind;
+
+int OperationBuilder::add(Operation operation, const std::vector<Expr>& also_uses) {
+  for (const std::vector<Expr>* exprs : {&also_uses, &std::as_const(operation.exprs)}) {
+    for (const Expr& expr : *exprs) {
+      for (const Atom* lookup : expr.atoms(AtomKind::Lookup)) {
+        operation.lookups.push_back(check_id(trace_.lookups()[lookup->right.constant().value]));
+      }
+    }
+  }
+  operations.push_back(std::move(operation));
+  return static_cast<int>(operations.size()) - 1;
+}
+
+int OperationBuilder::build(const Use::Source& source) {
+  const auto known = built_.find({source.value, source.use});
+  if (known != built_.end()) return known->second;
+  const int id = compute(source);
+  return built_[{source.value, source.use}] = id;
+}
+
+void OperationBuilder::store(const Use::Source& source, const Storage& storage) {
+  const int value = build(source);
+  references.push_back(
+      {source.value, operations[value].type, true, use_of(source).index, {}, &storage});
+  add({Store, operations[value].type, {value}, static_cast<int>(references.size()) - 1});
+}
+
+int OperationBuilder::compute(const Use::Source& source) {
+  const Node& node = frame_.graph()[source.value];
+  const Use& use = use_of(source);
+  if (const auto stored = stored_.find(source.value); stored != stored_.end()) {
+    // Conditions that no analysis could see through rule out every use of an empty value.
+    if (frame_.elements(source.value) == 0) return add({Constant, node.type});
+    std::vector<Expr> exprs = use.index;
+    exprs.insert(exprs.end(), use.conditions.begin(), use.conditions.end());
+    const int load = add({Load, node.type}, exprs);
+    operations[load].which = static_cast<int>(references.size());
+    references.push_back(
+        {source.value, node.type, false, use.index, use.conditions, &stored->second});
+    return load;
+  }
+  if (node.op->kind == OpKind::Resize) return resize(node, use);
+  std::vector<int> operands;
+  for (const Use::Source& operand : use.sources) operands.push_back(build(operand));
+  switch (node.op->kind) {
+    case OpKind::Scalar: return scalar(source.value);
+    case OpKind::Literal: {
+      const bool named = !node.integers.empty() && node.integers[0][0].is_run_time();
+      return add({named ? Argument : Constant, node.type, {}, 0, literal_value(node)});
+    }
+    case OpKind::Move:
+    case OpKind::Reshape: return operands[0];
+    case OpKind::Cast: return convert(operands[0], node.type);
+    case OpKind::Where:
+      return add({Select,
+                  node.type,
+                  {operands[0], convert(operands[1], node.type), convert(operands[2], node.type)}});
+    case OpKind::Iota: return add({Integer, node.type, {}, 0, {}, nullptr, {use.number}});
+    case OpKind::Random:
+      return add({Random,
+                  node.type,
+                  {convert(operands[0], DType::I64)},
+                  0,
+                  {},
+                  nullptr,
+                  {use.number / 4, use.number % 4}});
+    case OpKind::Lookup:
+      check_id(source);
+      return operands.size() > 1 ? operands[1] : add({Constant, node.type});
+    default: return elementwise(node, operands);
+  }
+}
+
+int OperationBuilder::elementwise(const Node& node, std::vector<int> operands) {
+  MF_ASSERT(node.op->scalar != nullptr);
+  const DType type = arithmetic_type(node.common);
+  for (size_t k = 0; k < operands.size(); ++k)
+    operands[k] = convert(convert(operands[k], operand_type(node, frame_.graph(), k)), type);
+  return convert(add({Compute, type, operands, 0, {}, node.op->scalar}), node.type);
+}
+
+int OperationBuilder::scalar(ValueId value) {
+  const DType type = frame_.graph()[value].type;
+  const auto part = [&](int64_t which) {
+    return convert(add({Passed, is_floating(type) ? DType::F64 : DType::I64, {}, value, which}),
+                   type);
+  };
+  if (category_of(type) != Category::Complex) return part(0);
+  return add({Compute, type, {part(0), part(1)}, 0, {}, find_op("complex").scalar});
+}
+
+int OperationBuilder::resize(const Node& node, const Use& use) {
+  if (use.sources.empty()) return add({Constant, node.type});
+  int value = convert(build(use.sources.back()), node.type);
+  for (size_t k = use.sources.size() - 1; k-- > 0;) {
+    const int taken = add({Condition, DType::Bool, {}, 0, {}, nullptr, use.sources[k].when});
+    value = add({Select, node.type, {taken, convert(build(use.sources[k]), node.type), value}});
+  }
+  return value;
+}
+
+int OperationBuilder::check_id(const Use::Source& lookup) {
+  const auto known = checked_.find({lookup.value, lookup.use});
+  if (known != checked_.end()) return known->second;
+  const Node& node = frame_.graph()[lookup.value];
+  const Use& use = use_of(lookup);
+  const Int extent = frame_.extents(node.operands[0])[looked_up_dim(node, frame_.graph())];
+  std::vector<Expr> exprs = {use.number.pool().constant(extent)};
+  exprs.insert(exprs.end(), use.conditions.begin(), use.conditions.end());
+  const int which = static_cast<int>(use.number.as_atom()->right.constant().value);
+  const int id = add({Lookup,
+                      DType::I64,
+                      {convert(build(use.sources[0]), DType::I64)},
+                      which,
+                      lookup.value,
+                      nullptr,
+                      exprs});
+  return checked_[{lookup.value, lookup.use}] = id;
+}
+
+int OperationBuilder::convert(int id, DType type) {
+  const Operation& operation = operations[id];
+  if (operation.type == type) return id;
+  if (operation.kind != Constant) return add({Cast, type, {id}});
+  return add({Constant, type, {}, 0, round_to(type, operation.number)});
+}
+
+}  // namespace meshfuse

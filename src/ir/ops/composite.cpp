@@ -1,0 +1,111 @@
+// Ops that are written out as other ops when they are called.
+#include <cmath>
+#include <numbers>
+
+#include "base/integer.h"
+#include "base/text.h"
+#include "ir/builder.h"
+#include "meshfuse/ops.h"
+#include "scalar/promotion.h"
+
+namespace meshfuse {
+namespace {
+
+using GraphPointer = std::shared_ptr<Graph>;
+
+Value expand_full(const GraphPointer& graph, const Arguments& arguments) {
+  const Value value = as_value(graph, arguments.tensors[0]);
+  MF_USER_CHECK(value.shape().empty(),
+                "the value must be a number or have no dimensions, not shape {}",
+                bracketed(value.shape()));
+  return broadcast_to(cast(value, arguments.type), arguments.integers[0]);
+}
+
+// `count` tensors of random words. An element's words lie next to each other in the stream.
+std::vector<Value> random_words(const GraphPointer& graph, const Arguments& arguments, int count) {
+  MF_USER_CHECK(category_of(arguments.type) == Category::Real,
+                "the type must be a real floating-point one, not {}", name_of(arguments.type));
+  const std::vector<Size>& shape = arguments.integers[0];
+  Size elements = 1;
+  for (const Size& size : shape) elements = elements * size;
+  const Value stream =
+      apply(graph, find_op("random_bits"), {arguments.tensors, {{elements, count}}});
+  std::vector<Value> words;
+  for (const int word : sequence(count))
+    words.push_back(reshape(slice(stream, 1, word, word + 1), shape));
+  return words;
+}
+
+// In [0, 1), from as many bits as `type` holds exactly. f64 takes two words.
+Value fraction(const Value* words, DType type) {
+  const int bits = traits(type).fraction_bits + 1;
+  const auto low_bits = [](const Value& word, int count) {
+    return bitwise_and(word, (1 << count) - 1);
+  };
+  if (type != DType::F64)
+    return cast(low_bits(words[0], bits), DType::F32) * std::ldexp(1.0, -bits);
+  return cast(low_bits(words[0], 27), type) * 0x1p-27 +
+         cast(low_bits(words[1], 26), type) * 0x1p-53;
+}
+
+Value expand_uniform(const GraphPointer& graph, const Arguments& arguments) {
+  const DType type = arguments.type;
+  return cast(fraction(random_words(graph, arguments, type == DType::F64 ? 2 : 1).data(), type),
+              type);
+}
+
+// By the Box-Muller transform.
+Value expand_normal(const GraphPointer& graph, const Arguments& arguments) {
+  const DType wide = arithmetic_type(arguments.type);
+  const int each = wide == DType::F64 ? 2 : 1;
+  const std::vector<Value> words = random_words(graph, arguments, 2 * each);
+  const Value radius = sqrt(-2 * log(1 - fraction(words.data(), wide)));
+  return cast(radius * cos(2 * std::numbers::pi * fraction(&words[each], wide)), arguments.type);
+}
+
+// Applies `function` in f32 at least, and rounds once.
+template <class Function>
+Value widely(const GraphPointer& graph, const Operand& operand, Function function) {
+  const Value a = as_value(graph, operand);
+  MF_USER_CHECK(category_of(a.type()) != Category::Complex, "not defined for {}",
+                name_of(a.type()));
+  const DType type = is_floating(a.type()) ? a.type() : DType::F32;
+  return cast(function(cast(a, arithmetic_type(type))), type);
+}
+
+Value expand_gelu(const GraphPointer& graph, const Arguments& arguments) {
+  const Size& approximate = arguments.integers[0][0];
+  MF_USER_CHECK(approximate.is(0) || approximate.is(1), "approximate must be true or false, not {}",
+                approximate.to_string());
+  return widely(graph, arguments.tensors[0], [&](const Value& x) {
+    if (approximate.is(0)) return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
+    // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+    const double scale = 2 * std::sqrt(2 / std::numbers::pi);
+    return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)));
+  });
+}
+
+Value expand_silu(const GraphPointer& graph, const Arguments& arguments) {
+  return widely(graph, arguments.tensors[0], [](const Value& x) { return x * sigmoid(x); });
+}
+
+}  // namespace
+
+std::vector<Op> composite_ops() {
+  using enum Parameter::Kind;
+  const Parameter shape = {"shape", Integers};
+  const Parameter type = {"type", Type};
+  const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto expand) {
+    return Op{.name = name,
+              .kind = OpKind::Composite,
+              .parameters = std::move(parameters),
+              .expand = expand};
+  };
+  return {row("full", {shape, {"value"}, type}, expand_full),
+          row("uniform", {shape, {"seed"}, type}, expand_uniform),
+          row("normal", {shape, {"seed"}, type}, expand_normal),
+          row("gelu", {{"a"}, {"approximate", Integer, 0}}, expand_gelu),
+          row("silu", {{"a"}}, expand_silu)};
+}
+
+}  // namespace meshfuse

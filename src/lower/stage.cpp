@@ -1,0 +1,253 @@
+#include "lower/stage.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace meshfuse {
+
+StageLowering::StageLowering(const Body& body, const PlannedStage& planned, LoweredKernel& lowered,
+                             Emitter& emitter, bool& copies_pending)
+    : body_(body),
+      planned_(planned),
+      lowered_(lowered),
+      emitter_(emitter),
+      copies_pending_(copies_pending),
+      steps_(planned.loops.size()),
+      operation_of_(body.accesses.size()) {
+  for (size_t loop = steps_.size(); loop-- > 0;)
+    steps_[loop] = std::exchange(points_, points_ * planned.loops[loop].extent);
+  values_.resize(points_ * body.operations.size(), kNone);
+  for (const int id : sequence(body.operations.size())) {
+    if (body.operations[id].is_access()) operation_of_[body.operations[id].which] = id;
+  }
+}
+
+void StageLowering::copy(int access) {
+  const PlannedAccess& planned = planned_.accesses.at(access);
+  for (Point point = 0; point < points_; ++point) {
+    if (lane_of(planned.vector, point) != 0) continue;
+    Substitution at = substitution(operation_of_[access], point, &planned.vector);
+    std::optional<Instruction> instruction = address(Opcode::Copy, access, at);
+    if (!instruction) continue;
+    instruction->target = {true, {*planned.shared_array}, kNone, emitter_.emit(at(planned.target))};
+    lowered_.kernel.append(std::move(*instruction), 0);
+  }
+  copies_pending_ = true;
+}
+
+void StageLowering::compute(const std::vector<int>& stores) {
+  // Loads from global memory go first, so that they are all in flight together.
+  for (const auto& [access, planned] : planned_.accesses) {
+    if (body_.accesses[access].is_store || planned.shared_array) continue;
+    for (Point point = 0; point < points_; ++point) value(operation_of_[access], point);
+  }
+  const std::vector<bool> needed = body_.needed_by(stores);
+  for (Point point = 0; point < points_; ++point) {
+    for (const int id : sequence(needed.size())) {
+      if (needed[id]) value(id, point);
+    }
+  }
+}
+
+// Gives the loops their iterations, and the lookups that an operation uses their registers.
+Substitution StageLowering::substitution(int operation, Point point, const VectorAccess* vector) {
+  Substitution at;
+  for (const int loop : sequence(steps_.size()))
+    at.set(planned_.loops[loop].variable, body_.pool->constant(iteration(loop, point)));
+  if (vector != nullptr && vector->group)
+    at.set(vector->group, body_.pool->constant(iteration(*vector->loop, point) / vector->lanes));
+  for (const int id : body_.operations[operation].lookups) {
+    const Operation& lookup = body_.operations[id];
+    at.set_lookup(lookup.which,
+                  emitter_.variable(value(id, point), {-1, lookup.exprs[0].range().high - 1}));
+  }
+  return at;
+}
+
+// None if the conditions cannot hold, and kNone if they always do.
+std::optional<Register> StageLowering::guard(const Conditions& conditions, Substitution& at) {
+  Conditions left;
+  for (const Expr& condition : conditions) {
+    if (!require(left, at(condition))) return std::nullopt;
+  }
+  // Any negative one sets the sign bit.
+  return emitter_.emit_joined(Opcode::BitOr, left);
+}
+
+int StageLowering::kernel_buffer(BufferId buffer, const Access& access) {
+  std::vector<BufferId>& buffers = lowered_.buffers;
+  const auto position = std::find(buffers.begin(), buffers.end(), buffer) - buffers.begin();
+  if (position == std::ssize(buffers)) {
+    buffers.push_back(buffer);
+    lowered_.kernel.buffers.push_back({access.type});
+  }
+  lowered_.kernel.buffers[position].written |= access.is_store;
+  return static_cast<int>(position);
+}
+
+// A memory instruction with its place and guards, unless it can never happen at this point.
+std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Substitution& at,
+                                                  bool next_vector) {
+  const PlannedAccess& planned = planned_.accesses.at(access);
+  const VectorAccess& vector = planned.vector;
+  const int64_t ahead = next_vector ? vector.width : 0;
+  Conditions conditions = vector.conditions;
+  if (next_vector) conditions.push_back(vector.shift - 1);
+  const std::optional<Register> happens = guard(conditions, at);
+  if (!happens) return std::nullopt;
+  const auto unproved = [&](const std::vector<Expr>& bounds, int64_t offset, int64_t margin) {
+    std::vector<Expr> left;
+    for (const Expr& bound : bounds) {
+      if (at(bound + offset).range().low < margin) left.push_back(at(bound + offset));
+    }
+    return emitter_.emit_joined(Opcode::Minimum, left);
+  };
+  const Access& global = body_.accesses[access];
+  Instruction instruction = {opcode, global.type};
+  instruction.width = vector.width;
+  instruction.guard = *happens;
+  instruction.head = unproved(vector.heads, ahead, 0);
+  instruction.tail = unproved(vector.tails, -ahead, vector.width - 1);
+  instruction.place = {opcode == Opcode::Load && planned.shared_array,
+                       {},
+                       kNone,
+                       emitter_.emit(at(vector.address) + ahead)};
+  if (instruction.place.shared) {
+    instruction.place.buffers = {*planned.shared_array};
+    return instruction;
+  }
+  for (const BufferId buffer : global.buffers)
+    instruction.place.buffers.push_back(kernel_buffer(buffer, global));
+  if (global.buffers.size() > 1) instruction.place.selector = emitter_.emit(global.selector);
+  return instruction;
+}
+
+std::vector<Register> StageLowering::load_vector(int access, Substitution& at, bool next_vector) {
+  std::vector<Register> elements(planned_.accesses.at(access).vector.width);
+  std::optional<Instruction> instruction = address(Opcode::Load, access, at, next_vector);
+  if (!instruction) {
+    std::fill(elements.begin(), elements.end(),
+              emitter_.constant(body_.accesses[access].type, int64_t{0}));
+    return elements;
+  }
+  const auto [same, is_first] =
+      distinct_loads_.try_emplace({access, instruction->place.address, instruction->guard,
+                                   instruction->head, instruction->tail});
+  if (is_first)
+    same->second =
+        lowered_.kernel.append(std::move(*instruction), static_cast<int>(elements.size()));
+  std::iota(elements.begin(), elements.end(), same->second);
+  return elements;
+}
+
+Register StageLowering::load(int operation, Point point) {
+  const int access = body_.operations[operation].which;
+  const PlannedAccess& planned = planned_.accesses.at(access);
+  const VectorAccess& vector = planned.vector;
+  std::vector<Register>& elements = vectors_[{access, first_lane(vector, point)}];
+  if (elements.empty()) {
+    if (planned.shared_array && std::exchange(copies_pending_, false))
+      lowered_.kernel.append({Opcode::Barrier}, 0);
+    Substitution at = substitution(operation, first_lane(vector, point), &vector);
+    elements = load_vector(access, at, /*next_vector=*/false);
+    if (vector.shift) {
+      for (const Register next : load_vector(access, at, /*next_vector=*/true))
+        elements.push_back(next);
+      const Expr shift = at(vector.shift);
+      if (shift.is_constant() && !shift.constant().run_time) {
+        elements.erase(elements.begin(), elements.begin() + shift.constant().value);
+      } else {
+        Instruction realign = {Opcode::Realign, body_.accesses[access].type, kNone, elements};
+        realign.operands.push_back(emitter_.emit(shift));
+        realign.width = vector.width;
+        std::iota(elements.begin(), elements.end(),
+                  lowered_.kernel.append(std::move(realign), vector.width));
+      }
+      elements.resize(vector.width);
+    }
+    if (vector.reversed) std::reverse(elements.begin(), elements.end());
+  }
+  return elements[vector.width > 1 ? lane_of(vector, point) : 0];
+}
+
+// Holds the value until the last lane of its vector comes.
+void StageLowering::store(int operation, Point point, Register stored) {
+  const int access = body_.operations[operation].which;
+  const VectorAccess& vector = planned_.accesses.at(access).vector;
+  std::vector<Register>& elements = vectors_[{access, first_lane(vector, point)}];
+  elements.insert(vector.reversed ? elements.begin() : elements.end(), stored);
+  if (std::ssize(elements) < vector.lanes) return;
+  Substitution at = substitution(operation, first_lane(vector, point), &vector);
+  if (std::optional<Instruction> instruction = address(Opcode::Store, access, at)) {
+    instruction->operands = elements;
+    lowered_.kernel.append(std::move(*instruction), 0);
+  }
+}
+
+Register StageLowering::look_up(int operation, Point point, Register id) {
+  const Operation& lookup = body_.operations[operation];
+  const std::vector<Expr>& exprs = planned_.exprs.at(operation);
+  const Range range = {-1, exprs[0].range().high - 1};
+  const Register position =
+      emitter_.emit({Opcode::Wrap, index_type(range), kNone, {id, emitter_.emit(exprs[0])}});
+  Substitution at = substitution(operation, point);
+  Conditions bad = planned_.conditions;
+  bad.insert(bad.end(), exprs.begin() + 1, exprs.end());
+  bad.push_back(emitter_.variable(position, range) * -1 - 1);
+  const std::optional<Register> happens = guard(bad, at);
+  if (happens && reports_.emplace(*happens, id).second) {
+    lowered_.site_slots.push_back({lowered_.arguments.size(),
+                                   static_cast<ValueId>(std::get<int64_t>(lookup.number)),
+                                   range.high + 1});
+    Instruction report = {
+        Opcode::Report, DType::I64, kNone, {emitter_.argument(DType::I32, 0), id}};
+    report.guard = *happens;
+    lowered_.kernel.append(std::move(report), 0);
+  }
+  return position;
+}
+
+Register StageLowering::value(int operation, Point point) {
+  Register& known = values_[point * std::ssize(body_.operations) + operation];
+  if (known == kNone) known = emit(operation, point);
+  return known;
+}
+
+Register StageLowering::emit(int id, Point point) {
+  using enum Operation::Kind;
+  const Operation& operation = body_.operations[id];
+  const DType type = operation.type;
+  std::vector<Register> operands;
+  for (const int operand : operation.operands) operands.push_back(value(operand, point));
+  switch (operation.kind) {
+    case Load: return load(id, point);
+    case Store: store(id, point, operands[0]); return operands[0];
+    case Constant: return emitter_.constant(type, operation.number);
+    case Argument:
+      return point > 0 ? value(id, 0)
+                       : emitter_.argument(type, std::get<int64_t>(operation.number));
+    case Passed:
+      if (point > 0) return value(id, 0);
+      lowered_.scalar_slots.push_back(
+          {lowered_.arguments.size(), operation.which, std::get<int64_t>(operation.number) == 1});
+      return emitter_.argument(type, 0);
+    case Cast: return emitter_.emit({Opcode::Cast, type, kNone, operands});
+    case Compute:
+      return emitter_.emit({Opcode::Compute, type, kNone, operands, {}, 0, operation.op});
+    case Select: return emitter_.emit({Opcode::Select, type, kNone, operands});
+    case Lookup: return look_up(id, point, operands[0]);
+    default: break;
+  }
+  Substitution at = substitution(id, point);
+  const std::vector<Expr> exprs = operation.exprs.empty() ? operation.exprs : planned_.exprs.at(id);
+  if (operation.kind == Condition) {
+    const std::optional<Register> holds = guard(exprs, at);
+    if (!holds || *holds == kNone) return emitter_.constant(type, int64_t{holds ? 1 : 0});
+    return emitter_.emit({Opcode::NonNegative, type, kNone, {*holds}});
+  }
+  for (const Expr& expr : exprs) operands.push_back(emitter_.emit(at(expr)));
+  return emitter_.emit(
+      {operation.kind == Random ? Opcode::Philox : Opcode::Cast, type, kNone, operands});
+}
+
+}  // namespace meshfuse

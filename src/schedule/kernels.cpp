@@ -1,0 +1,78 @@
+#include "schedule/kernels.h"
+
+#include "schedule/manual.h"
+#include "schedule/pointwise.h"
+#include "schedule/resize.h"
+#include "schedule/transpose/transpose.h"
+
+namespace meshfuse {
+namespace {
+
+// Each section adds a test for the blocks after it, and code to compile.
+constexpr size_t kMostSections = 64;
+
+Section make_section(std::unique_ptr<Body> body, Schedule schedule) {
+  verify(schedule, *body);
+  return {std::move(body), std::move(schedule)};
+}
+
+std::vector<Section> share_kernel(std::vector<std::unique_ptr<Body>> bodies,
+                                  const GpuProperties& gpu) {
+  std::vector<Geometry> geometries;
+  int threads = 0;
+  for (const std::unique_ptr<Body>& body : bodies)
+    threads = std::max(threads, pointwise_threads(geometries.emplace_back(*body), gpu));
+  std::vector<Section> sections;
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    sections.push_back(
+        make_section(std::move(bodies[i]), schedule_pointwise(geometries[i], threads, gpu)));
+  }
+  return sections;
+}
+
+}  // namespace
+
+std::string hand_schedule_context(const Body& body, const Graph& graph) {
+  if (body.hand_schedules.empty()) return "";
+  const ValueId value = body.hand_schedules[0].value;
+  return fmt::format("{}{}schedule {}", graph[value].source,
+                     graph[value].source.empty() ? "" : ": ", graph.label(value));
+}
+
+std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
+                                                   const std::vector<Task>& tasks,
+                                                   const Stored& stored, const GpuProperties& gpu) {
+  std::vector<std::vector<Section>> kernels;
+  std::vector<std::unique_ptr<Body>> pointwise;
+  const auto add_alone = [&](std::unique_ptr<Body> body, Schedule schedule) {
+    kernels.emplace_back().push_back(make_section(std::move(body), std::move(schedule)));
+  };
+  for (const Task& task : tasks) {
+    auto body = std::make_unique<Body>(build_body(frame, task, stored));
+    if (!body->hand_schedules.empty()) {
+      Schedule schedule = in_context(hand_schedule_context(*body, frame.graph()),
+                                     [&] { return schedule_by_hand(*body, frame.graph()); });
+      add_alone(std::move(body), std::move(schedule));
+      continue;
+    }
+    const Geometry geometry(*body);
+    if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
+      add_alone(std::move(body),
+                schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu)));
+      continue;
+    }
+    const std::vector<Task> parts = cut_at_seams(task, *body);
+    if (parts.empty()) pointwise.push_back(std::move(body));
+    for (const Task& part : parts)
+      pointwise.push_back(std::make_unique<Body>(build_body(frame, part, stored)));
+  }
+  for (auto first = pointwise.begin(); first != pointwise.end();) {
+    const auto last = first + std::min<int64_t>(kMostSections, pointwise.end() - first);
+    kernels.push_back(
+        share_kernel({std::make_move_iterator(first), std::make_move_iterator(last)}, gpu));
+    first = last;
+  }
+  return kernels;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,147 @@
+#include "schedule/manual.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace meshfuse {
+namespace {
+
+constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kMostUnrolledPoints = 1024;
+
+using enum DomainStep::Kind;
+
+// For each step that is a split, the ranks that share the side whose size it states. A rank holds
+// only its part of that size. Found by undoing the steps from the last.
+std::vector<int64_t> ranks_within_splits(const Node& node) {
+  size_t count = node.shape.size();
+  for (const DomainStep& step : node.schedule)
+    count += step.kind == DomainStep::Kind::Split ? 1 : step.kind == Merge ? -1 : 0;
+  std::vector<int64_t> ranks(count, 1);
+  std::vector<int64_t> within(node.schedule.size(), 1);
+  for (size_t i = within.size(); i-- > 0;) {
+    const DomainStep& step = node.schedule[i];
+    if (step.is_on_mesh()) {
+      ranks[loop_position(step.axes[0], ranks.size())] =
+          node.layout.mesh->axis_size(node.layout.mesh->axis(step.on));
+    } else if (step.kind == DomainStep::Kind::Split) {
+      const int outer = loop_position(step.axes[0], ranks.size() - 1);
+      within[i] = ranks[step.side == Side::Outer ? outer : outer + 1];
+      ranks[outer] *= ranks[outer + 1];
+      ranks.erase(ranks.begin() + outer + 1);
+    } else if (step.kind == Merge) {
+      ranks.insert(ranks.begin() + loop_position(step.axes[1], ranks.size() + 1), 1);
+    } else if (step.kind == Reorder) {
+      const std::vector<int64_t> after = ranks;
+      const std::vector<int> order = loop_positions(step.axes, ranks.size());
+      for (size_t k = 0; k < order.size(); ++k) ranks[order[k]] = after[k];
+    }
+  }
+  return within;
+}
+
+class HandScheduler {
+ public:
+  HandScheduler(const Body& body, const std::vector<int>& task_axes) : body_(body), loop_(body) {
+    for (const int task_axis : task_axes) {
+      std::vector<AxisId> parts;
+      for (const int axis : sequence(body.axes.size())) {
+        if (body.axes[axis].task_axis == task_axis) parts.push_back(axis);
+      }
+      axes_.push_back({loop_.merge(parts), ""});
+    }
+  }
+
+  void apply(const DomainStep& step, int64_t ranks) {
+    if (step.kind == SetAllocation || step.is_on_mesh()) return;
+    if (step.kind == Reorder) {
+      const std::vector<Axis> before = axes_;
+      const std::vector<int> order = loop_positions(step.axes, axes_.size());
+      for (size_t k = 0; k < order.size(); ++k) axes_[k] = before[order[k]];
+      return;
+    }
+    const auto axis = unbound(step.axes[0]);
+    if (step.kind == Parallelize) {
+      const auto taken = [&](const Axis& other) { return other.on == step.on; };
+      MF_USER_CHECK(step.on == "unroll" || std::none_of(axes_.begin(), axes_.end(), taken),
+                    "another axis is on {} already", step.on);
+      axis->on = step.on;
+    } else if (step.kind == Merge) {
+      const auto inner = unbound(step.axes[1]);
+      axis->id = loop_.merge({axis->id, inner->id});
+      axes_.erase(inner);
+    } else {
+      const Expr size =
+          body_.pool->constant({ceil_div(step.size.value(), ranks), step.size.is_run_time()});
+      const LoopDomain::Parts parts = step.side == Side::Outer ? loop_.split_outer(axis->id, size)
+                                                               : loop_.split(axis->id, size);
+      axis->id = parts.outer;
+      axes_.insert(axis + 1, {parts.inner, ""});
+    }
+  }
+
+  Schedule finish(std::string reason) {
+    const std::pair<const char*, Binding> nesting[] = {
+        {"BIDz", Binding::Block},  {"BIDy", Binding::Block},    {"BIDx", Binding::Block},
+        {"TIDz", Binding::Thread}, {"TIDy", Binding::Thread},   {"TIDx", Binding::Thread},
+        {"", Binding::Serial},     {"unroll", Binding::Unroll}, {"vector", Binding::Vector}};
+    for (const auto& [name, binding] : nesting) {
+      for (const Axis& axis : axes_) {
+        if (axis.on != name) continue;
+        // Within a block, sizes are compiled in: those of the largest piece.
+        const bool fixed = binding != Binding::Block && binding != Binding::Serial;
+        loop_.bind(fixed ? loop_.split(axis.id, loop_.extent(axis.id).range().high).inner : axis.id,
+                   binding);
+      }
+    }
+    const auto count = [&](Binding binding) { return loop_.count(binding).range().high; };
+    MF_USER_CHECK(count(Binding::Thread) <= kMostThreads,
+                  "it asks for {} threads in a block, and the most is {}", count(Binding::Thread),
+                  kMostThreads);
+    MF_USER_CHECK(count(Binding::Unroll) <= kMostUnrolledPoints / count(Binding::Vector),
+                  "it unrolls {} times with vectors of {}, and the most in all is {}",
+                  count(Binding::Unroll), count(Binding::Vector), kMostUnrolledPoints);
+    return {"manual", {{loop_, body_.stores()}}, loop_.axis_count(),
+            0,        std::move(reason),         /*exact_vectors=*/true};
+  }
+
+ private:
+  struct Axis {
+    AxisId id;
+    std::string on;
+  };
+
+  std::vector<Axis>::iterator unbound(int position) {
+    const auto axis = axes_.begin() + loop_position(position, axes_.size());
+    MF_USER_CHECK(axis->on.empty(), "the axis is on {} already", axis->on);
+    return axis;
+  }
+
+  const Body& body_;
+  LoopDomain loop_;
+  std::vector<Axis> axes_;
+};
+
+}  // namespace
+
+Schedule schedule_by_hand(const Body& body, const Graph& graph) {
+  const Body::HandSchedule& first = body.hand_schedules[0];
+  const Node& node = graph[first.value];
+  for (const Body::HandSchedule& other : body.hand_schedules) {
+    MF_USER_CHECK(other.task_axes,
+                  "{} does not span its kernel's iteration space; schedule an output, or cut there",
+                  graph.label(other.value));
+    MF_USER_CHECK(
+        other.task_axes == first.task_axes && graph[other.value].schedule == node.schedule,
+        "{} is in the same kernel, with another schedule", graph.label(other.value));
+  }
+  HandScheduler scheduler(body, *first.task_axes);
+  const std::vector<int64_t> ranks = ranks_within_splits(node);
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    in_context(node.schedule[i].to_string(), [&] { scheduler.apply(node.schedule[i], ranks[i]); });
+  }
+  return scheduler.finish("as written for " + graph.label(first.value));
+}
+
+}  // namespace meshfuse

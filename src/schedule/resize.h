@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "access/body.h"
+
+namespace meshfuse {
+
+/// The task in parts that each lie between two seams of its resize ops, and so neither test for a
+/// source nor compute the others. None if the seams are too close in memory for that.
+std::vector<Task> cut_at_seams(const Task& task, const Body& body);
+
+}  // namespace meshfuse

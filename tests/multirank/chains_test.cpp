@@ -1,0 +1,153 @@
+// Seeded chains of view, resize, lookup and elementwise ops, on any views and shardings.
+#include "base/integer.h"
+#include "base/text.h"
+#include "ir/sizes.h"
+#include "multirank/rank_test.h"
+
+namespace meshfuse {
+namespace {
+
+class ChainMaker {
+ public:
+  ChainMaker(uint64_t seed, int ranks)
+      : dice_(seed),
+        mesh_(dice_.mesh("m", ranks)),
+        type_(dice_.pick<DType>({DType::I8, DType::BF16, DType::F32, DType::I64})) {}
+
+  Fusion make() {
+    Shape shape(dice_.between(0, 4));
+    int64_t room = dice_.pick<int>({60, 2000, 30000});
+    for (const int dim : dice_.permutation(shape.size())) {
+      shape[dim] = std::min<int64_t>(
+          room,
+          dice_.pick<int>({dice_.between(1, 6), 8 * dice_.between(1, 12), dice_.between(1, 300)}));
+      room /= shape[dim];
+      if (dice_.one_in(60)) shape[dim] = 0;
+    }
+    Value value = input(shape, type_);
+    for (int step = dice_.between(1, 6); step > 0; --step) {
+      const Value next = apply(value);
+      if (product(shape_of(next)) <= 100000 && next.shape().size() <= 6) value = next;
+      if (dice_.one_in(8)) fusion_.output(fmt::format("early{}", step), value = copy(value));
+    }
+    const Shape last = shape_of(value);
+    Layout layout = dice_.one_in(4) ? dice_.layout(mesh_, last) : Layout();
+    if (dice_.one_in(4)) layout.order = dice_.permutation(last.size());
+    if (dice_.one_in(6)) layout.halo.assign(last.size(), 1);
+    fusion_.output("result", copy(value), layout);
+    return fusion_;
+  }
+
+ private:
+  static Shape shape_of(const Value& value) { return values_of(value.shape()); }
+
+  Value input(const Shape& shape, DType type) {
+    Layout layout = dice_.layout(mesh_, shape);
+    if (dice_.one_in(2)) layout.splits.assign(shape.size(), {});
+    if (dice_.one_in(3)) layout.offset = dice_.between(1, 9);
+    if (dice_.one_in(3)) {
+      // A view: permuted, with gaps, expanded or reversed.
+      layout.order.clear();
+      layout.strides.resize(shape.size());
+      int64_t stride = dice_.one_in(6) ? 2 : 1;
+      for (const int dim : dice_.permutation(shape.size())) {
+        const int sign = dice_.one_in(8) ? 0 : dice_.one_in(4) ? -1 : 1;
+        layout.strides[dim] = sign * stride;
+        if (sign < 0) layout.offset = layout.offset + stride * shape[dim];
+        stride *= shape[dim] + (dice_.one_in(3) ? dice_.between(1, 4) : 0);
+      }
+    }
+    return fusion_.input(fmt::format("in{}", inputs_++), type, to_sizes(shape), layout);
+  }
+
+  Shape refactored(const Shape& shape) {
+    Shape result;
+    for (const int64_t size : shape) {
+      const int64_t factor = std::gcd<int64_t>(size, dice_.pick<int>({2, 3, 4, 8}));
+      if (!result.empty() && dice_.one_in(3)) {
+        result.back() *= factor;
+        result.push_back(size / factor);
+      } else if (!result.empty() && dice_.one_in(2)) {
+        result.back() *= size;
+      } else {
+        result.insert(result.end(), {size / factor, factor});
+      }
+      if (dice_.one_in(2)) std::erase(result, 1);
+    }
+    return result;
+  }
+
+  Value apply(const Value& a) {
+    Shape shape = shape_of(a);
+    if (shape.empty()) return broadcast_to(a, {dice_.between(1, 9)});
+    const int dim = dice_.one_in(2) ? static_cast<int>(shape.size()) - 1
+                                    : dice_.between(0, static_cast<int>(shape.size()) - 1);
+    const int extent = static_cast<int>(shape[dim]);
+    const auto amount = [&] {
+      return dice_.pick<int>(
+          {dice_.between(-extent - 1, extent + 1), 8 * dice_.between(0, 2), dice_.between(0, 3)});
+    };
+    switch (dice_.between(0, 12)) {
+      case 0: return permute(a, dice_.permutation(shape.size()));
+      case 1:
+      case 2: return reshape(a, to_sizes(refactored(shape)));
+      case 3: {
+        const int start = amount();
+        const int step = dice_.pick<int>({1, 1, 1, 1, 2, 3, -1, -2});
+        return slice(a, dim, start, dice_.one_in(3) ? amount() : step * 1000, step);
+      }
+      case 4: {
+        const int before = std::max(amount(), -extent / 2);
+        return pad(a, dim, before, std::max(amount(), -extent / 2), 3);
+      }
+      case 5: {
+        shape[dim] = std::abs(amount());
+        const Value other =
+            dice_.one_in(3) ? iota(fusion_, to_sizes(shape), dim, type_) : input(shape, type_);
+        return cat(dice_.one_in(2) ? std::vector{a, other} : std::vector{other, a, -a}, dim);
+      }
+      case 6: return flip(a, dim);
+      case 7: return a + roll(a, dim, amount());
+      case 8:
+        return extent == 0 ? a
+                           : index_select(a, dim,
+                                          input(Shape(dice_.between(0, 2), dice_.between(1, 8)),
+                                                DType::I64));
+      case 9:
+        shape[dim] = dice_.between(1, 9);
+        return extent == 0 ? a : gather(a, dim, input(shape, DType::I32));
+      case 10:
+        shape.insert(shape.begin(), dice_.between(1, 3));
+        return broadcast_to(a, to_sizes(shape));
+      case 11: return a + cast(random_bits(fusion_, to_sizes(shape), 7), DType::I8);
+      default:
+        shape[dice_.between(0, static_cast<int>(shape.size()) - 1)] = 1;
+        return a * input(shape, type_);
+    }
+  }
+
+  Dice dice_;
+  Mesh mesh_;
+  DType type_;
+  Fusion fusion_;
+  int inputs_ = 0;
+};
+
+RANK_TEST(Chains, GiveTheReferenceResult) {
+  const int rounds = getenv("ROUNDS")           ? atoi(getenv("ROUNDS"))
+                     : world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
+                     : world.size() == 1        ? 1500
+                                                : 300;
+  int ran = 0;
+  for (int round = 0; round < rounds; ++round) {
+    const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size()).make();
+    const std::string error = error_of([&] { run_checked(world, fusion.to_string()); });
+    if (error.find("would move elements between ranks") != std::string::npos) continue;
+    if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));
+    ++ran;
+  }
+  EXPECT_GE(ran, rounds / (world.size() == 1 ? 1 : 3));
+}
+
+}  // namespace
+}  // namespace meshfuse
