@@ -32,6 +32,9 @@ target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>)
 target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <functional> <map> <memory>
                           <optional> <set> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
+# The host executor's loops over a block's threads gain from being vectorized.
+set_source_files_properties(src/device/host/executor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
+                                                                    SKIP_PRECOMPILE_HEADERS ON)
 if(meshfuse_has_cuda)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE})
   target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})

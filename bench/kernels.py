@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import workloads
-from workloads import Workload
+import fusions
+import transposes
+from workload import Workload
 
 
 def time_meshfuse(command: str, workload: Workload) -> Any:
@@ -27,7 +28,7 @@ def time_group(command: str, title: str, group: list[Workload], with_peers: bool
     for workload in group:
         own = time_meshfuse(command, workload)
         floor, times = own["floor_microseconds"], {"meshfuse": own["microseconds"]}
-        if with_peers:
+        if with_peers and workload.function:
             from peers import time_peers
 
             times |= time_peers(workload)
@@ -40,7 +41,9 @@ def time_group(command: str, title: str, group: list[Workload], with_peers: bool
             f"{spread:.1f}",
             f"{own['share_of_floor']:.3f}",
         ]
-        cells += [f"{times[peer]:.0f}" if with_peers else "" for peer in ("torch.compile", "XLA")]
+        cells += [
+            f"{times[peer]:.0f}" if peer in times else "" for peer in ("torch.compile", "XLA")
+        ]
         print(f"| {workload.name} | {' | '.join(cells)} |", flush=True)
     means = ", ".join(f"{name} {statistics.geometric_mean(v):.3f}" for name, v in shares.items())
     print(f"\nGeometric mean of the floor: {means}")
@@ -57,8 +60,10 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     groups = {
-        "transposes": workloads.TRANSPOSES,
-        "random-permutations": workloads.random_permutations(args.seed, 20),
+        "transposes": transposes.TRANSPOSES,
+        "random-permutations": transposes.random_permutations(args.seed, 20),
+        "fusions": fusions.FUSIONS,
+        "random-chains": fusions.random_chains(args.seed, 20),
     }
     if unknown := set(args.groups) - set(groups):
         parser.error(f"unknown group {', '.join(unknown)}; the groups are {', '.join(groups)}")

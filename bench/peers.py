@@ -11,11 +11,10 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 import jax
 import jax.numpy as jnp
 import torch
-from workloads import Workload
+from workload import Workload
 
 TYPES = {
     "i8": torch.int8,
-    "i64": torch.int64,
     "bf16": torch.bfloat16,
     "f32": torch.float32,
     "f64": torch.float64,
@@ -25,16 +24,30 @@ CALLS = 25
 
 
 class Torch:
+    tanh = staticmethod(torch.tanh)
+    sigmoid = staticmethod(torch.sigmoid)
+    cat = staticmethod(lambda parts: torch.cat(parts, -1))
+    wide = staticmethod(lambda x: x.float())
+    narrow = staticmethod(lambda x: x.bfloat16())
+
     @staticmethod
     def permute(x: Any, dims: Sequence[int]) -> Any:
         return x.permute(*dims).contiguous()
 
 
 class Jax:
+    tanh = staticmethod(jnp.tanh)
+    sigmoid = staticmethod(jax.nn.sigmoid)
+    cat = staticmethod(lambda parts: jnp.concatenate(parts, -1))
+    wide = staticmethod(lambda x: x.astype(jnp.float32))
+    narrow = staticmethod(lambda x: x.astype(jnp.bfloat16))
     permute = staticmethod(jnp.transpose)
 
 
-def draw(element: str, shape: Sequence[int]) -> Any:
+def draw(element: str, shape: Sequence[int], rows: int) -> Any:
+    """An i64 input holds distinct ids of a table's rows."""
+    if element == "i64":
+        return torch.randperm(rows, device="cuda")[: shape[0]].contiguous()
     if TYPES[element].is_floating_point:
         return torch.randn(*shape, device="cuda", dtype=TYPES[element])
     return torch.randint(0, 100, tuple(shape), device="cuda", dtype=TYPES[element])
@@ -54,10 +67,13 @@ def median_microseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> 
 
 
 def time_peers(workload: Workload) -> dict[str, float]:
-    inputs = [draw(element, shape) for element, shape in workload.inputs]
-    expected = workload.function(Torch, *inputs)
+    function = workload.function
+    assert function
+    rows = next(iter(workload.inputs.values()))[1][0]
+    inputs = [draw(element, shape, rows) for element, shape in workload.inputs.values()]
+    expected = function(Torch, *inputs)
     torch._dynamo.reset()
-    compiled = torch.compile(lambda *xs: workload.function(Torch, *xs), dynamic=False)
+    compiled = torch.compile(lambda *xs: function(Torch, *xs), dynamic=False)
     torch.testing.assert_close(compiled(*inputs), expected)
     times = {
         "torch.compile": median_microseconds(
@@ -66,8 +82,8 @@ def time_peers(workload: Workload) -> dict[str, float]:
     }
 
     with jax.enable_x64(any(x.dtype == torch.float64 for x in inputs)):
-        arrays = [jnp.from_dlpack(x) for x in inputs]
-        jitted = jax.jit(lambda *xs: workload.function(Jax, *xs))
+        arrays = [jnp.from_dlpack(x.int() if x.dtype == torch.int64 else x) for x in inputs]
+        jitted = jax.jit(lambda *xs: function(Jax, *xs))
         results = jax.block_until_ready(jitted(*arrays))
         torch.testing.assert_close(tuple(torch.from_dlpack(x) for x in results), expected)
         del results, expected

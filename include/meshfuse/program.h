@@ -35,6 +35,8 @@ class Plan {
   /// Puts the work in the world's stream and returns the outputs. Collective.
   Tensors run(const Tensors& inputs = {}, const Scalars& scalars = {}) const;
 
+  const Executor& executor() const { return *executor_; }
+
  private:
   std::shared_ptr<Executor> executor_;
   Tensors bound_inputs_, bound_outputs_;

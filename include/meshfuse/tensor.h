@@ -17,8 +17,6 @@ struct TensorSpec {
   DType type;
   Shape shape;
   Layout layout;
-  /// For a plan's input that holds ids: the size of the smallest dimension that they index.
-  int64_t id_limit = 0;
 };
 
 /// One rank's share of a global tensor, in the device's memory. Copies refer to the same elements.

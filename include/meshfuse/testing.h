@@ -27,10 +27,13 @@ void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& i
                       const Tensors& outputs, const Scalars& scalars = {});
 
 /// A tensor whose elements depend only on `seed` and their global indices. Floats have magnitudes
-/// from 1/4 to 4, and integers up to 100. Ids are spread over their whole range. No communication.
-Tensor seeded(const World& world, const TensorSpec& spec, const std::string& seed);
+/// from 1/4 to 4, and integers up to 100. With an `id_limit`, integers are spread over [0,
+/// id_limit) instead. No communication.
+Tensor seeded(const World& world, const TensorSpec& spec, const std::string& seed,
+              int64_t id_limit = 0);
 
-/// A seeded tensor for each of a plan's inputs, with the input's name for its seed.
+/// A seeded tensor for each of a plan's inputs, with the input's name for its seed. One that
+/// holds ids stays within the dimensions that they index.
 Tensors seeded_inputs(const World& world, const Plan& plan);
 
 }  // namespace meshfuse::testing

@@ -24,6 +24,14 @@ Scalar read_number(std::string_view text, const std::string& option) {
     return int64_t{text.size() == 4 ? 1 : 0};
   if (const auto integer = read_whole<int64_t>(text)) return *integer;
   if (const auto real = read_whole<double>(text)) return *real;
+  // As Python writes a complex number: 1+2j.
+  for (size_t sign = 0; text.ends_with('j') && sign < text.size(); ++sign) {
+    if (sign > 0 && text[sign] != '+' && text[sign] != '-') continue;
+    const size_t start = sign + (text[sign] == '+' ? 1 : 0);
+    const auto real = sign == 0 ? 0.0 : read_whole<double>(text.substr(0, sign));
+    const auto imaginary = read_whole<double>(text.substr(start, text.size() - 1 - start));
+    if (real && imaginary) return std::complex(*real, *imaginary);
+  }
   throw UsageError(fmt::format("{}: '{}' is not a number", option, text));
 }
 

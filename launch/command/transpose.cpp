@@ -1,6 +1,7 @@
 // The cluster benchmark: slab transposes of 2-D arrays and pencil cycles of 3-D ones.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
@@ -109,6 +110,11 @@ void sweep(const World& world, const Options& options, nlohmann::ordered_json& r
 }  // namespace
 
 void transpose(const Options& options) {
+  const auto is_slab = [](const Shape& shape) { return shape.size() == 2; };
+  if (!options.meshes.empty() && !options.shapes.empty() &&
+      std::all_of(options.shapes.begin(), options.shapes.end(), is_slab)) {
+    throw UsageError("--mesh is for pencils, and no --shape has three sizes");
+  }
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
   for (const std::string& transport : options.transports) {
     WorldOptions world_options = options.world;

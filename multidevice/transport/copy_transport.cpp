@@ -68,11 +68,7 @@ class CopyTransport : public Transport {
     const Post& post = *taken_.emplace_back(std::move(queue.front()));
     queue.pop_front();
     lock.unlock();
-    if (post.message.bytes != message.bytes) {
-      throw Error(fmt::format(
-          "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
-          message.peer, post.message.bytes, message.bytes));
-    }
+    check_message_size(message.peer, post.message.bytes, message.bytes);
     device_.wait(*post.ready);
     device_.copy(message.data.get(), post.message.data.get(), message.bytes);
     return true;

@@ -38,10 +38,7 @@ class MpiTransport : public Transport {
     for (size_t i = 0; i < expected_.size(); ++i) {
       int count = 0;
       check_mpi(MPI_Get_count(&statuses[i], MPI_BYTE, &count), "MPI_Get_count");
-      if (count == expected_[i]) continue;
-      throw Error(fmt::format(
-          "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
-          statuses[i].MPI_SOURCE, count, expected_[i]));
+      check_message_size(statuses[i].MPI_SOURCE, count, expected_[i]);
     }
     for (size_t i = 0; !device_.is_host() && i < exchange_.receives.size(); ++i) {
       device_.copy(exchange_.receives[i].data.get(), on_host_.receives[i].data.get(),

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/check.h"
 #include "device/device.h"
 #include "transport/group.h"
 
@@ -35,6 +36,13 @@ class Transport {
   /// Gives up whatever is under way. No exchange may follow.
   virtual void abort() {}
 };
+
+inline void check_message_size(int sender, int64_t sent, int64_t expected) {
+  if (sent == expected) return;
+  throw Error(fmt::format(
+      "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
+      sender, sent, expected));
+}
 
 /// Where thread ranks leave each other their messages.
 struct Mailboxes;

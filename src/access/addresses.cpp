@@ -28,6 +28,13 @@ std::vector<Cell> refine(const std::vector<Cell>& cells, const Reference& refere
   std::vector<Cell> refined;
   for (const Cell& cell : cells) {
     for (const Piece& piece : *reference.storage) {
+      bool apart = false;
+      for (size_t d = 0; d < axes.size() && !apart; ++d) {
+        const Span& span = piece.dims[d].span;
+        apart = axes[d] && (span.start >= cell.spans[*axes[d]].end() ||
+                            span.end() <= cell.spans[*axes[d]].start);
+      }
+      if (apart) continue;
       std::vector<std::vector<Span>> overlaps;
       for (const Span& span : cell.spans) overlaps.push_back({span});
       for (size_t d = 0; d < axes.size(); ++d) {
@@ -206,21 +213,7 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
 }
 
 void split_axes_at_divisions(Body& body) {
-  while (const std::optional<std::pair<int, Int>> found = find_division(body)) {
-    const auto [position, size] = *found;
-    const Body::Axis whole = body.axes[position];
-    const Expr count = whole.extent / size;
-    const std::string name = whole.variable.to_string();
-    const Body::Axis outer = {body.pool->variable(name + "a", {0, count.range().high - 1}), count,
-                              whole.task_axis};
-    const Body::Axis inner = {body.pool->variable(name + "b", {0, size.value - 1}),
-                              body.pool->constant(size), whole.task_axis};
-    body.axes[position] = inner;
-    body.axes.insert(body.axes.begin() + position, outer);
-    Substitution substitution;
-    substitution.set(whole.variable, outer.variable * size + inner.variable);
-    body.substitute(substitution);
-  }
+  while (const auto found = find_division(body)) body.split_axis(found->first, found->second);
 }
 
 }  // namespace meshfuse

@@ -146,6 +146,21 @@ std::vector<bool> Body::needed_by(const std::vector<int>& wanted) const {
   return needed;
 }
 
+void Body::split_axis(int position, Int size) {
+  const Axis whole = axes[position];
+  const Expr count = whole.extent / size;
+  const std::string name = whole.variable.to_string();
+  const Axis outer = {pool->variable(name + "a", {0, count.range().high - 1}), count,
+                      whole.task_axis};
+  const Axis inner = {pool->variable(name + "b", {0, size.value - 1}), pool->constant(size),
+                      whole.task_axis};
+  axes[position] = inner;
+  axes.insert(axes.begin() + position, outer);
+  Substitution substitution;
+  substitution.set(whole.variable, outer.variable * size + inner.variable);
+  substitute(substitution);
+}
+
 void Body::substitute(Substitution& substitution) {
   for (Access& access : accesses) {
     access.address = substitution(access.address);

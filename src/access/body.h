@@ -90,6 +90,8 @@ struct Body {
     Expr extent;
     /// The axis of the task's iteration space that it is part of.
     int task_axis;
+    /// Whether each thread is to take all of it, whatever the schedule does with the others.
+    bool unrolled = false;
   };
   /// Steps that the user wrote for one of the values.
   struct HandSchedule {
@@ -117,6 +119,8 @@ struct Body {
   std::vector<int> stores() const;
   /// Which operations the given accesses need, their own included.
   std::vector<bool> needed_by(const std::vector<int>& wanted) const;
+  /// Makes two axes of one whose extent `size` divides. The inner one gets that size.
+  void split_axis(int position, Int size);
   /// Rewrites every expression.
   void substitute(Substitution& substitution);
   std::string to_string() const;

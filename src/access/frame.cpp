@@ -84,6 +84,7 @@ std::vector<Stretch<Int>> Frame::stretches(ValueId value, const Resizing& resizi
       stretch.start = {first, true};
       stretch.source = {operand ? count_below(*operand, source) : source, true};
     }
+    if (stretch.length.value == 1) stretch.step = 1;
     if (stretch.length.value > 0) local.push_back(stretch);
   }
   return local;

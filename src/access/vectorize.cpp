@@ -1,6 +1,7 @@
 #include "access/vectorize.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 #include <variant>
 
@@ -66,6 +67,46 @@ void realign(VectorAccess& access, const ScalarAccess& scalar) {
   access.limit = "its rows are misaligned, so each vector is cut from two aligned ones";
 }
 
+// Lanes at fixed distances, such as every other element or each one twice, are picked out of
+// aligned vectors if those are at most half as many.
+std::optional<VectorAccess> pick_from_vectors(const ScalarAccess& scalar,
+                                              const UnrolledLoop& loop) {
+  const auto at_lane = [&](Expr expr, int64_t lane) {
+    Substitution at;
+    at.set(loop.variable, expr.pool().constant(lane));
+    return at(expr);
+  };
+  const Expr first = at_lane(scalar.address, 0);
+  std::vector<int64_t> distances;
+  for (const int lane : sequence(loop.extent)) {
+    const Expr distance = at_lane(scalar.address, lane) - first;
+    if (!distance.is_constant()) return std::nullopt;
+    distances.push_back(distance.constant().value);
+  }
+  const std::set<int64_t> distinct(distances.begin(), distances.end());
+  for (int width = kVectorBytes / scalar.element_bytes; width > 1; width /= 2) {
+    const Expr misalignment = residue(first + *distinct.begin(), width);
+    if (!misalignment.is_constant()) continue;
+    const int64_t start = *distinct.begin() - misalignment.constant().value;
+    if (2 * ((*distinct.rbegin() - start) / width + 1) > std::ssize(distinct)) break;
+    VectorAccess access;
+    access.lanes = static_cast<int>(loop.extent);
+    access.width = width;
+    access.address = first + start;
+    for (const int64_t distance : distances) access.offsets.push_back(distance - start);
+    // The buffer's bounds stand in for the conditions that differ between lanes.
+    for (const Expr& condition : scalar.conditions) {
+      if (!non_negative(condition).depends_on(loop.variable))
+        add_condition(access.conditions, condition);
+    }
+    access.first_may_idle = true;
+    access.keep_within(scalar.lowest, scalar.highest);
+    access.limit = "its elements are picked out of aligned vectors";
+    return access;
+  }
+  return std::nullopt;
+}
+
 // The widest access along one loop, which may be no vector at all.
 VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
   const int full = kVectorBytes / scalar.element_bytes;
@@ -77,7 +118,10 @@ VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
   for (auto lanes = static_cast<int>(loop.extent & -loop.extent); lanes > 1; lanes /= 2) {
     auto joined = join_lanes(scalar, loop, lanes);
     if (const auto* why = std::get_if<std::string>(&joined)) {
-      if (lanes <= full) failed.limit = *why;
+      if (lanes > full) continue;
+      failed.limit = *why;
+      if (!scalar.lowest || lanes != std::min<int64_t>(full, loop.extent)) continue;
+      if (std::optional<VectorAccess> picked = pick_from_vectors(scalar, loop)) return *picked;
       continue;
     }
     auto& access = std::get<VectorAccess>(joined);
@@ -113,8 +157,9 @@ void VectorAccess::widen_to_all_lanes() {
 void VectorAccess::keep_within(Expr lowest, Expr highest) {
   // A vector that holds a needed element lies within bounds that are aligned. One read beside it
   // need not.
-  if (shift || lowest.known_divisor() % width != 0) heads = {address - lowest};
-  if (shift || (highest + 1).known_divisor() % width != 0) tails = {highest - address};
+  const bool reads_beside = shift || !offsets.empty();
+  if (reads_beside || lowest.known_divisor() % width != 0) heads = {address - lowest};
+  if (reads_beside || (highest + 1).known_divisor() % width != 0) tails = {highest - address};
 }
 
 VectorAccess vectorize(const ScalarAccess& access, const std::vector<UnrolledLoop>& loops) {

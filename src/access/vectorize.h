@@ -32,7 +32,7 @@ struct ScalarAccess {
   int element_bytes;
   Expr address;
   Conditions conditions{};
-  /// If set, a misaligned load may read whole vectors around its elements, between these addresses.
+  /// If set, a load may read whole vectors around its elements, between these addresses.
   Expr lowest{}, highest{};
 };
 
@@ -52,6 +52,8 @@ struct VectorAccess {
   Expr address;
   /// If set, the elements start this far past `address`, and run on into the next vector.
   Expr shift;
+  /// If not empty, where each lane lies past `address`, in as many vectors as that takes.
+  std::vector<int64_t> offsets;
   Conditions conditions;
   /// Element k also needs `e + k >= 0` for each e in `heads`, and `e - k >= 0` for each in `tails`.
   std::vector<Expr> heads{}, tails{};

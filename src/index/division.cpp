@@ -6,6 +6,8 @@
 namespace meshfuse {
 namespace {
 
+constexpr int64_t kLargestDividend = int64_t{1} << 44;
+
 // A number as `high * base + low`.
 struct Digits {
   Int base;
@@ -73,8 +75,14 @@ Division divide(Expr a, Expr divisor);
 Division irreducible_quotient(Expr a, Expr divisor) {
   for (const Term& term : a.terms()) {
     const Atom& atom = *term.atom;
-    if (term.coefficient.value == 1 && atom.kind == Atom::Kind::Quotient &&
-        atom.right.is_constant() && divisor.is_constant()) {
+    if (term.coefficient.value != 1 || atom.kind != Atom::Kind::Quotient ||
+        !atom.right.is_constant() || !divisor.is_constant())
+      continue;
+    // Beside its own remainder it is no top digit, and the numbers would only grow.
+    const auto is_its_remainder = [&](const Term& other) { return other.atom->quotient == &atom; };
+    const int64_t largest = std::max({-a.range().low, a.range().high, divisor.range().high});
+    if (std::none_of(a.terms().begin(), a.terms().end(), is_its_remainder) &&
+        largest < kLargestDividend / atom.right.range().high) {
       return divide(atom.left + (a - a.pool().of(&atom)) * atom.right, divisor * atom.right);
     }
   }

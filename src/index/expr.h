@@ -47,6 +47,8 @@ class Expr {
   const std::vector<Term>& terms() const { return node_->terms; }
   Int constant() const { return node_->constant; }
   Range range() const { return node_->range; }
+  /// How many atoms it has when written out.
+  int64_t size() const { return node_->size; }
   ExprPool& pool() const { return *node_->pool; }
 
   bool is_constant() const { return terms().empty(); }
@@ -75,6 +77,7 @@ class Expr {
     Int constant;
     Range range;
     size_t hash;
+    int64_t size = 0;
 
     bool operator==(const Node& other) const {
       return terms == other.terms && constant == other.constant;

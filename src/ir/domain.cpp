@@ -28,7 +28,7 @@ using Axis = std::vector<Digit>;
 class DomainBuilder {
  public:
   explicit DomainBuilder(const Shape& shape) : shape_(shape) {
-    for (const int dim : sequence(shape.size())) loop_.push_back({{dim, shape[dim]}});
+    for (const int dim : sequence(shape.size())) loop_.emplace_back(1, Digit{dim, shape[dim]});
   }
 
   void apply(const DomainStep& step) {
@@ -104,7 +104,7 @@ class DomainBuilder {
     const int64_t rest = ceil_div(outer.extent, size);
     const Digit inner = {outer.dim, step.side == Side::Inner ? size : rest, outer.path + 'b'};
     outer = {outer.dim, step.side == Side::Inner ? rest : size, outer.path + 'a'};
-    loop_.insert(axis + 1, {inner});
+    loop_.insert(axis + 1, Axis(1, inner));
   }
 
   void merge(const DomainStep& step) {

@@ -49,6 +49,8 @@ enum class Opcode {
   /// Operand 1 if operand 0 is true, else operand 2.
   Select,
 
+  /// Its operand in the thread whose index differs in the last bit. Needs whole warps.
+  Neighbour,
   /// Sets `width` registers from `result` on: to twice as many operands from the one that the last
   /// operand names.
   Realign,

@@ -95,12 +95,12 @@ class AccessPlanner {
     const bool whole =
         vector.width == std::min<int64_t>(loop.extent, kVectorBytes / scalar.element_bytes);
     if (whole && vector.heads.empty() && vector.tails.empty()) return;
-    throw VectorRefusal(
-        access.value,
-        fmt::format("vectors of {}: {}", loop.extent,
-                    whole ? "a size or a condition ends within a vector"
-                    : loop.extent % (2 * vector.width) != 0 ? "the size is no power of two"
-                                                            : vector.limit));
+    throw VectorRefusal(access.value,
+                        fmt::format("vectors of {}: {}", loop.extent,
+                                    whole ? "a size or a condition ends within a vector"
+                                    : loop.extent % (2 * vector.width) != 0
+                                        ? "the size is no power of two"
+                                        : vector.limit + ", being " + scalar.address.to_string()));
   }
 
   VectorAccess plan_shared(Expr address, DType type, size_t stage) const {

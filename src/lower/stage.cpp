@@ -87,12 +87,12 @@ int StageLowering::kernel_buffer(BufferId buffer, const Access& access) {
 
 // A memory instruction with its place and guards, unless it can never happen at this point.
 std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Substitution& at,
-                                                  bool next_vector) {
+                                                  int64_t vectors_ahead) {
   const PlannedAccess& planned = planned_.accesses.at(access);
   const VectorAccess& vector = planned.vector;
-  const int64_t ahead = next_vector ? vector.width : 0;
+  const int64_t ahead = vectors_ahead * vector.width;
   Conditions conditions = vector.conditions;
-  if (next_vector) conditions.push_back(vector.shift - 1);
+  if (vector.shift && vectors_ahead > 0) conditions.push_back(vector.shift - 1);
   const std::optional<Register> happens = guard(conditions, at);
   if (!happens) return std::nullopt;
   const auto unproved = [&](const std::vector<Expr>& bounds, int64_t offset, int64_t margin) {
@@ -122,17 +122,18 @@ std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Sub
   return instruction;
 }
 
-std::vector<Register> StageLowering::load_vector(int access, Substitution& at, bool next_vector) {
+std::vector<Register> StageLowering::load_vector(int access, Substitution& at,
+                                                 int64_t vectors_ahead) {
   std::vector<Register> elements(planned_.accesses.at(access).vector.width);
-  std::optional<Instruction> instruction = address(Opcode::Load, access, at, next_vector);
+  std::optional<Instruction> instruction = address(Opcode::Load, access, at, vectors_ahead);
   if (!instruction) {
     std::fill(elements.begin(), elements.end(),
               emitter_.constant(body_.accesses[access].type, int64_t{0}));
     return elements;
   }
-  const auto [same, is_first] =
-      distinct_loads_.try_emplace({access, instruction->place.address, instruction->guard,
-                                   instruction->head, instruction->tail});
+  const auto [same, is_first] = distinct_loads_.try_emplace(
+      {instruction->place.shared ? -1 - access : body_.accesses[access].value, instruction->width,
+       instruction->place.address, instruction->guard, instruction->head, instruction->tail});
   if (is_first)
     same->second =
         lowered_.kernel.append(std::move(*instruction), static_cast<int>(elements.size()));
@@ -149,10 +150,9 @@ Register StageLowering::load(int operation, Point point) {
     if (planned.shared_array && std::exchange(copies_pending_, false))
       lowered_.kernel.append({Opcode::Barrier}, 0);
     Substitution at = substitution(operation, first_lane(vector, point), &vector);
-    elements = load_vector(access, at, /*next_vector=*/false);
+    elements = load_vector(access, at, 0);
     if (vector.shift) {
-      for (const Register next : load_vector(access, at, /*next_vector=*/true))
-        elements.push_back(next);
+      for (const Register next : load_vector(access, at, 1)) elements.push_back(next);
       const Expr shift = at(vector.shift);
       if (shift.is_constant() && !shift.constant().run_time) {
         elements.erase(elements.begin(), elements.begin() + shift.constant().value);
@@ -164,6 +164,11 @@ Register StageLowering::load(int operation, Point point) {
                   lowered_.kernel.append(std::move(realign), vector.width));
       }
       elements.resize(vector.width);
+    }
+    if (!vector.offsets.empty()) {
+      elements.clear();
+      for (const int64_t offset : vector.offsets)
+        elements.push_back(load_vector(access, at, offset / vector.width)[offset % vector.width]);
     }
     if (vector.reversed) std::reverse(elements.begin(), elements.end());
   }
@@ -177,10 +182,51 @@ void StageLowering::store(int operation, Point point, Register stored) {
   std::vector<Register>& elements = vectors_[{access, first_lane(vector, point)}];
   elements.insert(vector.reversed ? elements.begin() : elements.end(), stored);
   if (std::ssize(elements) < vector.lanes) return;
-  Substitution at = substitution(operation, first_lane(vector, point), &vector);
+  const Point first = first_lane(vector, point);
+  const bool in_pairs = vector.group && vector.group.range().high % 2 == 1 &&
+                        lowered_.kernel.threads % kWarpSize == 0 &&
+                        vector.width * size_of(body_.accesses[access].type) == kVectorBytes;
+  if (!in_pairs) {
+    Substitution at = substitution(operation, first, &vector);
+    store_vector(access, elements, at);
+  } else if (iteration(*vector.loop, point) / vector.lanes % 2 == 1) {
+    const Point earlier = first - vector.lanes * steps_[*vector.loop];
+    store_pair(operation, earlier, vectors_.at({access, earlier}), elements);
+  }
+}
+
+void StageLowering::store_vector(int access, const std::vector<Register>& elements,
+                                 Substitution& at) {
   if (std::optional<Instruction> instruction = address(Opcode::Store, access, at)) {
     instruction->operands = elements;
     lowered_.kernel.append(std::move(*instruction), 0);
+  }
+}
+
+// A thread that holds two vectors in a row would write half sectors with each, which is slow. So it
+// trades one with its neighbour, and the two write first one's pair and then the other's.
+void StageLowering::store_pair(int operation, Point first, const std::vector<Register>& a,
+                               const std::vector<Register>& b) {
+  const int access = body_.operations[operation].which;
+  const VectorAccess& vector = planned_.accesses.at(access).vector;
+  const DType type = body_.accesses[access].type;
+  const Expr side = emitter_.thread() % 2;
+  const Register is_odd =
+      emitter_.emit({Opcode::NonNegative, DType::Bool, kNone, {emitter_.emit(side - 1)}});
+  const auto choose = [&](Register odd, Register even) {
+    return emitter_.emit({Opcode::Select, type, kNone, {is_odd, odd, even}});
+  };
+  std::vector<Register> vectors[2];
+  for (size_t k = 0; k < a.size(); ++k) {
+    const Register traded = emitter_.emit({Opcode::Neighbour, type, kNone, {choose(a[k], b[k])}});
+    vectors[0].push_back(choose(traded, a[k]));
+    vectors[1].push_back(choose(b[k], traded));
+  }
+  for (const int owner : {0, 1}) {
+    Substitution at = substitution(operation, first);
+    at.set(vector.group, side + iteration(*vector.loop, first) / vector.lanes);
+    at.set(emitter_.thread(), emitter_.thread() / 2 * 2 + owner);
+    store_vector(access, vectors[owner], at);
   }
 }
 

@@ -38,13 +38,16 @@ class StageLowering {
   std::optional<Register> guard(const Conditions& conditions, Substitution& at);
   int kernel_buffer(BufferId buffer, const Access& access);
   std::optional<Instruction> address(Opcode opcode, int access, Substitution& at,
-                                     bool next_vector = false);
-  std::vector<Register> load_vector(int access, Substitution& at, bool next_vector);
+                                     int64_t vectors_ahead = 0);
+  std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);
 
   Register value(int operation, Point point);
   Register emit(int operation, Point point);
   Register load(int operation, Point point);
   void store(int operation, Point point, Register stored);
+  void store_vector(int access, const std::vector<Register>& elements, Substitution& at);
+  void store_pair(int operation, Point first, const std::vector<Register>& a,
+                  const std::vector<Register>& b);
   Register look_up(int operation, Point point, Register id);
 
   const Body& body_;
@@ -60,7 +63,8 @@ class StageLowering {
   std::vector<Register> values_;
   // By access and the point of the vector's first lane.
   std::map<std::pair<int, Point>, std::vector<Register>> vectors_;
-  std::map<std::array<int, 5>, Register> distinct_loads_;
+  // By what is read, the width, the address and the guards.
+  std::map<std::array<int, 6>, Register> distinct_loads_;
   std::set<std::pair<Register, Register>> reports_;
 };
 

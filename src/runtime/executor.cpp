@@ -17,35 +17,23 @@ int64_t bytes_past_sector(const Tensor& tensor) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data().get()) % kSectorBytes);
 }
 
-void check_apart(const std::string& name, const Tensor& output, const std::string& other_name,
-                 const Tensor& other) {
-  if (output.local_elements() == 0 || other.local_elements() == 0) return;
-  const auto bytes_of = [](const Tensor& tensor) {
-    const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
-    const auto zero = reinterpret_cast<intptr_t>(tensor.data().get());
-    return std::pair(zero + low * size_of(tensor.type()),
-                     zero + (high + 1) * size_of(tensor.type()));
-  };
-  const auto [begin, end] = bytes_of(output);
-  const auto [other_begin, other_end] = bytes_of(other);
-  MF_USER_CHECK(end <= other_begin || other_end <= begin, "output {} overlaps {} in memory", name,
-                other_name);
+using ByteRange = std::pair<intptr_t, intptr_t>;
+
+ByteRange bytes_of(const Tensor& tensor) {
+  if (tensor.local_elements() == 0) return {};
+  const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+  const auto zero = reinterpret_cast<intptr_t>(tensor.data().get());
+  return {zero + low * size_of(tensor.type()), zero + (high + 1) * size_of(tensor.type())};
 }
 
-// For each value that ids come from, the smallest dimension that they index; 0 for other values.
-std::vector<int64_t> id_limits(const Graph& graph) {
-  std::vector<int64_t> limits(graph.size());
-  for (ValueId id = graph.size(); id-- > 0;) {
-    const Node& node = graph[id];
-    for (size_t k = 0; k < node.operands.size(); ++k) {
-      const bool is_ids = node.op->kind == OpKind::Lookup && k == 1;
-      const int64_t limit =
-          is_ids ? graph[node.operands[0]].shape[looked_up_dim(node, graph)].value() : limits[id];
-      int64_t& known = limits[node.operands[k]];
-      if (limit > 0 && (known == 0 || limit < known)) known = limit;
-    }
+void check_apart(std::string_view name, ByteRange written, const Tensors& others,
+                 const Tensor* itself = nullptr) {
+  for (const auto& [other_name, other] : others) {
+    const ByteRange range = bytes_of(other);
+    MF_USER_CHECK(&other == itself || std::min(written.second, range.second) <=
+                                          std::max(written.first, range.first),
+                  "{} is written, but overlaps {} in memory", name, other_name);
   }
-  return limits;
 }
 
 }  // namespace
@@ -65,9 +53,6 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
   };
   for (const ValueId input : shared_.graph.inputs)
     add(inputs_, shared_.graph[input].name, shared_.graph[input]);
-  const std::vector<int64_t> limits = id_limits(shared_.graph);
-  for (const ValueId input : shared_.graph.inputs)
-    inputs_.at(shared_.graph[input].name).id_limit = limits[input];
   for (const Output& output : shared_.graph.outputs)
     add(outputs_, output.name, shared_.graph[output.value]);
 }
@@ -194,10 +179,12 @@ Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors out
                       const Workspace& workspace) {
   std::vector<const Tensor*> tensors = checked_inputs(inputs);
   for (const auto& [name, output] : outputs) {
-    for (const auto& [other, input] : inputs) check_apart(name, output, other, input);
-    for (const auto& [other, second] : outputs) {
-      if (other < name) check_apart(name, output, other, second);
-    }
+    check_apart(name, bytes_of(output), inputs);
+    check_apart(name, bytes_of(output), outputs, &output);
+  }
+  if (const auto start = reinterpret_cast<intptr_t>(workspace.memory.get()); start != 0) {
+    check_apart("the workspace", {start, start + workspace.bytes}, inputs);
+    check_apart("the workspace", {start, start + workspace.bytes}, outputs);
   }
   for (size_t i = inputs_.size(); i < arguments_.size(); ++i) {
     const std::string& name = arguments_[i].name;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 #include <mutex>
-#include <numbers>
 
 #include "base/integer.h"
 #include "base/text.h"
@@ -99,21 +98,6 @@ double typical_magnitude(const Array& array) {
   return magnitudes[magnitudes.size() * 3 / 4];
 }
 
-uint64_t scramble(uint64_t bits) {
-  for (const uint64_t factor : {0x9E3779B97F4A7C15ULL, 0xD6E8FEB86659FD93ULL})
-    bits = (bits ^ bits >> 32) * factor;
-  return bits ^ bits >> 29;
-}
-
-// The bits of one real or integer element.
-uint64_t draw(const DTypeTraits& type, int bits, uint64_t random) {
-  if (type.category == Category::Boolean) return random & 1;
-  if (type.category == Category::Integer) return random % 201 - (type.type == DType::U8 ? 0 : 100);
-  const uint64_t bias = (uint64_t{1} << (bits - type.fraction_bits - 2)) - 1;
-  const uint64_t fraction_and_exponent = random & ((uint64_t{4} << type.fraction_bits) - 1);
-  return (random >> 63 << (bits - 1)) + ((bias - 2) << type.fraction_bits) + fraction_and_exponent;
-}
-
 }  // namespace
 
 void expect_close(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
@@ -137,38 +121,6 @@ void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& i
     expect_named("output " + output.name, outputs.at(output.name), wanted,
                  error == 0 ? kSameBits : Tolerance{error, error * typical_magnitude(wanted)});
   }
-}
-
-Tensor seeded(const World& world, const TensorSpec& spec, const std::string& seed) {
-  uint64_t key = 1;
-  for (const char letter : seed) key = scramble(key + static_cast<unsigned char>(letter));
-  const DTypeTraits& type = traits(spec.type);
-  const int parts = type.category == Category::Complex ? 2 : 1;
-  const int size = type.size / parts;
-  // Steps that share no factor with the range visit every id before they repeat one.
-  const uint64_t ids = type.category == Category::Integer
-                           ? std::min<uint64_t>(spec.id_limit, uint64_t{1} << (8 * size - 1))
-                           : 0;
-  auto step = static_cast<uint64_t>(static_cast<double>(ids) / std::numbers::phi);
-  while (ids > 0 && std::gcd(step, ids) != 1) ++step;
-  Tensor tensor(world, spec);
-  tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
-    for (int64_t i = 0; i < count * parts; ++i) {
-      const uint64_t bits =
-          ids > 0 ? static_cast<uint64_t>(
-                        (key + static_cast<unsigned __int128>(position + i) * step) % ids)
-                  : draw(type, 8 * size, scramble(key + position * parts + i));
-      for (int byte = 0; byte < size; ++byte)
-        elements[i * size + byte] = static_cast<std::byte>(bits >> (8 * byte));
-    }
-  });
-  return tensor;
-}
-
-Tensors seeded_inputs(const World& world, const Plan& plan) {
-  Tensors inputs;
-  for (const auto& [name, spec] : plan.inputs()) inputs.emplace(name, seeded(world, spec, name));
-  return inputs;
 }
 
 }  // namespace meshfuse::testing

@@ -62,7 +62,7 @@ constexpr ScalarOp kOps[] = {
   {"cos", 1, Floating, {}, FORM(std::cos(a), "cos($0)"), {}},
   {"tanh", 1, Floating, {}, FORM(std::tanh(a), "tanh($0)"), {}},
   {"erf", 1, Floating, {}, FORM(std::erf(a), "erf($0)"), {}},
-  {"sigmoid", 1, Floating, {}, FORM(1 / (1 + std::exp(-a)), "1 / (1 + exp(-$0))"), {}},
+  {"sigmoid", 1, Floating, {}, FORM(1 / (1 + std::exp(-a)), "sigmoid($0)"), {}},
   {"pow", 2, Same, FORM(integer_power(a, b), "integer_power<$U>($0, $1)"),
                    FORM(std::pow(a, b), "pow($0, $1)"), {}},
   // An integer divided by zero gives zero, as in NumPy.

@@ -53,7 +53,18 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
     const Expr extent = body.axes[inner].extent;
     return extent.is_constant() && (own[outer] - own[inner] * extent).is(0);
   };
-  std::vector<int> order = axes;
+  std::vector<int> order;
+  for (const int axis : axes) {
+    if (!body.axes[axis].unrolled) {
+      order.push_back(axis);
+      continue;
+    }
+    domain_.bind(axis, Binding::Unroll);
+    for (size_t access = 0; access < walks_.size(); ++access) {
+      walks_[access].base_divisor =
+          std::gcd(walks_[access].base_divisor, strides[access][axis].known_divisor());
+    }
+  }
   std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
     return std::abs(typical(strides[main_store_][a], body)) >
            std::abs(typical(strides[main_store_][b], body));
@@ -93,7 +104,8 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
       if (strides[access][axis].is(0) && std::any_of(conditions.begin(), conditions.end(), varies))
         walk.can_be_staged = false;
     }
-    if (walk.order.empty() || walk.strides[walk.order[0]] != 1) continue;
+    const int64_t first = walk.order.empty() ? 0 : walk.strides[walk.order[0]];
+    if (first != 1 && (first != -1 || body.accesses[access].is_store)) continue;
     for (walk.contiguous = 1; walk.contiguous < walk.order.size(); ++walk.contiguous) {
       if (!follows(strides[access], groups[walk.order[walk.contiguous]].back(),
                    groups[walk.order[walk.contiguous - 1]].front())) {

@@ -27,7 +27,7 @@ class Geometry {
     int64_t base_divisor;
     /// The dims that it moves along, innermost first.
     std::vector<int> order;
-    /// How many of those, from the first, form one run of consecutive addresses.
+    /// How many of those, from the first, form one run of consecutive addresses. A load's may fall.
     size_t contiguous;
     /// Whether a load could be copied to shared memory by the dims that it moves along alone.
     bool can_be_staged = true;
@@ -36,7 +36,7 @@ class Geometry {
   explicit Geometry(const Body& body);
 
   const Body& body() const { return body_; }
-  /// A domain in which the dims are axes.
+  /// A domain in which the dims are axes, and the body's unrolled axes are bound.
   const LoopDomain& domain() const { return domain_; }
   /// In the order of the main store, outermost first.
   const std::vector<Dim>& dims() const { return dims_; }

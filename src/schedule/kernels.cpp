@@ -18,6 +18,7 @@ Section make_section(std::unique_ptr<Body> body, Schedule schedule) {
 
 std::vector<Section> share_kernel(std::vector<std::unique_ptr<Body>> bodies,
                                   const GpuProperties& gpu) {
+  for (const std::unique_ptr<Body>& body : bodies) unroll_across_seams(*body);
   std::vector<Geometry> geometries;
   int threads = 0;
   for (const std::unique_ptr<Body>& body : bodies)

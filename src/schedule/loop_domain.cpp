@@ -57,6 +57,10 @@ AxisId LoopDomain::merge(const std::vector<AxisId>& axes) {
   return add({Transform::Kind::Merge, axes, {}}, {total});
 }
 
+AxisId LoopDomain::reverse(AxisId axis) {
+  return add({Transform::Kind::Reverse, {axis}, {}}, {extent(axis)});
+}
+
 AxisId LoopDomain::widen(AxisId axis, int64_t before) {
   return before == 0 ? axis
                      : add({Transform::Kind::Widen, {axis}, {}, before}, {extent(axis) + before});
@@ -119,6 +123,8 @@ void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
       may_overrun =
           (transform.amount > 0 || !(extent(transform.to[0]) * size - extent(axis)).is(0)) &&
           std::count(ignored_.begin(), ignored_.end(), transform.to[1]) == 0;
+    } else if (transform.kind == Reverse) {
+      indices[axis] = extent(axis) - index - 1;
     } else {
       indices[axis] =
           transform.kind == Widen ? index - transform.amount : index - lead(transform, t, indices);
@@ -162,6 +168,8 @@ std::vector<Expr> LoopDomain::follow(const LoopNest& other, AxisId shared, AxisI
     for (const AxisId axis : transform.from) index = index * extent(axis) + indices[axis];
     if (transform.kind == Split) {
       unmerge(index, transform.to, extents_, indices);
+    } else if (transform.kind == Reverse) {
+      indices[transform.to[0]] = extent(transform.to[0]) - index - 1;
     } else if (transform.kind == Merge || transform.kind == Widen) {
       indices[transform.to[0]] = index + transform.amount;
     } else {

@@ -56,6 +56,7 @@ class LoopDomain {
   Parts split_outer(AxisId axis, Expr size);
   /// Outermost first. No axes give an axis of one index.
   AxisId merge(const std::vector<AxisId>& axes);
+  AxisId reverse(AxisId axis);
   /// Also visits `before` indices ahead of the first.
   AxisId widen(AxisId axis, int64_t before);
   /// Starts early if need be, where `address` is a multiple of `multiple`, and ends late enough to
@@ -82,7 +83,7 @@ class LoopDomain {
 
  private:
   struct Transform {
-    enum class Kind { Split, Merge, Widen, Align, Shift };
+    enum class Kind { Split, Merge, Reverse, Widen, Align, Shift };
     Kind kind;
     std::vector<AxisId> from, to;
     /// The slack, the widening or the multiple.

@@ -13,8 +13,6 @@ constexpr int64_t kMostUnrolled = 4;
 // to those. It takes a row this many times as long to repay that.
 constexpr int64_t kRowsPerAlignment = 16;
 constexpr int64_t kShortestAlignedRowBytes = 64;
-// Where a load and the store share only a short run, rows are grouped into runs this long.
-constexpr int64_t kGroupedRunBytes = 1024;
 
 int inner_dim(const Geometry& geometry) { return static_cast<int>(geometry.dims().size()) - 1; }
 
@@ -46,7 +44,8 @@ int64_t unroll_of(const Geometry& geometry) {
     const int64_t own = lanes_of(geometry) * walk.element_bytes;
     bytes = load.conditions.empty() ? bytes + own : std::max(bytes, own);
     // A lookup waits for memory twice over.
-    if (!load.address.atoms(AtomKind::Lookup).empty()) return kMostUnrolled / 2;
+    if (!load.address.atoms(AtomKind::Lookup).empty() && !geometry.body().resizes)
+      return kMostUnrolled / 2;
   }
   return bytes == 0 ? kMostUnrolled / 2 : std::min(ceil_div(kBytesInFlight, bytes), kMostUnrolled);
 }
@@ -62,9 +61,8 @@ class PointwiseScheduler {
   }
 
   Schedule run(int threads, int64_t unroll) {
-    const size_t run_dims = group_rows() || breaks_at_rows()
-                                ? std::min<size_t>(store_.contiguous, 1)
-                                : store_.contiguous;
+    const size_t run_dims =
+        breaks_at_rows() ? std::min<size_t>(store_.contiguous, 1) : store_.contiguous;
     const AxisId lane = cut_into_vectors(run_dims);
     const LoopDomain::Parts by_thread = loop_.split(loop_.merge(axes_), threads);
     const LoopDomain::Parts by_block = loop_.split(by_thread.outer, unroll);
@@ -93,29 +91,6 @@ class PointwiseScheduler {
                  (is_unit_stride(geometry_, walk) || walk.strides[inner_dim(geometry_)] == 0) &&
                  !walk.order.empty();
         });
-  }
-
-  // Takes a few of the store's rows, then steps along a load's next dim, so that both have long
-  // runs.
-  bool group_rows() {
-    const int inner = inner_dim(geometry_);
-    const auto crosses = [&](const Geometry::Walk& walk) {
-      return walk.bytes * 2 >= store_.bytes && walk.order.size() > 2 && walk.order[0] == inner &&
-             walk.order[1] != inner - 1;
-    };
-    const auto load = std::find_if(geometry_.walks().begin(), geometry_.walks().end(), crosses);
-    if (load == geometry_.walks().end()) return false;
-    const int64_t rows = kGroupedRunBytes / (inner_extent() * store_.element_bytes);
-    if (rows < 2 || inner_extent() % lanes_ != 0) return false;
-    const AxisId across = axes_[load->order[1]];
-    const int64_t extent = geometry_.dims()[inner - 1].extent;
-    const LoopDomain::Parts groups =
-        loop_.split(axes_[inner - 1], ceil_div(extent, ceil_div(extent, rows)));
-    axes_[inner - 1] = groups.outer;
-    std::erase(axes_, across);
-    axes_.insert(axes_.end() - 1, {across, groups.inner});
-    reason_ += ", up to the order of long rows";
-    return true;
   }
 
   // Replaces the store's last `run_dims` axes by an axis of vectors, and returns the axis of lanes.
@@ -159,7 +134,7 @@ class PointwiseScheduler {
 
 int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu) {
   const bool large = fills_gpu(geometry, gpu);
-  const int usual = large ? 512 : 128;
+  const int usual = large ? 256 : 128;
   if (std::any_of(geometry.dims().begin(), geometry.dims().end(),
                   std::mem_fn(&Geometry::Dim::run_time)))
     return usual;

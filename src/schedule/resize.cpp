@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kShortestRunBytes = 2048;
 // Below this, testing for the source costs less than having more code.
 constexpr int64_t kFewestPoints = int64_t{1} << 12;
+constexpr int64_t kMostUnrolledParts = 4;
 
 }  // namespace
 
@@ -23,8 +24,16 @@ std::vector<Task> cut_at_seams(const Task& task, const Body& body) {
     const auto seams = body.seams.find(main.axes[dim]);
     if (seams == body.seams.end()) continue;
     const Piece::Dim& stored = main.storage[0].dims[dim];
-    std::set<int64_t> ends(seams->second.upper_bound(0),
-                           seams->second.lower_bound(stored.span.length));
+    // Every part starts on a cache line, so a seam within one gets a short part around it.
+    const int64_t unit =
+        kCacheLineBytes / std::gcd<int64_t>(kCacheLineBytes, stored.stride.value * element_bytes);
+    const int64_t last = floor_div(stored.span.length - unit, unit) * unit;
+    std::set<int64_t> ends;
+    for (const int64_t seam : seams->second) {
+      for (const int64_t end : {floor_div(seam, unit) * unit, round_up(seam, unit)}) {
+        if (std::min(end, last) > 0) ends.insert(std::min(end, last));
+      }
+    }
     ends.insert(stored.span.length);
     std::vector<Task> parts;
     int64_t start = 0;
@@ -44,6 +53,27 @@ std::vector<Task> cut_at_seams(const Task& task, const Body& body) {
     if (parts.size() > std::max<size_t>(best.size(), 1)) best = parts;
   }
   return best;
+}
+
+void unroll_across_seams(Body& body) {
+  const Access& store = body.accesses[body.stores()[0]];
+  for (const int axis : sequence(body.axes.size())) {
+    const auto seams = body.seams.find(body.axes[axis].task_axis);
+    const Expr extent = body.axes[axis].extent;
+    if (seams == body.seams.end() || !extent.is_constant()) continue;
+    const int64_t parts = std::ssize(seams->second) + 1;
+    const Int size = floor_div(extent.constant(), Int(parts));
+    std::set<int64_t> even;
+    for (int64_t part = 1; part < parts; ++part) even.insert(part * size.value);
+    const int64_t bytes =
+        body.stride(store, axis).known_divisor() * size.value * size_of(store.type);
+    if (parts > kMostUnrolledParts || !extent.is(parts * size.value) || even != seams->second ||
+        bytes % kSectorBytes != 0)
+      continue;
+    body.split_axis(axis, size);
+    body.axes[axis].unrolled = true;
+    return;
+  }
 }
 
 }  // namespace meshfuse

@@ -12,6 +12,8 @@ namespace {
 
 // Past this, computing a value again for each index costs more than storing it.
 constexpr size_t kMostIndices = 8;
+// Rearrangements that do not cancel double the work of an index at each step.
+constexpr int64_t kLongestIndex = 100;
 
 // The values that a root computes or reads along all of its own axes, with their axes.
 using Footprint = std::map<ValueId, std::vector<int>>;
@@ -99,6 +101,10 @@ class Segmenter {
       if (kind == OpKind::Input || kind == OpKind::Reshard) return true;
       if (uses.size() > kMostIndices && !is_view_[id]) {
         cut(id, fmt::format("it is needed at {} indices", uses.size()));
+      }
+      for (const Expr& entry : uses[0].index) {
+        if (entry.size() > kLongestIndex && !graph_[id].operands.empty())
+          cut(id, "its index has grown too long");
       }
       return id != root && result_.cuts.contains(id);
     });

@@ -80,6 +80,21 @@ RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
               HasSubstr("output b: it is f32[48, 72], but the plan is for f32[72, 48]"));
 }
 
+TEST(Calls, WhatARunWritesMayOverlapNothing) {
+  const World world = checked_host();
+  const Plan plan =
+      Program(Fusion::parse("input a: f32[64]\nb = -a\nschedule b: cut()\nc = -b\noutput c"), world)
+          .prepare();
+  const Tensors inputs = testing::seeded_inputs(world, plan);
+  Plan onto_input = plan;
+  onto_input.bind_output("c", inputs.at("a"));
+  EXPECT_EQ(error_of([&] { onto_input.run(inputs); }), "c is written, but overlaps a in memory");
+  Plan within_input = plan;
+  within_input.bind_workspace(inputs.at("a").data().get(), 256);
+  EXPECT_EQ(error_of([&] { within_input.run(inputs); }),
+            "the workspace is written, but overlaps a in memory");
+}
+
 RANK_TEST(Calls, NothingWritesHalosOrPadding) {
   const Fusion fusion = Fusion::parse(std::string(kSlab) + " halo(1, 2) padding(0, 1)");
   Plan plan = Program(fusion, world).prepare({{"N", 45}, {"M", 8 * world.size()}});
@@ -116,7 +131,7 @@ RANK_TEST(Calls, FilesHoldGlobalTensors) {
                           fmt::format("meshfuse-{}.safetensors", std::random_device()());
   const std::string path = world.all_gather(own)[0];
   const Arrays arrays = {{"a \"quoted\" name", iota_array(DType::I16, {5, 9})},
-                         {"b", iota_array(DType::C128, {3, 4})}};
+                         {"b", iota_array(DType::C64, {3, 4})}};
   Tensors tensors;
   for (const auto& [name, array] : arrays)
     tensors.emplace(name, shard(array, layout_of("[_, x:cyclic(2)] order(1, 0)"), world));

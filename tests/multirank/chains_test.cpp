@@ -134,10 +134,9 @@ class ChainMaker {
 };
 
 RANK_TEST(Chains, GiveTheReferenceResult) {
-  const int rounds = getenv("ROUNDS")           ? atoi(getenv("ROUNDS"))
-                     : world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
-                     : world.size() == 1        ? 1500
-                                                : 300;
+  const int rounds = world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
+                     : world.size() == 1      ? 1500
+                                              : 300;
   int ran = 0;
   for (int round = 0; round < rounds; ++round) {
     const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size()).make();

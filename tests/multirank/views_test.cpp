@@ -13,6 +13,8 @@ constexpr const char* kLine = "mesh m = (x: *)\n";
 // One kernel that moves every tensor in 16-byte accesses, and no communication.
 void expect_one_wide_kernel(const Explanation& plan, int width) {
   ASSERT_EQ(step_names(plan), "resize");
+  // No lane chooses between two sources.
+  EXPECT_THAT(plan.steps[0].cuda, Not(::testing::ContainsRegex("= r[0-9]+ \\? ")));
   for (const auto& [name, actual] : plan.steps[0].vector)
     EXPECT_EQ(actual, width) << name << ": " << plan.steps[0].limits.at(name);
 }

@@ -59,7 +59,9 @@ RANK_TEST(Widths, FollowStridesAndPointers) {
         {{"a", 2}, {"b", 4}, {"c", 4}}},
        {"input a: f32[4096] offset(1)\nb = a + a", {{"a", 4}, {"b", 4}}},
        {"input a: f32[4096] strides(-1) offset(4095)\nb = a + a", {{"a", 4}, {"b", 4}}},
-       {"input a: f32[4096] strides(2)\nb = a + a", {{"a", 1}, {"b", 4}}},
+       {"input a: i8[300, 200]\nb = transpose(flip(a, 1), 0, 1)", {{"a", 16}, {"b", 16}}},
+       {"input a: f32[4096] strides(2)\nb = a + a", {{"a", 4}, {"b", 4}}},
+       {"input a: f32[4096] strides(5)\nb = a + a", {{"a", 1}, {"b", 4}}},
        {"input a: f32[33, 31]\nb = a + a", {{"a", 4}, {"b", 4}}},
        {"input a: f32[64, 128, 25] strides(3200, 1, 128)\nb = a + 1\noutput b order(0, 2, 1)",
         {{"a", 4}, {"b", 4}}},
@@ -89,6 +91,13 @@ RANK_TEST(Widths, FollowEachPathThroughResizes) {
        {"input a: f32[16, 100]\ns = sin(a)\nb = a + cat([slice(s, 1, 50, 100), slice(s, 1, 0, "
         "50)], 1)",
         {{"a", 2}, {"b", 4}}},
+       {"input a: f32[65536]\ninput c: f32[65536]\nb = roll(a, 0, 1) + c",
+        {{"a", 4}, {"b", 4}, {"c", 4}}},
+       {"input a: f32[65536]\ninput c: f32[65540]\nb = pad(a, 0, 2, 2) + c",
+        {{"a", 2}, {"b", 4}, {"c", 4}}},
+       {"input a: bf16[40, 64, 2]\ninput c: bf16[40, 64, 1]\nx = slice(a, 2, 0, 1)\ny = slice(a, "
+        "2, 1, 2)\nb = cat([x * c - y, y * c + x], 2)",
+        {{"a", 8}, {"b", 8}, {"c", 4}}},
        {"input a: bf16[8, 1000]\nb = flip(roll(a, 1, 3), 1)", {{"a", 8}, {"b", 8}}}});
 }
 
@@ -198,6 +207,16 @@ RANK_TEST(Resizes, ChainsOfRollsGrowLinearly) {
   for (const Explanation::Step& step : plan.steps) code += step.cuda.size();
   EXPECT_LE(plan.steps.size(), 10);
   EXPECT_LE(code, 400000);
+}
+
+RANK_TEST(Resizes, IndicesStayBoundedInLongChains) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  for (const char* round : {"x = reshape(transpose(x, 0, 1), [60, 77])\n",
+                            "x = slice(x, 0, 0, 60, 1000000)\n", "x = roll(x, 0, 7)\n"}) {
+    std::string text = "input x: f32[60, 77]\n";
+    for (int i = 0; i < 60; ++i) text += round;
+    run_checked(world, text + "output x");
+  }
 }
 
 RANK_TEST(Resizes, ComposeWithLookupsAndTiles) {

@@ -97,6 +97,15 @@ TEST(ScalarOps, RoundEveryValueToItsType) {
   EXPECT_EQ(evaluate("eq(a, 0.1)", DType::BF16, 0.1), 1);
 }
 
+TEST(ScalarOps, NeverWrapALiteral) {
+  EXPECT_EQ(evaluate("lt(a, 3000000000)", DType::I32, 7), 1);
+  EXPECT_EQ(evaluate("eq(a, 300)", DType::U8, 44), 0);
+  for (const char* call : {"maximum(a, 300)", "pad(a, 0, 1, 0, 300)", "full([1], 300, u8)",
+                           "where(gt(a, 0), a, 300)"}) {
+    EXPECT_THAT(error_of([&] { evaluate(call, DType::U8, 1); }), HasSubstr("u8 cannot hold 300"));
+  }
+}
+
 TEST(Promotion, FollowsPyTorch) {
   const std::vector<std::array<std::string, 3>> rows = {
       {"i8[2]", "u8[2]", "i16"},  {"f16[2]", "bf16[2]", "f32"}, {"i64[2]", "f16[2]", "f16"},

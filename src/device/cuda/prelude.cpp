@@ -69,6 +69,14 @@ constexpr Helper kHelpers[] = {
     {"to_integer", R"(INLINE i64 to_integer(f32 a) { return a != a ? 0 : __float2ll_rz(a); }
 INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
 )"},
+    // The hardware's 2^x and 1/x are each within two units in the last place.
+    {"sigmoid", R"(INLINE f64 sigmoid(f64 a) { return 1 / (1 + exp(-a)); }
+INLINE f32 sigmoid(f32 a) {
+  f32 r;
+  asm("{ .reg .f32 t; ex2.approx.ftz.f32 t, %1; add.f32 t, t, 1.0; rcp.approx.ftz.f32 %0, t; }" : "=f"(r) : "f"(a * -1.442695041f));
+  return r;
+}
+)"},
     {"complex_mul", R"(template <class C> INLINE C complex_mul(C a, C b) {
   return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
 }
@@ -127,6 +135,10 @@ INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
   }
   return word & 2 ? (word & 1 ? d : c) : (word & 1 ? b : a);
 }
+)"},
+    {"neighbour",
+     R"(template <class T> INLINE T neighbour(T a) { return __shfl_xor_sync(~0u, a, 1); }
+template <> __device__ __forceinline__ c64 neighbour(c64 a) { return {neighbour(a.re), neighbour(a.im)}; }
 )"},
     {"realign", R"(template <int size> INLINE uint4 realign(uint4 a, uint4 b, u32 elements) {
   const u32 bytes = elements * size;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/gpu.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "device/cuda/prelude.h"
@@ -89,7 +90,15 @@ std::string spell_cast(DType from, DType to, const std::string& value) {
 
 class Printer {
  public:
-  explicit Printer(const Kernel& kernel) : kernel_(kernel), values_(kernel.registers.size()) {}
+  explicit Printer(const Kernel& kernel) : kernel_(kernel), values_(kernel.registers.size()) {
+    for (const Instruction& instruction : kernel.code) {
+      const bool guarded =
+          instruction.guard != kNone || instruction.head != kNone || instruction.tail != kNone;
+      if (instruction.opcode == Opcode::Copy &&
+          (guarded || instruction.width * size_of(instruction.type) < kVectorBytes))
+        copies_are_unguarded_ = false;
+    }
+  }
 
   std::string source() {
     // These are in the source because kernels are cached by it.
@@ -194,6 +203,8 @@ class Printer {
       case Opcode::Table: return fmt::format("table[{}]", operand(0));
       case Opcode::Wrap: return fmt::format("wrap_id({}, {})", operand(0), operand(1));
       case Opcode::NonNegative: return operand(0) + " >= 0";
+      case Opcode::Neighbour:
+        return fmt::format("neighbour<{}>({})", cuda_type(instruction.type), operand(0));
       case Opcode::Philox:
         return fmt::format("philox({}, {}, {})", operand(0), operand(1), operand(2));
       case Opcode::Add: return infix("+");
@@ -347,6 +358,12 @@ class Printer {
 
   void copy(const Instruction& instruction) {
     const std::string bounds = lane_bounds(instruction);
+    // With no branch between them, plain loads are all in flight together, and a little faster.
+    if (copies_are_unguarded_) {
+      return line(fmt::format("*({0}*)({1}) = __ldcg((const {0}*)({2}));",
+                              vector_type(size_of(instruction.type) * instruction.width),
+                              pointer(instruction.target), pointer(instruction.place)));
+    }
     line(fmt::format(
         "{}{}<{}>({}, {}{});", guard(instruction), bounds.empty() ? "copy_async" : "copy_lanes",
         vector_type(size_of(instruction.type) * instruction.width), pointer(instruction.target),
@@ -355,6 +372,7 @@ class Printer {
 
   const Kernel& kernel_;
   std::vector<Value> values_;
+  bool copies_are_unguarded_ = true;
   std::string body_;
   std::vector<std::string> endings_;
 };

@@ -46,7 +46,7 @@ class BlockExecutor {
     std::vector<bool> fixed(kernel.registers.size());
     for (const Instruction& instruction : kernel.code) {
       const bool same = instruction.opcode != Opcode::Block &&
-                        instruction.opcode < Opcode::Realign &&
+                        instruction.opcode < Opcode::Neighbour &&
                         std::all_of(instruction.operands.begin(), instruction.operands.end(),
                                     [&](Register operand) { return fixed[operand]; });
       if (same) {
@@ -105,12 +105,14 @@ class BlockExecutor {
 
   template <class Compute>
   void set_index(const Instruction& instruction, Compute compute) {
-    int64_t* result = words(instruction.result);
+    // Locals, so that the compiler need not fear that a store changes them.
+    int64_t* const __restrict result = words(instruction.result);
+    const int threads = threads_;
     // Wrapping as a GPU would shows a 32-bit type that was too narrow.
     if (instruction.type == DType::I32) {
-      for (int t = 0; t < threads_; ++t) result[t] = static_cast<int32_t>(compute(t));
+      for (int t = 0; t < threads; ++t) result[t] = static_cast<int32_t>(compute(t));
     } else {
-      for (int t = 0; t < threads_; ++t) result[t] = static_cast<int64_t>(compute(t));
+      for (int t = 0; t < threads; ++t) result[t] = static_cast<int64_t>(compute(t));
     }
   }
 
@@ -155,6 +157,9 @@ class BlockExecutor {
         });
       case Opcode::NonNegative: return index([&](int t) { return a[t] >= 0 ? 1 : 0; });
       case Opcode::Philox: return index([&](int t) { return philox(a[t], b[t]).at(c[t] & 3); });
+      case Opcode::Neighbour:
+        for (int t = 0; t < threads_; ++t) move(instruction.result, t, operands[0], t ^ 1);
+        return;
       case Opcode::Realign: return realign(instruction);
       case Opcode::Report:
         for (const Touch& touch : touches(instruction, {})) {
@@ -200,17 +205,17 @@ class BlockExecutor {
     }
   }
 
-  void move(Register to, Register from, int thread) {
-    std::memcpy(bytes(to, thread), bytes(from, thread),
+  void move(Register to, int thread, Register from, int from_thread) {
+    std::memcpy(bytes(to, thread), bytes(from, from_thread),
                 std::max(8, size_of(kernel_.registers[to])));
-    if (checker_ != nullptr) undefined(to, thread) = undefined(from, thread);
+    if (checker_ != nullptr) undefined(to, thread) = undefined(from, from_thread);
   }
 
   void select(const Instruction& instruction) {
     const Register condition = instruction.operands[0];
     for (int t = 0; t < threads_; ++t) {
-      move(instruction.result, instruction.operands[*bytes(condition, t) != std::byte{0} ? 1 : 2],
-           t);
+      move(instruction.result, t,
+           instruction.operands[*bytes(condition, t) != std::byte{0} ? 1 : 2], t);
       if (checker_ != nullptr) undefined(instruction.result, t) |= undefined(condition, t);
     }
   }
@@ -219,30 +224,30 @@ class BlockExecutor {
     const int64_t* shift = words(instruction.operands.back());
     for (int k = 0; k < instruction.width; ++k) {
       for (int t = 0; t < threads_; ++t)
-        move(instruction.result + k, instruction.operands[shift[t] + k], t);
+        move(instruction.result + k, t, instruction.operands[shift[t] + k], t);
     }
   }
 
   // The threads that an instruction's guards let through, with their part of `place`.
-  std::vector<Touch> touches(const Instruction& instruction, const Place& place) {
+  std::span<const Touch> touches(const Instruction& instruction, const Place& place) {
     const auto optional = [&](Register reg) { return reg == kNone ? nullptr : words(reg); };
     const int64_t* guard = optional(instruction.guard);
     const int64_t* head = optional(instruction.head);
     const int64_t* tail = optional(instruction.tail);
     const int64_t* selector = optional(place.selector);
     const int64_t* address = optional(place.address);
-    std::vector<Touch> list;
-    list.reserve(threads_);
-    for (int t = 0; t < threads_; ++t) {
+    std::vector<Touch>& list = touches_[&place == &instruction.target ? 1 : 0];
+    size_t count = 0;
+    const int64_t width = instruction.width;
+    for (int t = 0, threads = threads_; t < threads; ++t) {
       const int64_t first = head == nullptr ? 0 : std::max<int64_t>(0, -head[t]);
-      const int64_t last =
-          tail == nullptr ? instruction.width : std::min<int64_t>(instruction.width, tail[t] + 1);
+      const int64_t last = tail == nullptr ? width : std::min(width, tail[t] + 1);
       if ((guard != nullptr && guard[t] < 0) || first >= last) continue;
-      list.push_back(
+      list[count++] = Touch(
           {t, address == nullptr ? 0 : place.buffers[selector == nullptr ? 0 : selector[t]],
            address == nullptr ? 0 : address[t], static_cast<int>(first), static_cast<int>(last)});
     }
-    return list;
+    return {list.data(), count};
   }
 
   std::byte* memory(const Place& place, const Touch& touch, int size) const {
@@ -255,9 +260,9 @@ class BlockExecutor {
   void access(const Instruction& instruction) {
     constexpr int64_t kPitch = kSize > 8 ? 2 : 1;
     const Place& place = instruction.place;
-    const std::vector<Touch> sources = touches(instruction, place);
+    const std::span<const Touch> sources = touches(instruction, place);
     if (instruction.opcode == Opcode::Copy) {
-      const std::vector<Touch> targets = touches(instruction, instruction.target);
+      const std::span<const Touch> targets = touches(instruction, instruction.target);
       if (checker_ != nullptr) check_copy(instruction, sources, targets);
       for (size_t i = 0; i < sources.size(); ++i) {
         const int64_t skip = int64_t{kSize} * sources[i].first;
@@ -284,8 +289,8 @@ class BlockExecutor {
     }
   }
 
-  void check_copy(const Instruction& instruction, const std::vector<Touch>& sources,
-                  const std::vector<Touch>& targets) {
+  void check_copy(const Instruction& instruction, std::span<const Touch> sources,
+                  std::span<const Touch> targets) {
     checker_->inspect(instruction.place, instruction, sources, /*writes=*/false);
     checker_->inspect(instruction.target, instruction, targets, /*writes=*/true);
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -297,7 +302,7 @@ class BlockExecutor {
     }
   }
 
-  void check_load_or_store(const Instruction& instruction, const std::vector<Touch>& list) {
+  void check_load_or_store(const Instruction& instruction, std::span<const Touch> list) {
     const bool loads = instruction.opcode == Opcode::Load;
     const bool shared = instruction.place.shared;
     checker_->inspect(instruction.place, instruction, list, !loads);
@@ -321,6 +326,8 @@ class BlockExecutor {
   int threads_;
   int64_t block_ = 0;
   std::shared_ptr<std::byte> shared_;
+  // For an instruction's place, and for its target.
+  std::vector<Touch> touches_[2] = {std::vector<Touch>(threads_), std::vector<Touch>(threads_)};
   std::vector<size_t> offsets_;
   std::vector<int64_t> words_;
   std::vector<uint8_t> undefined_;

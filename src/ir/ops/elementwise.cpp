@@ -9,6 +9,13 @@
 namespace meshfuse {
 namespace {
 
+bool literal_fits(const Node& node, DType type) {
+  if (node.op->kind != OpKind::Literal || node.type != DType::I64 ||
+      category_of(type) != Category::Integer)
+    return true;
+  return !node.integers[0][0].known() || round_to(type, literal_value(node)) == literal_value(node);
+}
+
 void keep_as_declared(Node& /*node*/, const Graph& /*graph*/) {}
 
 void broadcast_shapes(Node& node, const Graph& graph) {
@@ -44,7 +51,15 @@ void infer_elementwise(Node& node, const Graph& graph) {
   if (common == DType::Bool && node.op->name == "bitwise_not") node.op = &find_op("logical_not");
   const ScalarOp& op = *node.op->scalar;
   if (node.weak && op.rule == TypeRule::Floating && !is_floating(common)) common = DType::F64;
+  for (const ValueId operand : node.operands) {
+    // A comparison is exact whatever the number. A scalar's is not known yet.
+    const bool may_not_fit = graph[operand].weak && (graph[operand].op->kind != OpKind::Literal ||
+                                                     !literal_fits(graph[operand], common));
+    if (op.rule == TypeRule::Comparison && category_of(common) == Category::Integer && may_not_fit)
+      common = DType::I64;
+  }
   const ScalarTypes types = types_of(op, common);
+  for (const ValueId operand : node.operands) check_literal_fits(graph[operand], types.common);
   node.common = types.common;
   node.type = types.result;
 }
@@ -54,6 +69,7 @@ void infer_where(Node& node, const Graph& graph) {
   MF_USER_CHECK(condition == DType::Bool, "the condition must be bool, not {}", name_of(condition));
   broadcast_shapes(node, graph);
   node.type = node.common = promote_operands(node, graph, 1);
+  for (const ValueId operand : node.operands) check_literal_fits(graph[operand], node.type);
 }
 
 // Calls `compute(position in the result, positions in the operands)`.
@@ -98,10 +114,13 @@ void evaluate_literal(const Node& node, const Graph& /*graph*/,
   write_number(node.type, literal_value(node), result.data());
 }
 
-void infer_cast(Node& node, const Graph& graph) { node.shape = graph[node.operands[0]].shape; }
+void infer_cast(Node& node, const Graph& graph) {
+  check_literal_fits(graph[node.operands[0]], node.type);
+  node.shape = graph[node.operands[0]].shape;
+}
 
 void infer_copy(Node& node, const Graph& graph) {
-  infer_cast(node, graph);
+  node.shape = graph[node.operands[0]].shape;
   node.type = graph[node.operands[0]].type;
 }
 
@@ -149,6 +168,11 @@ DType operand_type(const Node& node, const Graph& graph, size_t operand) {
   const bool rounds = node.common == DType::Bool ||
                       (node.op->scalar->rule == TypeRule::Comparison && is_floating(node.common));
   return graph[node.operands[operand]].weak && !rounds ? arithmetic_type(node.common) : node.common;
+}
+
+void check_literal_fits(const Node& node, DType type) {
+  MF_USER_CHECK(literal_fits(node, type), "{} cannot hold {}", name_of(type),
+                to_string(literal_value(node)));
 }
 
 Number literal_value(const Node& node) {

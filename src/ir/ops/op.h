@@ -115,6 +115,8 @@ Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand);
 /// The type to which an elementwise op or `where` first converts one of its operands.
 DType operand_type(const Node& node, const Graph& graph, size_t operand);
 
+/// Throws if the node is an integer literal that an integer `type` cannot hold.
+void check_literal_fits(const Node& node, DType type);
 Number literal_value(const Node& node);
 
 int looked_up_dim(const Node& node, const Graph& graph);

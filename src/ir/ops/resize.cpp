@@ -85,6 +85,7 @@ void infer_pad(Node& node, const Graph& graph) {
   MF_USER_CHECK(fill.empty(), "the value must be a number or have no dimensions, not shape {}",
                 bracketed(fill));
   infer_resize(node, graph);
+  check_literal_fits(graph[node.operands[1]], node.type);
 }
 
 void infer_cat(Node& node, const Graph& graph) {

@@ -16,6 +16,7 @@ constexpr int64_t kBytesInFlight = 80 * 1024;
 constexpr int64_t kLongRunBytes = 8 * 1024;
 // With this many tiles or fewer along an axis, evening them out is worth a tile size of its own.
 constexpr int64_t kFewTiles = 12;
+constexpr int64_t kShortExtent = 64;
 
 // The dims of one access's run: those that the tile holds whole, then those that it cuts.
 struct RunDims {
@@ -91,12 +92,16 @@ class CandidateSearch {
     std::vector<int> run = dims.whole;
     run.insert(run.end(), dims.cut.begin(), dims.cut.end());
     const bool aligned = geometry_.alignment_across(access, run) * bytes % kVectorBytes == 0;
+    // A tile that is fitted to a named size would mean a kernel for each value of it.
+    const auto is_named = [&](int dim) { return geometry_.dims()[dim].run_time; };
+    const bool fits =
+        extent <= kShortExtent || std::none_of(dims.cut.begin(), dims.cut.end(), is_named);
     std::set<int64_t> sizes;
     for (int64_t size = 1; size * inner <= most_points_; size *= 2) {
       if (size >= extent) {
-        sizes.insert(extent);
+        sizes.insert(fits ? extent : size);
         // Room to shift a whole row.
-        if (!aligned && access == store_) sizes.insert(round_up(extent + unit - 1, unit));
+        if (fits && !aligned && access == store_) sizes.insert(round_up(extent + unit - 1, unit));
         break;
       }
       if (size * inner * bytes < kShortestRunBytes) continue;
@@ -106,7 +111,7 @@ class CandidateSearch {
       if (!aligned && access == crossing_) sizes.insert(size - std::max<int64_t>(unit / 2, 1));
       const int64_t padded = extent + (aligned || access != store_ ? 0 : unit - 1);
       const int64_t tiles = ceil_div(padded, size);
-      if (tiles <= kFewTiles) sizes.insert(round_up(ceil_div(padded, tiles), unit));
+      if (fits && tiles <= kFewTiles) sizes.insert(round_up(ceil_div(padded, tiles), unit));
     }
     if (sizes.empty()) sizes.insert(1);
     return sizes;
@@ -175,25 +180,26 @@ class CandidateSearch {
     // for 8 threads.
     const int64_t together = crosses ? std::gcd(in.alignment, tiling.axes[in.run.back()].tile) : 1;
     const int64_t vector = kVectorBytes / in_bytes;
-    const bool wide = together % vector == 0 && vectors % 16 == 0 &&
+    const bool wide = out.alignment * geometry_.walks()[store_].element_bytes % kSectorBytes == 0 &&
+                      together % vector == 0 && vectors % 16 == 0 &&
                       out.row_count % (2 * vector) == 0 && out.row_count / vector * vectors >= 256;
     tiling.square =
         static_cast<int>(wide ? vector : std::gcd<int64_t>(std::max(1, 4 / in_bytes), together));
     if (vectors % 8 == 0 && out.row_count >= int64_t{4} * tiling.square) tiling.span = 8;
-    if (wide) {
-      tiling.span = 16;
-      tiling.threads = static_cast<int>(std::min<int64_t>(
-          tiling.threads, std::bit_floor<uint64_t>(out.row_count / vector * vectors)));
-    }
+    if (wide) tiling.span = 16;
     found_.push_back(tiling);
-    // Following the input only helps where neighbouring tiles share its cache lines.
+    // Following the input only helps where neighbouring tiles share its cache lines, and are
+    // few enough to leave the output long runs too.
     const TileAxis& in_axis = tiling.axes[in.run[0]];
     const bool shares_lines =
         in.alignment * in_bytes % kSectorBytes != 0 ||
         in.run_length * in_bytes % kCacheLineBytes != 0 ||
         in.run_length / in_axis.tile * in_axis.extent * in_bytes % kCacheLineBytes != 0;
     tiling.follows_input = true;
-    if (shares_lines && in.run[0] != out.run[0] && in_axis.tile < in_axis.extent)
+    const auto tiles = [&](const TileView& view) {
+      return ceil_div(tiling.axes[view.run[0]].extent, tiling.axes[view.run[0]].tile);
+    };
+    if (shares_lines && tiles(in) > 1 && 2 * tiles(in) <= tiles(out))
       found_.push_back(std::move(tiling));
   }
 

@@ -9,8 +9,8 @@ namespace meshfuse {
 namespace {
 
 // In the order of `cost_terms`.
-constexpr double kWeights[] = {1,     3, 3,     2, 2,     0.05, 0.5,   0,   20,  20, 0.003,
-                               0.003, 0, 0.008, 0, 0.035, 0,    0.004, 200, 0.5, 1};
+constexpr double kWeights[] = {1, 4,      3,     0.5, 0.5,   0.09, 0.15, 0,  20,   90, 0.02,
+                               0, 0.0035, 0.006, 0,   0.039, 0,    0.02, 30, 0.18, 1};
 
 // About how many bytes of tiles are in progress at once, and how many the L2 cache keeps.
 constexpr double kWindowBytes = 12e6;
@@ -41,7 +41,9 @@ struct TileSide {
     const int64_t vectors =
         ceil_div(view.run_length * element_bytes + (aligned ? 0 : kVectorBytes - element_bytes),
                  kVectorBytes);
-    return std::ceil(rows * static_cast<double>(vectors) / threads) * threads;
+    // Unless a round of the threads covers whole rows, each round works out its indices anew.
+    const double effort = rows > 1 && threads % vectors != 0 ? 1.5 : 1;
+    return std::ceil(rows * static_cast<double>(vectors) / threads) * threads * effort;
   }
 
   TileView view;
@@ -107,6 +109,9 @@ std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Til
   const double varies = out.misaligned(kVectorBytes) > 0 || tiling.span == 0 ? 1 : 0;
   const double work = (fetches + stores + gathers + divisions * varies) / 10;
 
+  // To a power of four, so that sizes that are near each other get one kernel.
+  const double rough_points = std::exp2(2 * std::round(std::log2(geometry.points()) / 2));
+
   return {1, 1 / in.run_bytes, 1 / out.run_bytes, 1 / joint_run(in), 1 / joint_run(out),
           reloads * (1 + in.misaligned(kSectorBytes) * kSectorBytes / in.run_bytes) - 1,
           wasted * forgotten, spill / in.whole_run_bytes, broken_sectors,
@@ -118,7 +123,7 @@ std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Til
           fetches * in.row_dims + stores * out.row_dims, work * work, 1 / tile_bytes,
           std::pow(tile_bytes / gpu.shared_bytes_per_multiprocessor, 2),
           // Too few blocks to fill the GPU.
-          std::max(0.0, gpu.multiprocessors * points / geometry.points() - 0.25)};
+          std::max(0.0, gpu.multiprocessors * points / rough_points - 0.25)};
 }
 
 double predicted_time(const Geometry& geometry, int crossing, const Tiling& tiling,

@@ -61,8 +61,9 @@ class StageBuilder {
     std::sort(view.rows.begin(), view.rows.end());
     const AxisId row = loop.merge(pick(axes, view.rows));
     AxisId column = loop.merge(pick(axes, view.run));
-    const int64_t lanes =
-        view.consecutive ? kVectorBytes / geometry_.walks()[load].element_bytes : 1;
+    const Geometry::Walk& walk = geometry_.walks()[load];
+    if (walk.strides[walk.order[0]] < 0) column = loop.reverse(column);
+    const int64_t lanes = view.consecutive ? kVectorBytes / walk.element_bytes : 1;
     // The loops cannot start from an id, since they say which id to read.
     if (address(load).atoms(AtomKind::Lookup).empty())
       column = loop.align(column, address(load), lanes);

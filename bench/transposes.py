@@ -1,30 +1,18 @@
-"""The workloads that the benchmarks time. Run alone, it lists seeded permutations as programs."""
+"""Permutations. Run alone, it lists seeded ones as programs."""
 
 import argparse
 import math
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
-TYPE_BYTES = {"i8": 1, "bf16": 2, "f32": 4, "f64": 8}
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    # Each input's type and shape.
-    inputs: list[tuple[str, Sequence[int]]]
-    # The work for meshfuse, and for a peer, given that peer's ops and the inputs.
-    program: str
-    function: Callable[..., tuple[Any, ...]]
+from workload import TYPE_BYTES, Workload
 
 
 def permutation(element: str, shape: Sequence[int], dims: Sequence[int]) -> Workload:
     return Workload(
         f"{element} {'x'.join(map(str, shape))} by {','.join(map(str, dims))}",
-        [(element, shape)],
-        f"input a: {element}{list(shape)}\nb = permute(a, {list(dims)})\noutput b\n",
+        {"a": (element, shape)},
+        f"b = permute(a, {list(dims)})\noutput b",
         lambda ops, a: (ops.permute(a, dims),),
     )
 
