@@ -21,6 +21,8 @@ TYPES = {
 }
 BATCHES = 7
 CALLS = 25
+# One step of bf16.
+TOLERANCE: dict[str, Any] = {"rtol": 2**-7, "atol": 1e-3}
 
 
 class Torch:
@@ -74,7 +76,7 @@ def time_peers(workload: Workload) -> dict[str, float]:
     expected = function(Torch, *inputs)
     torch._dynamo.reset()
     compiled = torch.compile(lambda *xs: function(Torch, *xs), dynamic=False)
-    torch.testing.assert_close(compiled(*inputs), expected)
+    torch.testing.assert_close(compiled(*inputs), expected, **TOLERANCE)
     times = {
         "torch.compile": median_microseconds(
             lambda: compiled(*inputs), lambda _: torch.cuda.synchronize()
@@ -85,7 +87,9 @@ def time_peers(workload: Workload) -> dict[str, float]:
         arrays = [jnp.from_dlpack(x.int() if x.dtype == torch.int64 else x) for x in inputs]
         jitted = jax.jit(lambda *xs: function(Jax, *xs))
         results = jax.block_until_ready(jitted(*arrays))
-        torch.testing.assert_close(tuple(torch.from_dlpack(x) for x in results), expected)
+        torch.testing.assert_close(
+            tuple(torch.from_dlpack(x) for x in results), expected, **TOLERANCE
+        )
         del results, expected
         times["XLA"] = median_microseconds(lambda: jitted(*arrays), jax.block_until_ready)
     del inputs[:], arrays[:]

@@ -124,7 +124,11 @@ void Trace::expand_resize(ValueId value, Use& use) {
   if (stretches.size() == 2 && stretches[0].operand == stretches[1].operand) {
     const int64_t turn = std::gcd(stretches[0].length.value, extent.value) * size_of(node.type);
     if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0) {
-      return take(stretches[0].operand, (at + stretches[0].source) % extent, use.conditions);
+      const Atom* turned = at.as_atom();
+      const bool again = turned != nullptr && turned->kind == AtomKind::Remainder &&
+                         turned->right.is(extent.value);
+      return take(stretches[0].operand,
+                  ((again ? turned->left : at) + stretches[0].source) % extent, use.conditions);
     }
   }
   for (const Stretch<Int>& stretch : stretches) {

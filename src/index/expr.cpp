@@ -151,7 +151,11 @@ Expr ExprPool::sum(std::vector<Term> ordered_terms, Int constant) {
                   {constant.value, constant.value},
                   mix(1, constant.value)};
   for (const Term& term : node.terms) {
-    node.size += 1 + (term.atom->left ? term.atom->left.size() + term.atom->right.size() : 0);
+    const Atom& atom = *term.atom;
+    // A remainder is computed from its dividend twice, and NVRTC's time doubles with it.
+    node.size += 1 + (atom.left ? atom.left.size() * (atom.kind == Atom::Kind::Remainder ? 2 : 1) +
+                                      atom.right.size()
+                                : 0);
     node.hash = mix(mix(node.hash, term.atom->id), term.coefficient.value);
     node.range =
         node.range + term.atom->range * Range{term.coefficient.value, term.coefficient.value};

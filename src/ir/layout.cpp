@@ -148,7 +148,7 @@ std::string Layout::to_string() const {
   add("halo", halo);
   add("padding", padding);
   add("strides", strides);
-  if (!offset.is(0)) add("offset", std::vector{offset});
+  if (!offset.is(0)) parts.push_back(fmt::format("offset({})", offset.to_string()));
   return join(parts, " ");
 }
 

@@ -13,7 +13,7 @@ namespace {
 // Past this, computing a value again for each index costs more than storing it.
 constexpr size_t kMostIndices = 8;
 // Rearrangements that do not cancel double the work of an index at each step.
-constexpr int64_t kLongestIndex = 100;
+constexpr int64_t kLongestIndex = 200;
 
 // The values that a root computes or reads along all of its own axes, with their axes.
 using Footprint = std::map<ValueId, std::vector<int>>;

@@ -80,8 +80,8 @@ RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
               HasSubstr("output b: it is f32[48, 72], but the plan is for f32[72, 48]"));
 }
 
-TEST(Calls, WhatARunWritesMayOverlapNothing) {
-  const World world = checked_host();
+RANK_TEST(Calls, WhatARunWritesMayOverlapNothing) {
+  if (world.size() > 1) GTEST_SKIP() << "it would stop a world of several ranks";
   const Plan plan =
       Program(Fusion::parse("input a: f32[64]\nb = -a\nschedule b: cut()\nc = -b\noutput c"), world)
           .prepare();
