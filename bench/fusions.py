@@ -87,7 +87,8 @@ FUSIONS = [
     Workload(
         "SwiGLU 16384x28672",
         {"x": ("bf16", (16384, 28672))},
-        "y = cast(silu(cast(slice(x, 1, 0, 14336), f32)) * slice(x, 1, 14336, 28672), bf16)\noutput y",
+        "y = cast(silu(cast(slice(x, 1, 0, 14336), f32)) * slice(x, 1, 14336, 28672), bf16)\n"
+        "output y",
         swiglu,
     ),
     Workload(
