@@ -42,7 +42,7 @@ class StageLowering {
   std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);
 
   Register value(int operation, Point point);
-  Register emit(int operation, Point point);
+  Register emit(int id, Point point);
   Register load(int operation, Point point);
   void store(int operation, Point point, Register stored);
   void store_vector(int access, const std::vector<Register>& elements, Substitution& at);

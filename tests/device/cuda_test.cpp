@@ -45,10 +45,11 @@ TEST(Nvrtc, CompilesViewsLookupsAndHandSchedules) {
   for (int round = 0; round < 60; ++round) rolls += "b = flip(roll(b, 0, 7), 0)\n";
   std::vector<std::string> programs = {
       rolls, "input a: bf16[99, 999]\ninput c: bf16[999]\nscalar s: c64\nb = gelu(a + c) * s",
-      "input a: i8[50, 4096]\ninput i: i32[9]\nb = cat([index_select(a, 0, i), pad(flip(a, 1), 0, "
-      "1, 1)], 0)",
-      "input a: f16[4096]\nb = cast(slice(a, 0, 0, 4096, 2), f64) + normal([2048], 1, f64) * "
-      "iota([2048], 0, f32)",
+      R"(input a: i8[50, 4096]
+         input i: i32[9]
+         b = cat([index_select(a, 0, i), pad(flip(a, 1), 0, 1, 1)], 0))",
+      R"(input a: f16[4096]
+         b = cast(slice(a, 0, 0, 4096, 2), f64) + normal([2048], 1, f64) * iota([2048], 0, f32))",
       "input a: f32[1024]\nb = a + 1\nschedule b: split(0, 4), parallelize(1, vector)"};
   for (std::string& program : programs) program += "\noutput b";
   expect_compiles(programs);

@@ -34,6 +34,9 @@ class BlockExecutor {
         checker_(checker),
         threads_(kernel.threads),
         shared_(allocate_host(kernel.shared_bytes())) {
+    for (const auto& tile : kernel.shared)
+      shared_bases_.push_back(shared_.get() + tile.byte_offset);
+    for (const auto& buffer : launch.buffers) global_bases_.push_back(buffer.pointer);
     size_t words = 0;
     for (const DType type : kernel.registers) {
       offsets_.push_back(words);
@@ -250,10 +253,8 @@ class BlockExecutor {
     return {list.data(), count};
   }
 
-  std::byte* memory(const Place& place, const Touch& touch, int size) const {
-    std::byte* base = place.shared ? shared_.get() + kernel_.shared[touch.buffer].byte_offset
-                                   : launch_.buffers[touch.buffer].pointer;
-    return base + touch.address * size;
+  std::byte* const* bases(const Place& place) const {
+    return (place.shared ? shared_bases_ : global_bases_).data();
   }
 
   template <int kSize>
@@ -261,14 +262,22 @@ class BlockExecutor {
     constexpr int64_t kPitch = kSize > 8 ? 2 : 1;
     const Place& place = instruction.place;
     const std::span<const Touch> sources = touches(instruction, place);
+    std::byte* const* const buffers = bases(place);
     if (instruction.opcode == Opcode::Copy) {
       const std::span<const Touch> targets = touches(instruction, instruction.target);
+      std::byte* const* const tiles = bases(instruction.target);
       if (checker_ != nullptr) check_copy(instruction, sources, targets);
       for (size_t i = 0; i < sources.size(); ++i) {
-        const int64_t skip = int64_t{kSize} * sources[i].first;
-        std::memcpy(memory(instruction.target, targets[i], kSize) + skip,
-                    memory(place, sources[i], kSize) + skip,
-                    int64_t{kSize} * sources[i].last - skip);
+        const Touch from = sources[i];
+        const int64_t bytes = int64_t{kSize} * (from.last - from.first);
+        std::byte* target = tiles[targets[i].buffer] + (targets[i].address + from.first) * kSize;
+        const std::byte* source = buffers[from.buffer] + (from.address + from.first) * kSize;
+        // A whole vector is one move, with no call.
+        if (bytes == kVectorBytes) {
+          std::memcpy(target, source, kVectorBytes);
+        } else {
+          std::memcpy(target, source, bytes);
+        }
       }
       return;
     }
@@ -277,8 +286,8 @@ class BlockExecutor {
     int64_t* lanes[kVectorBytes];
     for (int k = 0; k < instruction.width; ++k)
       lanes[k] = words(loads ? instruction.result + k : instruction.operands[k]);
-    for (const Touch& touch : sources) {
-      std::byte* elements = memory(place, touch, kSize);
+    for (const Touch touch : sources) {
+      std::byte* elements = buffers[touch.buffer] + touch.address * kSize;
       for (int64_t k = touch.first; k < touch.last; ++k) {
         if (loads) {
           std::memcpy(lanes[k] + kPitch * touch.thread, elements + k * kSize, kSize);
@@ -326,6 +335,7 @@ class BlockExecutor {
   int threads_;
   int64_t block_ = 0;
   std::shared_ptr<std::byte> shared_;
+  std::vector<std::byte*> shared_bases_, global_bases_;
   // For an instruction's place, and for its target.
   std::vector<Touch> touches_[2] = {std::vector<Touch>(threads_), std::vector<Touch>(threads_)};
   std::vector<size_t> offsets_;

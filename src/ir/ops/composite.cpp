@@ -95,11 +95,9 @@ std::vector<Op> composite_ops() {
   using enum Parameter::Kind;
   const Parameter shape = {"shape", Integers};
   const Parameter type = {"type", Type};
-  const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto expand) {
-    return Op{.name = name,
-              .kind = OpKind::Composite,
-              .parameters = std::move(parameters),
-              .expand = expand};
+  const auto row = [](std::string_view name, const std::vector<Parameter>& parameters,
+                      auto expand) {
+    return Op{.name = name, .kind = OpKind::Composite, .parameters = parameters, .expand = expand};
   };
   return {row("full", {shape, {"value"}, type}, expand_full),
           row("uniform", {shape, {"seed"}, type}, expand_uniform),
