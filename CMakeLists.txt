@@ -38,6 +38,7 @@ set_source_files_properties(src/device/host/executor.cpp PROPERTIES COMPILE_OPTI
 if(meshfuse_has_cuda)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE})
   target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
+  target_link_options(meshfuse INTERFACE ${meshfuse_link_options})
 endif()
 if(meshfuse_has_nccl)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_NCCL_INCLUDE})

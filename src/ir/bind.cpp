@@ -25,7 +25,7 @@ bool solve(const Size& size, int64_t actual, Sizes& sizes) {
   const std::string& name = *names.begin();
   const int64_t at_one = rest.bind({{name, 1}}).value();
   const int64_t slope = rest.bind({{name, 2}}).value() - at_one;
-  if (slope == 0) return false;
+  if (slope == 0 || rest.bind({{name, 3}}).value() != at_one + 2 * slope) return false;
   sizes[name] = 1 + floor_div(actual - at_one, slope);
   return true;
 }
@@ -106,6 +106,11 @@ Sizes solve_sizes(const Graph& graph, const Shapes& shapes, Sizes sizes,
   }
   for (const auto& [node, shape] : given) {
     const std::vector<Size> expected = bind_all(node->shape, sizes);
+    for (const Size& size : expected) {
+      MF_USER_CHECK(size.known() || expected.size() != shape->size(),
+                    "input {}: its shape {} does not settle {} in {}, so set it", node->name,
+                    bracketed(*shape), *size.names().begin(), size.to_string());
+    }
     MF_USER_CHECK(expected == to_sizes(*shape),
                   "input {} has global shape {}, but is declared {}{}", node->name,
                   bracketed(*shape), bracketed(node->shape),

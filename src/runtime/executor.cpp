@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
+#include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
 #include "runtime/share.h"
@@ -44,6 +45,10 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
       shared_(plan_shared(graph, sizes_, world_.size())),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
+  for (const Node& node : shared_.graph.nodes) {
+    for (const auto& conversion : converted_scalars(node, shared_.graph))
+      conversions_.emplace(conversion, &node);
+  }
   const auto add = [&](std::map<std::string, TensorSpec>& specs, const std::string& name,
                        const Node& node) {
     const TensorSpec& spec =
@@ -99,6 +104,11 @@ std::vector<const Tensor*> Executor::checked_inputs(const Tensors& inputs) const
 std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) const {
   std::map<ValueId, Number> values;
   for (const ValueId id : scalars_) values[id] = scalar_value(shared_.graph[id], scalars);
+  for (const auto& [conversion, node] : conversions_) {
+    const auto [id, type] = conversion;
+    MF_USER_CHECK(round_to(type, values[id]) == values[id], "{}: {} cannot hold scalar {} = {}",
+                  node->op->name, name_of(type), shared_.graph[id].name, to_string(values[id]));
+  }
   for (const auto& entry : scalars) {
     const auto is_it = [&](ValueId id) { return shared_.graph[id].name == entry.first; };
     MF_USER_CHECK(std::any_of(scalars_.begin(), scalars_.end(), is_it),

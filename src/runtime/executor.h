@@ -68,6 +68,8 @@ class Executor {
   // The inputs and then the outputs.
   std::vector<Argument> arguments_;
   std::vector<ValueId> scalars_;
+  /// The integer types that scalars must fit, each with a node that converts to it.
+  std::map<std::pair<ValueId, DType>, const Node*> conversions_;
   std::vector<View> default_views_;
   std::map<std::vector<View>, LoadedPlan> plans_;
 };

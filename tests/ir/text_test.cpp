@@ -40,6 +40,17 @@ TEST(Text, TakesFilesAsPeopleSaveThem) {
             clean);
 }
 
+TEST(Text, RaisesIntegersToNegativePowersAsPythonDoes) {
+  const Fusion fusion = Fusion::parse("b = full([1], 2**-3 + N**-1 + 2**3, f64)\noutput b");
+  EXPECT_EQ(reference(fusion, {}, {{"N", 4}}).at("b").get(0), 8.375);
+}
+
+TEST(Text, AsksForASizeThatAShapeDoesNotSettle) {
+  const Fusion fusion = Fusion::parse("input a: f32[H // 2]\noutput a");
+  EXPECT_THAT(error_of([&] { reference(fusion, {{"a", Array(DType::F32, {32})}}); }),
+              HasSubstr("input a: its shape [32] does not settle H in H // 2, so set it"));
+}
+
 TEST(Text, GivesTheLineColumnAndCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"b = tranpose(a, 0, 1)", "3:5: unknown op 'tranpose'; did you mean 'transpose'?"},
@@ -60,6 +71,7 @@ TEST(Text, GivesTheLineColumnAndCause) {
        "3:1: x:sizes(1, 2) adds up to 3, but has 4 elements to divide"},
       {"b = a order(0, 0)", "3:7: order(0, 0) must list each dimension once"},
       {"b = a * K", "3:7: size K has no value"},
+      {"b = a * 2**64", "3:10: an integer's exponent may be at most 62, not 64"},
       {"input b: f33[1]", "3:10: unknown type 'f33'"},
       {"input b: f32[N / 2]", "3:16: an integer divides with //"},
       {"input b: f32[N - 7]", "3:7: input b: shape [-1] has a negative size"},

@@ -135,6 +135,17 @@ RANK_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
           "output n on m[x, _]\noutput d on m[x]\noutput h");
 }
 
+RANK_TEST(Scalars, MustFitTheIntegerTypeThatTheyMeet) {
+  for (const std::string op : {"maximum(a, s)", "where(lt(a, 1), a, s)", "pad(a, 0, 1, 1, s)"}) {
+    const Fusion fusion =
+        Fusion::parse("a = iota([2], 0, i8)\nscalar s: i32\nb = " + op + "\noutput b");
+    EXPECT_THAT(error_of([&] { Program(fusion, world)({}, {{"s", 200}}); }),
+                HasSubstr("i8 cannot hold scalar s = 200"));
+    EXPECT_EQ(unshard(Program(fusion, world)({}, {{"s", 100}}).at("b")).get(op[0] == 'p' ? 0 : 1),
+              100.0);
+  }
+}
+
 RANK_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
   const Fusion fusion = Fusion::parse(std::string(kLine) + R"(
       input a: bf16[40] on m[x]

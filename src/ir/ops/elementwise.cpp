@@ -175,6 +175,19 @@ void check_literal_fits(const Node& node, DType type) {
                 to_string(literal_value(node)));
 }
 
+std::vector<std::pair<ValueId, DType>> converted_scalars(const Node& node, const Graph& graph) {
+  const DType type = node.op->kind == OpKind::Elementwise ? node.common : node.type;
+  // A seed or an id does not take the result's type.
+  const bool converts = node.op->kind != OpKind::Random && node.op->kind != OpKind::Lookup;
+  std::vector<std::pair<ValueId, DType>> scalars;
+  for (const ValueId id : node.operands) {
+    if (converts && category_of(type) == Category::Integer &&
+        graph[id].op->kind == OpKind::Scalar && category_of(graph[id].type) == Category::Integer)
+      scalars.emplace_back(id, type);
+  }
+  return scalars;
+}
+
 Number literal_value(const Node& node) {
   if (node.integers.empty()) return node.real;
   return node.integers[0][0].value();

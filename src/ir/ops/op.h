@@ -118,6 +118,8 @@ DType operand_type(const Node& node, const Graph& graph, size_t operand);
 /// Throws if the node is an integer literal that an integer `type` cannot hold.
 void check_literal_fits(const Node& node, DType type);
 Number literal_value(const Node& node);
+/// Each integer scalar that the node converts to an integer type, with that type.
+std::vector<std::pair<ValueId, DType>> converted_scalars(const Node& node, const Graph& graph);
 
 int looked_up_dim(const Node& node, const Graph& graph);
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);

@@ -20,7 +20,8 @@ std::optional<Size> integer_arithmetic(std::string_view symbol, const Size& a, c
   if (symbol == "*") return a * b;
   if (symbol == "//") return a / b;
   if (symbol == "%") return a % b;
-  if (symbol != "**" || !b.known() || b.value() < 0 || b.value() > 62) return std::nullopt;
+  if (symbol != "**" || !b.known() || b.value() < 0) return std::nullopt;
+  MF_USER_CHECK(b.value() < 63, "an integer's exponent may be at most 62, not {}", b.value());
   Size power = 1;
   for (int64_t i = 0; i < b.value(); ++i) power = power * a;
   return power;
@@ -272,7 +273,10 @@ Operand ExpressionParser::binary(const Token& symbol, const Operand& a, const Op
     tokens_.fail(symbol,
                  symbol.text == "/" ? "an integer divides with //" : "expected integers here");
   }
-  return build(symbol, find_op(kOperators.at(symbol.text)), {{a, b}});
+  // As in Python, an integer to a negative power is a float.
+  const bool fraction = symbol.text == "**" && x != nullptr && y != nullptr && y->known();
+  return build(symbol, find_op(kOperators.at(symbol.text)),
+               {{a, fraction ? Operand(static_cast<double>(y->value())) : b}});
 }
 
 Value ExpressionParser::build(const Token& token, const Op& op, const Arguments& arguments) {
