@@ -120,6 +120,7 @@ void Endpoint::connect() {
 }
 
 void Endpoint::exchange(const Exchange& exchange, std::string_view what) {
+  connect();
   or_fail([&] {
     transport_->start(exchange);
     group_->wait_until([&] { return transport_->poll(); }, what);

@@ -28,6 +28,8 @@ class Endpoint {
 
   /// Sets the transport up, the first time. Collective.
   void connect();
+  /// Takes it down, once all ranks' work is done. Collective.
+  void disconnect() { transport_.reset(); }
   void exchange(const Exchange& exchange, std::string_view what);
   void synchronize();
   std::vector<std::string> all_gather(const std::string& bytes);

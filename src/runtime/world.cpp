@@ -31,12 +31,16 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
   std::vector<std::unique_ptr<Group>> groups = make_thread_groups(size, options.timeout_seconds);
   const std::shared_ptr<Mailboxes> mailboxes = make_mailboxes();
   std::vector<std::exception_ptr> errors(size);
+  // They end one by one, after the threads: the CUDA driver can crash if it destroys a memory pool
+  // while other threads release theirs.
+  std::vector<std::shared_ptr<WorldState>> states(size);
   {
     std::vector<std::jthread> threads;
     const auto rank_main = [&](int rank) {
       try {
-        run_rank(World(std::make_shared<WorldState>(std::move(groups[rank]), options, mailboxes)),
-                 body);
+        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options, mailboxes);
+        run_rank(World(states[rank]), body);
+        states[rank]->endpoint.disconnect();
       } catch (...) {
         errors[rank] = std::current_exception();
       }

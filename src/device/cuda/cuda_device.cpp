@@ -34,6 +34,8 @@ struct Context {
   Context& operator=(const Context&) = delete;
   ~Context() {
     enter_to_release();
+    // The last frees are still in the stream.
+    MF_CUDA_RELEASE(cuStreamSynchronize, stream);
     MF_CUDA_RELEASE(cuMemPoolDestroy, pool);
     MF_CUDA_RELEASE(cuStreamDestroy, stream);
     MF_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);

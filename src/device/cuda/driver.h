@@ -17,7 +17,7 @@ namespace meshfuse {
   X(cuMemAllocFromPoolAsync) X(cuMemAllocHost) X(cuMemFreeAsync) X(cuMemFreeHost)                 \
   X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)                \
   X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamCreate)                  \
-  X(cuStreamDestroy) X(cuStreamWaitEvent)
+  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)
 // clang-format on
 
 struct CudaDriver {
