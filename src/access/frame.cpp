@@ -18,6 +18,10 @@ std::optional<std::vector<int>> Frame::place(ValueId value) const {
   return rank_ && mesh ? mesh->coordinates_of(*rank_) : std::nullopt;
 }
 
+bool Frame::is_outside(ValueId value) const {
+  return rank_ && graph_[value].layout.mesh && !place(value);
+}
+
 // None where local and global indices are the same.
 std::optional<IndexMap> Frame::owned(ValueId value, int dim) const {
   const Node& node = graph_[value];
@@ -33,7 +37,7 @@ const Extents& Frame::extents(ValueId value) const {
   std::optional<Extents>& extents = extents_[value];
   if (extents) return *extents;
   const Node& node = graph_[value];
-  const bool outside = rank_ && node.layout.mesh && !place(value);
+  const bool outside = is_outside(value);
   Extents sizes;
   for (const int dim : sequence(node.shape.size())) {
     const std::optional<IndexMap> indices = owned(value, dim);
@@ -44,7 +48,7 @@ const Extents& Frame::extents(ValueId value) const {
 }
 
 int64_t Frame::elements(ValueId value) const {
-  int64_t count = rank_ && graph_[value].layout.mesh && !place(value) ? 0 : 1;
+  int64_t count = is_outside(value) ? 0 : 1;
   for (const Int& extent : extents(value)) count *= extent.value;
   return count;
 }

@@ -29,6 +29,7 @@ class Frame {
 
  private:
   std::optional<std::vector<int>> place(ValueId value) const;
+  bool is_outside(ValueId value) const;
   std::optional<IndexMap> owned(ValueId value, int dim) const;
 
   const Graph& graph_;

@@ -15,9 +15,7 @@ using GraphPointer = std::shared_ptr<Graph>;
 
 Value expand_full(const GraphPointer& graph, const Arguments& arguments) {
   const Value value = as_value(graph, arguments.tensors[0]);
-  MF_USER_CHECK(value.shape().empty(),
-                "the value must be a number or have no dimensions, not shape {}",
-                bracketed(value.shape()));
+  check_fill(value.shape());
   return broadcast_to(cast(value, arguments.type), arguments.integers[0]);
 }
 

@@ -163,7 +163,6 @@ Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand) 
 }
 
 DType operand_type(const Node& node, const Graph& graph, size_t operand) {
-  if (node.op->kind == OpKind::Where) return operand == 0 ? DType::Bool : node.common;
   // As in PyTorch, arithmetic keeps a literal at full precision, but a comparison rounds it.
   const bool rounds = node.common == DType::Bool ||
                       (node.op->scalar->rule == TypeRule::Comparison && is_floating(node.common));

@@ -27,6 +27,11 @@ Size unknown_size(const Graph& graph, size_t dim) {
   return Size(fmt::format("unknown_{}_of_value_{}", dim, graph.size()));
 }
 
+void check_fill(const std::vector<Size>& shape) {
+  MF_USER_CHECK(shape.empty(), "the value must be a number or have no dimensions, not shape {}",
+                bracketed(shape));
+}
+
 int checked_dim(const Size& dim, const std::vector<Size>& shape) {
   MF_USER_CHECK(dim.known(), "a dimension must be a number, not {}", dim.to_string());
   const int64_t count = std::ssize(shape);

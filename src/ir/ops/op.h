@@ -100,6 +100,9 @@ std::vector<Op> composite_ops();
 /// A dimension counted from the front. Throws if it is out of range.
 int checked_dim(const Size& dim, const std::vector<Size>& shape);
 
+/// Throws unless a value to fill with has no dimensions.
+void check_fill(const std::vector<Size>& shape);
+
 /// False only if both are known and differ.
 inline bool may_be_equal(const Size& a, const Size& b) {
   return !a.known() || !b.known() || a == b;
@@ -112,7 +115,7 @@ Size unknown_size(const Graph& graph, size_t dim);
 std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b);
 Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand);
 
-/// The type to which an elementwise op or `where` first converts one of its operands.
+/// The type to which an elementwise op first converts one of its operands.
 DType operand_type(const Node& node, const Graph& graph, size_t operand);
 
 /// Throws if the node is an integer literal that an integer `type` cannot hold.

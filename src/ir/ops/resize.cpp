@@ -81,9 +81,7 @@ void infer_resize(Node& node, const Graph& graph) {
 }
 
 void infer_pad(Node& node, const Graph& graph) {
-  const std::vector<Size>& fill = graph[node.operands[1]].shape;
-  MF_USER_CHECK(fill.empty(), "the value must be a number or have no dimensions, not shape {}",
-                bracketed(fill));
+  check_fill(graph[node.operands[1]].shape);
   infer_resize(node, graph);
   check_literal_fits(graph[node.operands[1]], node.type);
 }
