@@ -29,6 +29,8 @@ struct Explanation {
     std::string reason;
     std::vector<std::string> reads{}, writes{};
 
+    /// Why the kernel writes those values that are no outputs.
+    std::map<std::string, std::string> boundaries{};
     /// Elements in one memory instruction, for each named tensor that the kernel reads or writes.
     std::map<std::string, int> vector{};
     /// Why each of those is no wider.

@@ -31,6 +31,10 @@ struct Layout {
   std::optional<Mesh> mesh;
   /// For each dimension, the splits applied to it in turn. Unused mesh axes replicate.
   std::vector<std::vector<Split>> splits;
+  /// Mesh axes along which the ranks hold addends: the value is their sum.
+  std::vector<std::string> partial;
+  /// The op that is pending over those axes. Only values inside a plan have another than "sum".
+  std::string pending = "sum";
   /// Dimensions in memory, outermost first. The default is row-major.
   std::vector<int> order;
   /// Cells reserved on both sides of each dimension, and after it.

@@ -27,6 +27,10 @@ Value roll(const Value& a, int dim, const Size& shift);
 Value index_select(const Value& a, int dim, const Value& ids);
 /// As numpy.take_along_axis, with the same rule for ids.
 Value gather(const Value& a, int dim, const Value& ids);
+/// `a` with each slice of `b` added where index_select would read it. Ids may repeat.
+Value index_add(const Value& a, int dim, const Value& ids, const Operand& b);
+/// The same into `count` slices of zeros, for the slices of `a`.
+Value segment_sum(const Value& a, int dim, const Value& ids, const Size& count);
 
 Value full(const Fusion& fusion, const std::vector<Size>& shape, const Operand& value, DType type);
 /// Each element's global index along `dim`.
@@ -37,6 +41,30 @@ Value random_bits(const Fusion& fusion, const std::vector<Size>& shape, const Op
 Value uniform(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed,
               DType type);
 Value normal(const Fusion& fusion, const std::vector<Size>& shape, const Operand& seed, DType type);
+
+// Reductions work in f32 at least, across ranks too. Integers add and multiply as i64. A NaN in a
+// row is its max and its min.
+Value sum(const Value& a, const std::vector<int>& dims, bool keepdim = false);
+Value mean(const Value& a, const std::vector<int>& dims, bool keepdim = false);
+Value prod(const Value& a, const std::vector<int>& dims, bool keepdim = false);
+Value max(const Value& a, const std::vector<int>& dims, bool keepdim = false);
+Value min(const Value& a, const std::vector<int>& dims, bool keepdim = false);
+/// Divides by the count less `correction`.
+Value var(const Value& a, const std::vector<int>& dims, bool keepdim = false,
+          const Size& correction = 0);
+/// The global index of the first of equals, as i64.
+Value argmax(const Value& a, int dim);
+Value argmin(const Value& a, int dim);
+
+Value softmax(const Value& a, int dim);
+Value log_softmax(const Value& a, int dim);
+/// The norms work along the last dimension, and give the type of `a`.
+Value rms_norm(const Value& a, const Operand& w, const Operand& eps);
+Value layer_norm(const Value& a, const Operand& w, const Operand& b, const Operand& eps);
+/// Zeroes each element with probability `p`, and divides the rest by `1 - p`.
+Value dropout(const Value& a, const Operand& p, const Operand& seed);
+/// A loss for each row of `logits` along the last dimension. Ids are as in index_select.
+Value cross_entropy(const Value& logits, const Value& ids);
 
 Value gelu(const Value& a, bool approximate = false);
 Value silu(const Value& a);

@@ -1,6 +1,7 @@
 #include "reshard/intersection.h"
 
 #include <algorithm>
+#include "ir/layout.h"
 
 #include "access/storage.h"
 
@@ -82,6 +83,15 @@ int64_t Overlap::elements() const {
   return count;
 }
 
+Overlap overlap_between(const Layout& source, const Layout& target, const Shape& shape,
+                        const std::vector<int>& from, const std::vector<int>& to) {
+  const Planner planner(source, target, shape);
+  Overlap overlap;
+  for (const int dim : sequence(shape.size()))
+    overlap.dims.push_back(planner.overlap(dim, from, to));
+  return overlap;
+}
+
 RankTransfers plan_transfers(const Layout& source, const Layout& target, const Shape& shape,
                              int rank) {
   const Planner planner(source, target, shape);
@@ -125,7 +135,8 @@ int64_t elements_moved(const Layout& source, const Layout& target, const Shape& 
 }
 
 bool same_shares(const Layout& a, const Layout& b, const Shape& shape) {
-  if (!(*a.mesh == *b.mesh)) return false;
+  if (!(*a.mesh == *b.mesh) || partial_axes(a) != partial_axes(b) || a.pending != b.pending)
+    return false;
   if (a.splits == b.splits) return true;
   // Dimension by dimension, so that empty shares have the same shape too.
   for (const int dim : sequence(shape.size())) {

@@ -17,6 +17,10 @@ struct Overlap {
   int64_t elements() const;
 };
 
+/// For the shares at two places in the layouts' meshes. It may be empty, and has no peers.
+Overlap overlap_between(const Layout& source, const Layout& target, const Shape& shape,
+                        const std::vector<int>& from, const std::vector<int>& to);
+
 /// One rank's part in a reshard. No overlap is empty.
 struct RankTransfers {
   std::vector<Overlap> sends, receives;

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "access/ownership.h"
+#include "ir/layout.h"
+#include "reshard/reduction.h"
 
 namespace meshfuse {
 namespace {
@@ -42,6 +44,7 @@ bool is_even(const Layout& layout, int dim, int64_t extent) {
 }  // namespace
 
 std::string_view collective_name(const Layout& source, const Layout& target, const Shape& shape) {
+  if (!partial_axes(source).empty()) return reduction_name(source, target);
   std::set<std::string> undone;
   std::set<std::string> made;
   for (const int dim : sequence(shape.size())) {

@@ -23,8 +23,25 @@ struct RouteEnd {
   std::optional<Piece> tensor;
 };
 
-struct Route {
+/// A message to the rank itself is a copy.
+struct Messages {
   std::vector<LocalMessage> sends, receives;
+
+  bool empty() const { return sends.empty() && receives.empty(); }
+};
+
+/// What a rank does with the addends that it has received: `count` rows of a buffer, `pitch` apart.
+struct Combination {
+  BufferId addends;
+  int64_t count, pitch;
+  LocalMessage result;
+};
+
+struct Route {
+  Messages messages;
+  /// For a partial source. An all-reduce then shares the results.
+  std::optional<Combination> combination;
+  Messages results;
   /// What the producing kernel writes, by the source's indices.
   Storage packed;
   /// What lies outside the target's tensor once the exchange is over, by the target's indices.

@@ -1,8 +1,9 @@
 #include "sharding/insert_reshards.h"
 
+#include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
-#include "reshard/intersection.h"
+#include "reshard/reduction.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {
@@ -22,19 +23,33 @@ class Inserter {
   explicit Inserter(Graph& result) : result_(result) {}
 
   ValueId add(Node node) {
+    const bool is_copy = node.op->name == "copy";
+    const std::vector<int> pending = partial_axes(node.layout);
     for (size_t k = 0; k < node.operands.size(); ++k) {
       ValueId& operand = node.operands[k];
       const std::optional<Layout> needed = unmet_need(node, result_, k);
       if (!needed) continue;
+      operand = toward(operand, *needed, node);
+      if (!unmet_need(node, result_, k)) continue;
       const std::optional<ValueId> earlier = find_moved(operand, *needed);
-      if (!earlier && node.op->name == "copy") return add_reshard(std::move(node));
+      if (!earlier && is_copy && pending.empty()) return add_reshard(std::move(node));
       operand = earlier ? *earlier : move(operand, *needed, node);
     }
-    result_.nodes.push_back(std::move(node));
-    return result_.size() - 1;
+    if (is_copy && pending != partial_axes(result_[node.operands[0]].layout))
+      node.op = &find_op("<addend>");
+    return result_.append(std::move(node));
   }
 
  private:
+  // The value from which one step leads to `layout`. A partial value is reduced only once.
+  ValueId toward(ValueId value, const Layout& layout, const Node& user) {
+    if (partial_axes(result_[value].layout).empty()) return value;
+    if (!moved_[value].empty()) return moved_[value][0];
+    const Shape shape = values_of(result_[value].shape);
+    const Layout reduced = reduced_layout(result_[value].layout, layout, shape);
+    return ownership_of(reduced) == ownership_of(layout) ? value : move(value, reduced, user);
+  }
+
   std::optional<ValueId> find_moved(ValueId value, const Layout& layout) {
     for (const ValueId id : moved_[value]) {
       if (same_shares(result_[id].layout, layout, values_of(result_[id].shape))) return id;
@@ -56,8 +71,7 @@ class Inserter {
   ValueId add_reshard(Node node) {
     node.op = &find_op("<reshard>");
     moved_[node.operands[0]].push_back(result_.size());
-    result_.nodes.push_back(std::move(node));
-    return result_.size() - 1;
+    return result_.append(std::move(node));
   }
 
   Graph& result_;
@@ -67,15 +81,9 @@ class Inserter {
 }  // namespace
 
 Graph insert_reshards(const Graph& graph) {
-  Graph result = {graph.meshes, {}, graph.inputs, graph.outputs};
+  Graph result;
   Inserter inserter(result);
-  std::vector<ValueId> image;
-  for (Node node : graph.nodes) {
-    for (ValueId& operand : node.operands) operand = image[operand];
-    image.push_back(in_context(node.source, [&] { return inserter.add(node); }));
-  }
-  for (ValueId& input : result.inputs) input = image[input];
-  for (Output& output : result.outputs) output.value = image[output.value];
+  rewrite(graph, result, [&](Node node) { return inserter.add(std::move(node)); });
   return result;
 }
 

@@ -1,11 +1,13 @@
 #include "sharding/localize.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "access/addresses.h"
 #include "ir/layout.h"
-#include "ir/ops/op.h"
+#include "ir/ops/reduce.h"
 #include "ir/sizes.h"
+#include "schedule/segments.h"
 
 namespace meshfuse {
 namespace {
@@ -33,21 +35,15 @@ class Localizer {
     for (const Phase& phase : segments_.phases) {
       for (const ValueId reshard : phase.reshards) routes_.emplace(reshard, route(reshard));
       std::vector<Task> tasks;
-      for (const std::vector<Root>& roots : phase.groups) add_tasks(roots, tasks);
+      for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
       unpack_for(tasks);
-      add_step(std::move(tasks));
-      for (const std::vector<Root>& roots : phase.groups) {
-        for (const Root& root : roots) {
+      compute(std::move(tasks));
+      for (const RootGroup& group : phase.groups) {
+        for (const Root& root : group.roots) {
           if (!root.reshard) stored_[root.value] = {tensors_.at(root.value)};
         }
       }
-      for (const ValueId reshard : phase.reshards) {
-        const Route& route = routes_.at(reshard);
-        if (!route.sends.empty() || !route.receives.empty()) {
-          program_.steps.emplace_back(LocalExchange{reshard, route.sends, route.receives});
-        }
-        stored_[reshard] = route.arrived;
-      }
+      for (const ValueId reshard : phase.reshards) exchange(reshard);
     }
     return std::move(program_);
   }
@@ -85,8 +81,11 @@ class Localizer {
     std::vector<int> dims = sequence(graph_[id].shape.size());
     for (; !tensors_.contains(id); id = graph_[id].operands[0]) {
       const Node& node = graph_[id];
-      if (node.op->kind != OpKind::Move || node.op->name == "broadcast_to") return std::nullopt;
+      if (node.op->kind != OpKind::Move) return std::nullopt;
       const Factors factors = node.op->factors(node, graph_, 0);
+      if (factors.size() != dims.size() ||
+          std::count(factors.begin(), factors.end(), std::nullopt) > 0)
+        return std::nullopt;
       for (int& dim : dims)
         dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
     }
@@ -112,20 +111,75 @@ class Localizer {
     return {tensors_.at(root.value)};
   }
 
-  // A root that covers only part of the iteration space is a task of its own.
-  void add_tasks(const std::vector<Root>& roots, std::vector<Task>& tasks) const {
-    const ValueId first = roots[0].value;
-    if (frame_.elements(first) == 0) return;
-    Task together = {extents(first), {}};
-    for (const Root& root : roots) {
+  Task task_over(const RootGroup& group, std::vector<Task::Result> results) const {
+    Extents sizes;
+    for (const auto& [value, dim] : group.axes) sizes.push_back(extents(value)[dim]);
+    // Without a result that is in parts, each part's blocks would do all the work again.
+    for (size_t axis = 0; axis < group.reductions.roles.size(); ++axis) {
+      const auto has_it = [&](const Task::Result& result) {
+        return std::count(result.axes.begin(), result.axes.end(), axis) > 0;
+      };
+      if (group.reductions.roles[axis] == Role::Part &&
+          std::none_of(results.begin(), results.end(), has_it))
+        sizes[axis] = 1;
+    }
+    return {sizes, std::move(results), group.reductions};
+  }
+
+  Task task_for(ValueId value, Storage storage) const {
+    return {extents(value), {{value, sequence(extents(value).size()), std::move(storage)}}};
+  }
+
+  // A root that covers only part of the iteration space is a task of its own. So is one with
+  // nothing to reduce here. Slots are cleared in a step before the one that adds to them.
+  void add_tasks(const RootGroup& group, std::vector<Task>& tasks) {
+    const auto& reductions = group.reductions.operand_axes;
+    const bool is_void = std::any_of(reductions.begin(), reductions.end(), [&](const auto& entry) {
+      return frame_.elements(graph_[entry.first].operands[0]) == 0;
+    });
+    std::vector<Task::Result> together;
+    for (const Root& root : group.roots) {
       Task::Result result = {root.value, root.axes, destination(root)};
-      if (elements_in(result.storage) == frame_.elements(first)) {
-        together.results.push_back(std::move(result));
-      } else if (!result.storage.empty()) {
-        tasks.push_back({extents(first), {std::move(result)}});
+      if (elements_in(result.storage) == 0 || frame_.elements(root.value) == 0) continue;
+      if (is_void) {
+        tasks.push_back(task_for(root.value, std::move(result.storage)));
+      } else if (sums_segments(graph_[root.value])) {
+        add_step({task_for(root.value, result.storage)});
+        deal_slots(tasks.emplace_back(task_over(group, {std::move(result)})), graph_);
+      } else if (elements_in(result.storage) == frame_.elements(root.value)) {
+        together.push_back(std::move(result));
+      } else {
+        tasks.push_back(task_over(group, {std::move(result)}));
       }
     }
-    if (!together.results.empty()) tasks.push_back(std::move(together));
+    if (!together.empty()) tasks.push_back(task_over(group, std::move(together)));
+  }
+
+  // A result that its task cannot write in pieces goes through a whole tensor.
+  void compute(std::vector<Task> tasks) {
+    std::vector<Task> copies;
+    Stored written;
+    for (Task& task : tasks) {
+      for (Task::Result& result : task.results) {
+        if (keeps_rows_whole(task, result.storage, result.axes)) continue;
+        const Storage whole = {add_scratch(result.value)};
+        copies.push_back(task_for(result.value, std::exchange(result.storage, whole)));
+        written[result.value] = whole;
+      }
+    }
+    add_step(std::move(tasks));
+    if (!copies.empty())
+      program_.steps.emplace_back(LocalCompute{std::move(copies), std::move(written)});
+  }
+
+  void exchange(ValueId reshard) {
+    const Route& route = routes_.at(reshard);
+    if (!route.messages.empty())
+      program_.steps.emplace_back(LocalExchange{reshard, route.messages});
+    if (route.combination)
+      program_.steps.emplace_back(LocalCombination{reshard, *route.combination});
+    if (!route.results.empty()) program_.steps.emplace_back(LocalExchange{reshard, route.results});
+    stored_[reshard] = route.arrived;
   }
 
   // Copies messages into whole tensors for the tasks that cannot read them where they arrived.
@@ -137,9 +191,7 @@ class Localizer {
     std::set<ValueId> values;
     for (const Task& task : tasks) values.merge(needing_whole_tensors(frame_, task, stored_));
     std::vector<Task> copies;
-    for (const ValueId value : values)
-      copies.push_back(
-          {extents(value), {{value, sequence(extents(value).size()), {add_scratch(value)}}}});
+    for (const ValueId value : values) copies.push_back(task_for(value, {add_scratch(value)}));
     add_step(copies);
     for (const Task& copy : copies) stored_[copy.results[0].value] = copy.results[0].storage;
   }

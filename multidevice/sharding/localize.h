@@ -26,13 +26,18 @@ struct LocalCompute {
 
 struct LocalExchange {
   ValueId reshard;
-  std::vector<LocalMessage> sends, receives;
+  Messages messages;
+};
+
+struct LocalCombination {
+  ValueId reshard;
+  Combination combination;
 };
 
 /// One rank's work, in order.
 struct LocalProgram {
   std::vector<LocalBuffer> buffers;
-  std::vector<std::variant<LocalCompute, LocalExchange>> steps;
+  std::vector<std::variant<LocalCompute, LocalExchange, LocalCombination>> steps;
 };
 
 /// Works out a rank's sizes, where each value lies, and which messages need packing and

@@ -21,12 +21,13 @@ class Propagation {
       node.layout = completed(pinned, Layout(), node);
       node.reason = pinned.mesh ? "declared" : "replicated, as it declares no layout";
       result_.inputs.push_back(result_.size());
-      return append(std::move(node));
+      return result_.append(std::move(node));
     }
     infer_layout(node, result_);
     const bool cut = std::exchange(node.cut, false);
-    ValueId id = append(std::move(node));
-    if (pinned != Layout() || cut) id = impose(id, pinned, pinned.mesh ? "pinned" : "");
+    ValueId id = result_.append(std::move(node));
+    if (pinned != Layout() || (cut && !result_[id].layout.mesh))
+      id = impose(id, pinned, pinned.mesh ? "pinned" : "");
     result_.nodes[id].cut = cut;
     return id;
   }
@@ -41,18 +42,10 @@ class Propagation {
   Graph take() { return std::move(result_); }
 
  private:
-  ValueId append(Node node) {
-    result_.nodes.push_back(std::move(node));
-    return result_.size() - 1;
-  }
-
   ValueId append_copy(ValueId id) {
-    Node copy = result_[id];
-    copy.op = &find_op("copy");
-    copy.operands = {id};
-    copy.integers.clear();
+    Node copy = as_copy_of(result_[id], id);
     copy.cut = false;
-    return append(std::move(copy));
+    return result_.append(std::move(copy));
   }
 
   // `wanted`, sharded as `present` if it names no mesh, or else replicated over the first.

@@ -6,8 +6,9 @@
 #include "access/ownership.h"
 #include "base/text.h"
 #include "ir/layout.h"
-#include "ir/ops/op.h"
+#include "ir/ops/reduce.h"
 #include "ir/sizes.h"
+#include "reshard/intersection.h"
 
 namespace meshfuse {
 namespace {
@@ -49,6 +50,8 @@ std::vector<size_t> placed_operands(const Node& node, const Graph& graph) {
     return product(values_of(graph[node.operands[k]].shape)) *
            size_of(graph[node.operands[k]].type);
   };
+  // Rows are reduced where they lie.
+  if (works_on_rows(node)) return placed;
   std::stable_sort(placed.begin(), placed.end(),
                    [&](size_t a, size_t b) { return bytes(a) > bytes(b); });
   return placed;
@@ -73,7 +76,30 @@ void place_own_dim(Node& node, const Graph& graph) {
   }
 }
 
+// Each rank reduces its own share. What is left to do is pending, or is a dimension of parts.
+void place_reduction(Node& node, const Graph& graph) {
+  for (const Split& split : splits_along_rows(node, graph)) {
+    if (node.op->kind == OpKind::ReduceParts || node.op->kind == OpKind::SegmentParts) {
+      node.layout.splits[reduced_dims(node, graph)[0]].push_back({split.axis});
+    } else {
+      node.layout.partial.push_back(split.axis);
+      if (reduces(node)) node.layout.pending = node.op->name;
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<Split> splits_along_rows(const Node& node, const Graph& graph) {
+  const Layout& layout = graph[node.operands[0]].layout;
+  std::vector<Split> splits;
+  if (!layout.mesh) return splits;
+  for (const int dim : reduced_dims(node, graph)) {
+    std::copy_if(layout.splits[dim].begin(), layout.splits[dim].end(), std::back_inserter(splits),
+                 [&](const Split& split) { return ranks_along(layout, split) > 1; });
+  }
+  return splits;
+}
 
 // Larger operands choose first, so that where two conflict the smaller one moves.
 void infer_layout(Node& node, const Graph& graph) {
@@ -96,6 +122,10 @@ void infer_layout(Node& node, const Graph& graph) {
   for (const std::vector<Split>& splits : node.layout.splits) {
     for (const Split& split : splits) used.insert(split.axis);
   }
+  if (reduces(node) || sums_segments(node)) place_reduction(node, graph);
+  if (node.op->kind == OpKind::Statistic && node.op->factors == reduce_factors) {
+    for (const Split& split : splits_along_rows(node, graph)) used.insert(split.axis);
+  }
   for (const size_t k : placed) {
     const Layout& layout = graph[node.operands[k]].layout;
     if (!(*layout.mesh == *node.layout.mesh)) continue;
@@ -112,18 +142,31 @@ void infer_layout(Node& node, const Graph& graph) {
 
 Layout needed_layout(const Node& node, const Graph& graph, size_t operand) {
   const Layout& present = graph[node.operands[operand]].layout;
-  if (node.op->kind == OpKind::Reshape) return present;
+  if (node.op->kind == OpKind::Reshape) return resolved(present);
   Layout needed = replicated(*node.layout.mesh, present.splits.size());
   needed.order = present.order;
   const Factors factors = node.op->factors(node, graph, operand);
   for (size_t dim = 0; dim < factors.size(); ++dim) {
     if (factors[dim]) {
       needed.splits[dim] = node.layout.splits[*factors[dim]];
-    } else if (node.op->kind == OpKind::Resize && !node.layout.splits[dim].empty()) {
+    } else if ((node.op->kind == OpKind::Resize && !node.layout.splits[dim].empty()) ||
+               ((works_on_rows(node) || node.op->kind == OpKind::OwnPart) && operand == 0)) {
       needed.splits[dim] = present.splits[dim];
+    } else if (const Layout& terms = graph[node.operands[0]].layout;
+               sums_segments(node) && terms.mesh) {
+      needed.splits[dim] = terms.splits[reduced_dims(node, graph)[dim]];
     }
   }
-  return needed;
+  // A copy leaves pending what its own layout does.
+  const std::vector<int> pending = partial_axes(present);
+  const std::vector<int> allowed = partial_axes(node.layout);
+  const bool stays =
+      (node.op->kind == OpKind::Move || node.op->kind == OpKind::Addend) &&
+      present.pending == node.layout.pending &&
+      std::includes(allowed.begin(), allowed.end(), pending.begin(), pending.end()) &&
+      !pending.empty() &&
+      same_shares(resolved(present), needed, values_of(graph[node.operands[operand]].shape));
+  return stays ? present : needed;
 }
 
 }  // namespace meshfuse

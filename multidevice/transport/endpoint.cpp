@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
 #include <functional>
 #include <set>
 
@@ -70,7 +71,19 @@ void Endpoint::choose_device(const WorldOptions& options) {
     device_ =
         on_host ? make_host_device(options.checked) : make_cuda_device(local_rank % gpus.count);
   });
-  if (!on_host) device_count_ = count_distinct(all_gather(device_->identity()));
+  if (on_host) return;
+  device_count_ = count_distinct(all_gather(device_->identity()));
+  least_gpu_ = device_->properties();
+  for (const std::string& bytes :
+       all_gather({reinterpret_cast<const char*>(&least_gpu_), sizeof least_gpu_})) {
+    GpuProperties other;
+    std::memcpy(&other, bytes.data(), sizeof other);
+    for (int GpuProperties::*const field :
+         {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
+          &GpuProperties::shared_bytes_per_multiprocessor,
+          &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks})
+      least_gpu_.*field = std::min(least_gpu_.*field, other.*field);
+  }
 }
 
 void Endpoint::choose_transport(const std::string& asked) {
@@ -119,9 +132,17 @@ void Endpoint::connect() {
   });
 }
 
-void Endpoint::exchange(const Exchange& exchange, std::string_view what) {
+void Endpoint::exchange(Exchange exchange, std::string_view what) {
   connect();
   or_fail([&] {
+    const auto is_own = [&](const Message& message) { return message.peer == group_->rank(); };
+    const auto kept = std::find_if(exchange.sends.begin(), exchange.sends.end(), is_own);
+    if (kept != exchange.sends.end()) {
+      const auto place = std::find_if(exchange.receives.begin(), exchange.receives.end(), is_own);
+      device_->copy(place->data.get(), kept->data.get(), kept->bytes);
+      exchange.sends.erase(kept);
+      exchange.receives.erase(place);
+    }
     transport_->start(exchange);
     group_->wait_until([&] { return transport_->poll(); }, what);
   });

@@ -22,6 +22,8 @@ class Endpoint {
   Group& group() const { return *group_; }
   Device& device() const { return *device_; }
   const std::string& transport_name() const { return transport_name_; }
+  /// What every rank's GPU has at least, for decisions that they must all make alike.
+  const GpuProperties& least_gpu() const { return least_gpu_; }
   int device_count() const { return device_count_; }
   bool ranks_are_threads() const { return mailboxes_ != nullptr; }
   int64_t bytes_received() const { return bytes_received_; }
@@ -30,7 +32,8 @@ class Endpoint {
   void connect();
   /// Takes it down, once all ranks' work is done. Collective.
   void disconnect() { transport_.reset(); }
-  void exchange(const Exchange& exchange, std::string_view what);
+  /// A message to this rank itself is copied.
+  void exchange(Exchange exchange, std::string_view what);
   void synchronize();
   std::vector<std::string> all_gather(const std::string& bytes);
   /// See World::agree.
@@ -58,6 +61,7 @@ class Endpoint {
   std::shared_ptr<Device> device_;
   std::unique_ptr<Transport> transport_;
   std::string transport_name_;
+  GpuProperties least_gpu_;
   int host_count_ = 1;
   int device_count_ = 1;
   int64_t bytes_received_ = 0;

@@ -18,7 +18,7 @@ bool is_plain_tensor(const Reference& reference, const AxisOfDim& axes, const Ex
   if (!is_one_box(*reference.storage)) return false;
   const std::vector<Piece::Dim>& dims = reference.storage->front().dims;
   for (size_t d = 0; reference.is_store && d < dims.size(); ++d) {
-    if (dims[d].span.length != extents[*axes[d]].value) return false;
+    if (axes[d] && dims[d].span.length != extents[*axes[d]].value) return false;
   }
   return true;
 }
@@ -201,7 +201,8 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
     body.accesses.back().conditions = reference.conditions;
     for (size_t i = 0; reference.is_store && i < cells.size(); ++i) {
       int64_t points = 1;
-      for (const Span& span : cells[i].spans) points *= span.size();
+      for (const std::optional<int>& axis : plain_axes(reference.index, variables))
+        points *= axis ? cells[i].spans[*axis].size() : 1;
       body.elements_written
           [(piecewise ? *cells[i].holders.at(&reference) : reference.storage->front()).buffer] +=
           points;

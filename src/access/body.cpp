@@ -4,6 +4,7 @@
 
 #include "access/operations.h"
 #include "base/text.h"
+#include "ir/ops/reduce.h"
 
 namespace meshfuse {
 namespace {
@@ -11,12 +12,15 @@ namespace {
 // Traces a task's results, and returns their uses.
 std::vector<Use::Source> trace_task(Trace& trace, const Task& task, const Index& variables,
                                     const Stored& stored) {
+  for (const auto& [value, axes] : task.reductions.operand_axes)
+    trace.reduce_at(value, trace.index_of(axes, variables));
+  const std::vector<Role>& roles = task.reductions.roles;
+  if (const auto part = std::find(roles.begin(), roles.end(), Role::Part); part != roles.end())
+    trace.set_part(variables[part - roles.begin()]);
   std::vector<Use::Source> results;
-  for (const Task::Result& result : task.results) {
-    Index index;
-    for (const int axis : result.axes) index.push_back(variables[axis]);
-    results.push_back({result.value, trace.need(result.value, index)});
-  }
+  for (const Task::Result& result : task.results)
+    results.push_back(
+        {result.value, trace.need(result.value, trace.index_of(result.axes, variables))});
   trace.complete([&](ValueId value, const std::vector<Use>&) { return stored.contains(value); });
   return results;
 }
@@ -42,11 +46,14 @@ std::optional<std::vector<int>> spanning_axes(const Use& use, const Extents& ext
   for (size_t d = 0; d < plain.size(); ++d) {
     if (plain[d] ? extents[d].value != task.extents[*plain[d]].value : extents[d].value != 1)
       return std::nullopt;
-    axes.push_back(plain[d].value_or(-1));
+    axes.push_back(plain[d].value_or(kNoAxis));
     elements *= extents[d].value;
   }
   int64_t points = 1;
-  for (const Int& extent : task.extents) points *= extent.value;
+  for (size_t axis = 0; axis < task.extents.size(); ++axis) {
+    if (task.reductions.roles.empty() || task.reductions.roles[axis] != Role::Part)
+      points *= task.extents[axis].value;
+  }
   return elements == points ? std::optional(axes) : std::nullopt;
 }
 
@@ -59,7 +66,7 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   const std::vector<Use::Source> results = trace_task(trace, task, variables, stored);
 
   // In the graph's order, so that building one value rarely recurses into another.
-  OperationBuilder builder(frame, trace, stored);
+  OperationBuilder builder(frame, trace, stored, task.reductions);
   for (const auto& [value, uses] : trace.uses()) {
     for (const int use : sequence(uses.size())) builder.build({value, use});
   }
@@ -70,13 +77,35 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   for (const auto& [value, uses] : trace.uses()) {
     const Node& node = frame.graph()[value];
     body.resizes = body.resizes || (node.op->kind == OpKind::Resize && !stored.contains(value));
+    body.sums_terms = body.sums_terms || (reduces(node) && !stored.contains(value));
     for (const Use& use : uses) note_seams(use, variables, body);
     if (!schedules_kernel(node.schedule)) continue;
     body.hand_schedules.push_back(
         {value, spanning_axes(uses[0], frame.extents(value), task, variables)});
   }
+  body.sums_segments =
+      sums_segments(frame.graph()[results[0].value]) && !task.reductions.roles.empty();
+  if (body.sums_segments) body.elements_written.begin()->second = kUpdated;
+  for (Body::Axis& axis : body.axes) {
+    const Role role =
+        task.reductions.roles.empty() ? Role::Across : task.reductions.roles[axis.task_axis];
+    if (role == Role::Part || body.reduces()) axis.role = role;
+  }
   if (body.hand_schedules.empty()) split_axes_at_divisions(body);
   return body;
+}
+
+bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vector<int>& axes) {
+  const std::vector<Role>& roles = task.reductions.roles;
+  for (const Piece& piece : storage) {
+    for (size_t d = 0; d < axes.size() && !roles.empty(); ++d) {
+      if (axes[d] != kNoAxis &&
+          (task.reductions.needs_whole_tensors || roles[axes[d]] != Role::Across) &&
+          piece.dims[d].span.length != task.extents[axes[d]].value)
+        return false;
+    }
+  }
+  return true;
 }
 
 std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task,
@@ -92,11 +121,13 @@ std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task,
     for (const Use& use : uses) {
       const std::vector<std::optional<int>> axes = plain_axes(use.index, variables);
       bool by_boxes = use.conditions.empty();
+      std::vector<int> listed;
       for (size_t d = 0; d < axes.size(); ++d) {
+        listed.push_back(axes[d].value_or(kNoAxis));
         by_boxes = by_boxes && (axes[d] ? std::count(axes.begin(), axes.end(), axes[d]) == 1
                                         : frame.extents(value)[d].value == 1);
       }
-      if (!by_boxes) values.insert(value);
+      if (!by_boxes || !keeps_rows_whole(task, storage->second, listed)) values.insert(value);
     }
   }
   return values;
@@ -130,6 +161,27 @@ std::vector<int> Body::stores() const {
   return found;
 }
 
+int Body::operation_of(int access) const {
+  const auto is_it = [&](const Operation& each) {
+    return each.is_access() && each.which == access;
+  };
+  return static_cast<int>(std::find_if(operations.begin(), operations.end(), is_it) -
+                          operations.begin());
+}
+
+Expr Body::parts() const {
+  for (const Axis& axis : axes) {
+    if (axis.role == Role::Part) return axis.extent;
+  }
+  return pool->constant(1);
+}
+
+bool Body::reduces(std::optional<Role> over) const {
+  return std::any_of(operations.begin(), operations.end(), [&](const Operation& operation) {
+    return operation.kind == Operation::Kind::Reduce && (!over || operation.over() == over);
+  });
+}
+
 std::vector<bool> Body::needed_by(const std::vector<int>& wanted) const {
   std::vector<bool> needed(operations.size());
   for (size_t id = operations.size(); id-- > 0;) {
@@ -151,9 +203,9 @@ void Body::split_axis(int position, Int size) {
   const Expr count = whole.extent / size;
   const std::string name = whole.variable.to_string();
   const Axis outer = {pool->variable(name + "a", {0, count.range().high - 1}), count,
-                      whole.task_axis};
+                      whole.task_axis, whole.role};
   const Axis inner = {pool->variable(name + "b", {0, size.value - 1}), pool->constant(size),
-                      whole.task_axis};
+                      whole.task_axis, whole.role};
   axes[position] = inner;
   axes.insert(axes.begin() + position, outer);
   Substitution substitution;

@@ -13,17 +13,45 @@
 // What a kernel does at one point of its iteration space, before any schedule.
 namespace meshfuse {
 
+/// What an axis of an iteration space is to the reductions in it.
+enum class Role : uint8_t {
+  /// It tells rows apart.
+  Across,
+  /// It runs along each row.
+  Along,
+  /// It counts the parts that rows or columns are reduced in. The schedule says which is where.
+  Part,
+};
+
+/// Stands for a dimension of size one.
+inline constexpr int kNoAxis = -1;
+
+/// The reductions that run over whole axes of an iteration space: along rows, or in parts down
+/// columns. Any other is written out term by term.
+struct Reductions {
+  /// For each one, the axes of its operand's dimensions.
+  std::map<ValueId, std::vector<int>> operand_axes;
+  /// For each axis; empty if there are no reductions.
+  std::vector<Role> roles;
+  /// Whether the task takes nothing in pieces, as it also adds across its rows.
+  bool needs_whole_tensors = false;
+  /// Where ranks must get the same bits: the axes in their declared order in memory, outermost
+  /// first. The schedule may then depend on no address.
+  std::optional<std::vector<int>> fixed_order;
+};
+
 /// Results that share an iteration space, on one rank.
 struct Task {
   struct Result {
     ValueId value;
-    /// For each of the value's dimensions, its axis of the iteration space.
+    /// For each of the value's dimensions, its axis of the iteration space, or kNoAxis.
     std::vector<int> axes;
     /// Only the points that these pieces hold are computed.
     Storage storage;
   };
   Extents extents;
   std::vector<Result> results;
+  Reductions reductions{};
   /// The part of the space to compute.
   std::vector<Span> window = box_of(extents);
 };
@@ -67,6 +95,8 @@ struct Operation {
     /// Checks its operand, an id, against the size `exprs[0]` wherever the other `exprs` hold. It
     /// gives lookup atom `which` its value, and a bad id is blamed on the value `number`.
     Lookup,
+    /// Combines its operand by `op`, whose identity is `number`, over the axes of role `which`.
+    Reduce,
   };
   Kind kind;
   DType type;
@@ -80,8 +110,12 @@ struct Operation {
   /// The earlier lookups that its expressions, or its access's, use.
   std::vector<int> lookups{};
 
+  Role over() const { return static_cast<Role>(which); }
   bool is_access() const { return kind == Kind::Load || kind == Kind::Store; }
 };
+
+/// Stands for the elements written to a buffer that already holds values, some of which change.
+inline constexpr int64_t kUpdated = -1;
 
 struct Body {
   struct Axis {
@@ -90,6 +124,7 @@ struct Body {
     Expr extent;
     /// The axis of the task's iteration space that it is part of.
     int task_axis;
+    Role role = Role::Across;
     /// Whether each thread is to take all of it, whatever the schedule does with the others.
     bool unrolled = false;
   };
@@ -105,9 +140,13 @@ struct Body {
   std::vector<Axis> axes{};
   std::vector<Access> accesses{};
   std::vector<Operation> operations{};
-  /// Elements that the kernel must write to each buffer.
+  /// Elements that the kernel must write to each buffer, or kUpdated.
   std::map<BufferId, int64_t> elements_written{};
   bool resizes = false;
+  /// Whether it adds terms into slots by their ids.
+  bool sums_segments = false;
+  /// Whether it has reductions that are written out term by term.
+  bool sums_terms = false;
   /// For each task axis, the indices at which a resize op changes its source.
   std::map<int, std::set<int64_t>> seams{};
   std::vector<HandSchedule> hand_schedules{};
@@ -117,6 +156,11 @@ struct Body {
   /// How many elements an access can reach, or somewhat more.
   int64_t elements_reached(const Access& access) const;
   std::vector<int> stores() const;
+  int operation_of(int access) const;
+  /// The extent of its axis of parts, or 1.
+  Expr parts() const;
+  /// Whether it has a Reduce operation, over the axes of one role or of any.
+  bool reduces(std::optional<Role> over = std::nullopt) const;
   /// Which operations the given accesses need, their own included.
   std::vector<bool> needed_by(const std::vector<int>& wanted) const;
   /// Makes two axes of one whose extent `size` divides. The inner one gets that size.
@@ -128,6 +172,9 @@ struct Body {
 
 /// The task must have a point to compute, and `needing_whole_tensors` must find nothing.
 Body build_body(const Frame& frame, const Task& task, const Stored& stored);
+
+/// Whether a task can take a storage, whose dimensions have these axes, piece by piece.
+bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vector<int>& axes);
 
 /// The values that lie in several pieces, but that the task does not read a box at a time.
 std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task, const Stored& stored);

@@ -1,6 +1,7 @@
 #include "access/frame.h"
 
 #include "index/division.h"
+#include "ir/layout.h"
 #include "ir/sizes.h"
 
 namespace meshfuse {
@@ -51,6 +52,14 @@ int64_t Frame::elements(ValueId value) const {
   int64_t count = is_outside(value) ? 0 : 1;
   for (const Int& extent : extents(value)) count *= extent.value;
   return count;
+}
+
+bool Frame::holds_zeros(ValueId value) const {
+  const std::vector<int> already = partial_axes(graph_[graph_[value].operands[0]].layout);
+  const std::vector<int> axes = partial_axes(graph_[value].layout);
+  return std::any_of(axes.begin(), axes.end(), [&](int axis) {
+    return (*place(value))[axis] > 0 && std::count(already.begin(), already.end(), axis) == 0;
+  });
 }
 
 Index Frame::global_index(ValueId value, Index index) const {

@@ -23,6 +23,8 @@ class Frame {
   /// Zeros on a rank outside the value's mesh.
   const Extents& extents(ValueId value) const;
   int64_t elements(ValueId value) const;
+  /// Whether an Addend op gives this rank zeros.
+  bool holds_zeros(ValueId value) const;
   Index global_index(ValueId value, Index index) const;
   /// A resize op's stretches that are not empty here, in this frame's indices.
   std::vector<Stretch<Int>> stretches(ValueId value, const Resizing& resizing) const;

@@ -1,6 +1,7 @@
 #include "access/operations.h"
 
 #include <utility>
+#include "ir/ops/reduce.h"
 
 #include "scalar/promotion.h"
 
@@ -28,10 +29,27 @@ int OperationBuilder::build(const Use::Source& source) {
 }
 
 void OperationBuilder::store(const Use::Source& source, const Storage& storage) {
-  const int value = build(source);
-  references.push_back(
-      {source.value, operations[value].type, true, use_of(source).index, {}, &storage});
-  add({Store, operations[value].type, {value}, static_cast<int>(references.size()) - 1});
+  int value = build(source);
+  const Node& node = frame_.graph()[source.value];
+  const Use& use = use_of(source);
+  Reference reference = {source.value, node.type, false, use.index, {}, &storage};
+  if (node.op->kind == OpKind::SegmentParts && use.sources.size() > 1) {
+    reference.index[reduced_dims(node, frame_.graph())[0] + 1] = use.number;
+    reference.conditions = use.sources[1].when;
+    value = add({Compute, node.type, {access(reference, {}), value}, 0, {}, node.op->scalar});
+  }
+  reference.is_store = true;
+  access(reference, {value});
+}
+
+int OperationBuilder::access(const Reference& reference, std::vector<int> operands) {
+  std::vector<Expr> exprs = reference.index;
+  exprs.insert(exprs.end(), reference.conditions.begin(), reference.conditions.end());
+  const int id =
+      add({reference.is_store ? Store : Load, reference.type, std::move(operands)}, exprs);
+  operations[id].which = static_cast<int>(references.size());
+  references.push_back(reference);
+  return id;
 }
 
 int OperationBuilder::compute(const Use::Source& source) {
@@ -40,13 +58,7 @@ int OperationBuilder::compute(const Use::Source& source) {
   if (const auto stored = stored_.find(source.value); stored != stored_.end()) {
     // Conditions that no analysis could see through rule out every use of an empty value.
     if (frame_.elements(source.value) == 0) return add({Constant, node.type});
-    std::vector<Expr> exprs = use.index;
-    exprs.insert(exprs.end(), use.conditions.begin(), use.conditions.end());
-    const int load = add({Load, node.type}, exprs);
-    operations[load].which = static_cast<int>(references.size());
-    references.push_back(
-        {source.value, node.type, false, use.index, use.conditions, &stored->second});
-    return load;
+    return access({source.value, node.type, false, use.index, use.conditions, &stored->second}, {});
   }
   if (node.op->kind == OpKind::Resize) return resize(node, use);
   std::vector<int> operands;
@@ -57,6 +69,11 @@ int OperationBuilder::compute(const Use::Source& source) {
       const bool named = !node.integers.empty() && node.integers[0][0].is_run_time();
       return add({named ? Argument : Constant, node.type, {}, 0, literal_value(node)});
     }
+    case OpKind::Reduce:
+    case OpKind::ReduceParts: return reduction(source.value, use, operands);
+    case OpKind::Addend:
+      return frame_.holds_zeros(source.value) ? add({Constant, node.type}) : operands[0];
+    case OpKind::OwnPart:
     case OpKind::Move:
     case OpKind::Reshape: return operands[0];
     case OpKind::Cast: return convert(operands[0], node.type);
@@ -73,8 +90,9 @@ int OperationBuilder::compute(const Use::Source& source) {
                   {},
                   nullptr,
                   {use.number / 4, use.number % 4}});
+    case OpKind::SegmentParts:
     case OpKind::Lookup:
-      check_id(source);
+      if (!operands.empty()) check_id(source);
       return operands.size() > 1 ? operands[1] : add({Constant, node.type});
     default: return elementwise(node, operands);
   }
@@ -88,6 +106,23 @@ int OperationBuilder::elementwise(const Node& node, std::vector<int> operands) {
   return convert(add({Compute, type, operands, 0, {}, node.op->scalar}), node.type);
 }
 
+int OperationBuilder::reduction(ValueId value, const Use& use, std::vector<int> terms) {
+  const Node& node = frame_.graph()[value];
+  const ScalarOp* op = node.op->scalar;
+  if (terms.empty()) return add({Constant, node.type, {}, 0, identity_of(*op, node.type)});
+  if (use.over_axes) {
+    Role role = Role::Along;
+    for (const int dim : reduced_dims(node, frame_.graph())) {
+      if (const int axis = reductions_.operand_axes.at(value)[dim]; axis != kNoAxis)
+        role = reductions_.roles[axis];
+    }
+    return add({Reduce, node.type, terms, static_cast<int>(role), identity_of(*op, node.type), op});
+  }
+  for (size_t k = 1; k < terms.size(); ++k)
+    terms[k] = add({Compute, node.type, {terms[k - 1], terms[k]}, 0, {}, op});
+  return terms.back();
+}
+
 int OperationBuilder::scalar(ValueId value) {
   const DType type = frame_.graph()[value].type;
   const auto part = [&](int64_t which) {
@@ -95,7 +130,7 @@ int OperationBuilder::scalar(ValueId value) {
                    type);
   };
   if (category_of(type) != Category::Complex) return part(0);
-  return add({Compute, type, {part(0), part(1)}, 0, {}, find_op("complex").scalar});
+  return add({Compute, type, {part(0), part(1)}, 0, {}, &find_scalar_op("complex")});
 }
 
 int OperationBuilder::resize(const Node& node, const Use& use) {
@@ -111,10 +146,8 @@ int OperationBuilder::resize(const Node& node, const Use& use) {
 int OperationBuilder::check_id(const Use::Source& lookup) {
   const auto known = checked_.find({lookup.value, lookup.use});
   if (known != checked_.end()) return known->second;
-  const Node& node = frame_.graph()[lookup.value];
   const Use& use = use_of(lookup);
-  const Int extent = frame_.extents(node.operands[0])[looked_up_dim(node, frame_.graph())];
-  std::vector<Expr> exprs = {use.number.pool().constant(extent)};
+  std::vector<Expr> exprs = {use.number.pool().constant(use.extent)};
   exprs.insert(exprs.end(), use.conditions.begin(), use.conditions.end());
   const int which = static_cast<int>(use.number.as_atom()->right.constant().value);
   const int id = add({Lookup,

@@ -7,8 +7,9 @@ namespace meshfuse {
 /// Turns a trace into scalar operations, with every conversion spelled out.
 class OperationBuilder {
  public:
-  OperationBuilder(const Frame& frame, const Trace& trace, const Stored& stored)
-      : frame_(frame), trace_(trace), stored_(stored) {}
+  OperationBuilder(const Frame& frame, const Trace& trace, const Stored& stored,
+                   const Reductions& reductions)
+      : frame_(frame), trace_(trace), stored_(stored), reductions_(reductions) {}
 
   /// The operation that gives a value at one of its uses.
   int build(const Use::Source& source);
@@ -22,8 +23,10 @@ class OperationBuilder {
   const Use& use_of(const Use::Source& source) const {
     return trace_.uses().at(source.value)[source.use];
   }
+  int access(const Reference& reference, std::vector<int> operands);
   int compute(const Use::Source& source);
   int elementwise(const Node& node, std::vector<int> operands);
+  int reduction(ValueId value, const Use& use, std::vector<int> terms);
   int scalar(ValueId value);
   int resize(const Node& node, const Use& use);
   int check_id(const Use::Source& lookup);
@@ -33,6 +36,7 @@ class OperationBuilder {
   const Frame& frame_;
   const Trace& trace_;
   const Stored& stored_;
+  const Reductions& reductions_;
   std::map<std::pair<ValueId, int>, int> built_, checked_;
 };
 

@@ -135,7 +135,7 @@ int64_t LocalBox::global_index(int dim, int64_t local) const {
 LocalBox local_box(const Layout& layout, const Shape& shape, int rank) {
   MF_USER_CHECK(layout.mesh, "local_box: the layout needs a mesh");
   check_shape(to_sizes(shape));
-  const Layout checked = checked_layout(layout, shape.size());
+  const Layout checked = checked_layout(resolved(layout), shape.size());
   LocalBox box;
   box.sizes.resize(shape.size());
   box.indices.resize(shape.size());

@@ -1,5 +1,8 @@
 #include "access/trace.h"
 
+#include "access/row_shape.h"
+#include "ir/ops/reduce.h"
+
 #include <algorithm>
 
 #include "base/gpu.h"
@@ -91,6 +94,16 @@ void Trace::expand(ValueId value, int position, Use& use) {
   switch (node.op->kind) {
     case OpKind::Resize: return expand_resize(value, use);
     case OpKind::Lookup: return expand_lookup(value, position, use);
+    case OpKind::Reduce:
+    case OpKind::ReduceParts: return expand_reduction(value, use);
+    case OpKind::SegmentParts: return expand_segments(value, position, use);
+    case OpKind::OwnPart: {
+      const ValueId parts = node.operands[0];
+      Index index = along_factors(value, 0, use.index);
+      if (part_) index[reduced_dims(frame_.graph()[parts], frame_.graph())[0]] = part_;
+      use.sources = {source(parts, index, use.conditions)};
+      return;
+    }
     case OpKind::Reshape: {
       const ValueId operand = node.operands[0];
       use.sources = {source(
@@ -158,18 +171,83 @@ void Trace::expand_resize(ValueId value, Use& use) {
   if (resizing.fill) use.sources.push_back(source(node.operands[*resizing.fill], {}, {}));
 }
 
-void Trace::expand_lookup(ValueId value, int position, Use& use) {
+void Trace::expand_reduction(ValueId value, Use& use) {
   const Node& node = frame_.graph()[value];
-  const Index at_ids = along_factors(value, 1, use.index);
-  use.sources = {source(node.operands[1], at_ids, use.conditions)};
+  const ValueId operand = node.operands[0];
+  if (frame_.elements(operand) == 0) return;
+  const Extents& extents = frame_.extents(operand);
+  const std::vector<int> dims = reduced_dims(node, frame_.graph());
+  Index index = along_factors(value, 0, use.index);
+
+  if (const auto at = reduced_at_.find(value); at != reduced_at_.end()) {
+    use.over_axes = true;
+    for (const int dim : sequence(index.size())) {
+      if (extents[dim].value > 1 && !std::binary_search(dims.begin(), dims.end(), dim) &&
+          index[dim] != at->second[dim])
+        use.over_axes = false;
+    }
+    if (use.over_axes) {
+      use.sources = {source(operand, at->second, {})};
+      return;
+    }
+  }
+  MF_ASSERT(node.op->kind == OpKind::Reduce);
+  std::vector<int64_t> counts;
+  // A trace of whole tensors meets no more terms than any rank will.
+  const LocalShape most = largest_share(frame_.graph()[operand]);
+  for (const int dim : dims) counts.push_back(std::min(extents[dim].value, most[dim]));
+  std::vector<int64_t> term(dims.size());
+  do {
+    for (size_t k = 0; k < dims.size(); ++k) index[dims[k]] = pool_.constant(term[k]);
+    use.sources.push_back(source(operand, index, use.conditions));
+  } while (advance(term, counts));
+}
+
+Index Trace::index_of(const std::vector<int>& axes, const Index& variables) const {
+  Index index;
+  for (const int axis : axes) index.push_back(axis < 0 ? pool_.constant(0) : variables[axis]);
+  return index;
+}
+
+// Makes the op's ids its first source, and its number the id.
+void Trace::take_id(ValueId value, int position, Use& use, const Index& at_ids, Int extent) {
+  use.sources = {source(frame_.graph()[value].operands[1], at_ids, use.conditions)};
   // A factor for each dimension keeps them from cancelling: the id depends on all that they do.
   Expr key = pool_.constant(0);
   for (const Expr& entry : at_ids) key = key + entry * pool_.variable("apart", {1, 1});
   // An id out of range is looked up as -1.
-  const int dim = looked_up_dim(node, frame_.graph());
   use.number = pool_.atom(AtomKind::Lookup, key, pool_.constant(std::ssize(lookups_)),
-                          {-1, frame_.extents(node.operands[0])[dim].value - 1});
+                          {-1, extent.value - 1});
+  use.extent = extent;
   lookups_.push_back({value, position});
+}
+
+// With no index for its terms it has none, which is how its slots are cleared. Otherwise the use's
+// slot stands for an owner, who takes the terms whose ids leave that remainder.
+void Trace::expand_segments(ValueId value, int position, Use& use) {
+  const auto at = reduced_at_.find(value);
+  if (at == reduced_at_.end()) return;
+  const Graph& graph = frame_.graph();
+  const Node& node = graph[value];
+  const std::vector<int> dims = reduced_dims(node, graph);
+  const Index whole = graph[node.operands[1]].layout.mesh
+                          ? at->second
+                          : frame_.global_index(node.operands[0], at->second);
+  take_id(value, position, use, {whole.begin() + dims.front(), whole.begin() + dims.back() + 1},
+          frame_.extents(value)[dims[0] + 1]);
+  const Expr owner = use.index[dims[0] + 1];
+  const Expr apart = use.number % (owner.range().high + 1) - owner;
+  Conditions owns;
+  if (!require(owns, use.number) || !require(owns, apart) || !require(owns, apart * -1)) return;
+  use.sources.push_back(source(node.operands[0], at->second, owns));
+  use.sources.back().when = owns;
+}
+
+void Trace::expand_lookup(ValueId value, int position, Use& use) {
+  const Node& node = frame_.graph()[value];
+  const int dim = looked_up_dim(node, frame_.graph());
+  take_id(value, position, use, along_factors(value, 1, use.index),
+          frame_.extents(node.operands[0])[dim]);
   Index index = along_factors(value, 0, use.index);
   index[dim] = use.number;
   Conditions conditions = use.conditions;

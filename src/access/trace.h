@@ -22,10 +22,14 @@ struct Use {
   Index index;
   /// It is needed, and its index is in range, only where these hold.
   Conditions conditions;
-  /// Empty for a leaf. A lookup's ids come first, and then its table if any id can be in range.
+  /// Empty for a leaf. Ids come first, and then the table or the terms if any id can be in range.
   std::vector<Source> sources{};
   /// The number that an iota, a random op or a lookup takes from its index.
   Expr number{};
+  /// For a reduction: whether its one source stands for all the terms.
+  bool over_axes = false;
+  /// For an op that takes ids: the size that they index.
+  Int extent{};
 };
 
 class Trace {
@@ -34,6 +38,14 @@ class Trace {
 
   /// Asks for a value at an index. Returns the position among the value's uses.
   int need(ValueId value, const Index& index, const Conditions& conditions = {});
+  /// Has a reduction take its operand at this index, whose variables the kernel runs through, for
+  /// the uses that agree with it. Any other use takes each term at an index of its own.
+  void reduce_at(ValueId value, Index index) { reduced_at_[value] = std::move(index); }
+  /// Gives the index of the part at hand.
+  void set_part(Expr part) { part_ = part; }
+  /// Each axis's variable, or zero for none.
+  Index index_of(const std::vector<int>& axes, const Index& variables) const;
+
   /// Adds all that the uses so far need. `is_leaf` is asked once for each value, when its uses are
   /// complete, and stops the trace there.
   void complete(const std::function<bool(ValueId, const std::vector<Use>&)>& is_leaf);
@@ -45,6 +57,9 @@ class Trace {
  private:
   void expand(ValueId value, int position, Use& use);
   void expand_resize(ValueId value, Use& use);
+  void expand_reduction(ValueId value, Use& use);
+  void expand_segments(ValueId value, int position, Use& use);
+  void take_id(ValueId value, int position, Use& use, const Index& at_ids, Int extent);
   void expand_lookup(ValueId value, int position, Use& use);
   Index along_factors(ValueId value, size_t operand, const Index& index) const;
   Use::Source source(ValueId operand, const Index& index, const Conditions& conditions);
@@ -53,6 +68,8 @@ class Trace {
   ExprPool& pool_;
   std::map<ValueId, std::vector<Use>> uses_;
   std::vector<Use::Source> lookups_;
+  std::map<ValueId, Index> reduced_at_;
+  Expr part_;
 };
 
 /// A variable for each index of a box that is not empty, or is treated as if it were not.

@@ -22,7 +22,8 @@ struct Launch {
     std::byte* pointer = nullptr;
     /// The addresses that the kernel may touch, in elements.
     int64_t begin = 0, end = 0;
-    /// How many different elements it must write.
+    /// How many different elements it must write. Negative if all hold values already, and any may
+    /// change.
     int64_t writes = 0;
   };
   int64_t blocks = 0;

@@ -40,9 +40,30 @@ Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
   return {graph, graph->add(std::move(node))};
 }
 
+Value real_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
+  Value a = as_value(graph, operand);
+  MF_USER_CHECK(category_of(a.type()) != Category::Complex, "not defined for {}",
+                name_of(a.type()));
+  return a;
+}
+
+Value as_type(const Value& a, DType type) {
+  return a.type() == type && !(*a.graph())[a.id()].weak ? a : cast(a, type);
+}
+
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
-  if (op.expand != nullptr)
-    return in_context(std::string(op.name), [&] { return op.expand(graph, arguments); });
+  if (op.expand == nullptr) return add_node(graph, op, arguments);
+  try {
+    return op.expand(graph, op, arguments);
+  } catch (const UsageError& error) {
+    // A node of the op itself has named it already.
+    const std::string prefix = std::string(op.name) + ": ";
+    if (std::string_view(error.what()).starts_with(prefix)) throw;
+    throw UsageError(prefix + error.what());
+  }
+}
+
+Value add_node(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
   Node node;
   node.op = &op;
   in_context(std::string(op.name), [&] {
@@ -56,8 +77,8 @@ Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& 
 }
 
 Value elementwise(std::string_view name, const std::vector<Operand>& operands) {
+  MF_USER_CHECK(find_op(name).kind == OpKind::Elementwise, "{} is not an elementwise op", name);
   const ScalarOp* op = find_op(name).scalar;
-  MF_USER_CHECK(op != nullptr, "{} is not an elementwise op", name);
   MF_USER_CHECK(std::ssize(operands) == op->arity, "{}: takes {} operands, not {}", name, op->arity,
                 operands.size());
   return call(name, {operands});
@@ -98,6 +119,48 @@ Value index_select(const Value& a, int dim, const Value& ids) {
 Value gather(const Value& a, int dim, const Value& ids) {
   return call("gather", {{a, ids}, {{dim}}});
 }
+Value index_add(const Value& a, int dim, const Value& ids, const Operand& b) {
+  return call("index_add", {{a, ids, b}, {{dim}}});
+}
+Value segment_sum(const Value& a, int dim, const Value& ids, const Size& count) {
+  return call("segment_sum", {{a, ids}, {{dim}, {count}}});
+}
+
+Value sum(const Value& a, const std::vector<int>& dims, bool keepdim) {
+  return call("sum", {{a}, {to_sizes(dims), {keepdim}}});
+}
+Value mean(const Value& a, const std::vector<int>& dims, bool keepdim) {
+  return call("mean", {{a}, {to_sizes(dims), {keepdim}}});
+}
+Value prod(const Value& a, const std::vector<int>& dims, bool keepdim) {
+  return call("prod", {{a}, {to_sizes(dims), {keepdim}}});
+}
+Value max(const Value& a, const std::vector<int>& dims, bool keepdim) {
+  return call("max", {{a}, {to_sizes(dims), {keepdim}}});
+}
+Value min(const Value& a, const std::vector<int>& dims, bool keepdim) {
+  return call("min", {{a}, {to_sizes(dims), {keepdim}}});
+}
+Value var(const Value& a, const std::vector<int>& dims, bool keepdim, const Size& correction) {
+  return call("var", {{a}, {to_sizes(dims), {keepdim}, {correction}}});
+}
+Value argmax(const Value& a, int dim) { return call("argmax", {{a}, {{dim}}}); }
+Value argmin(const Value& a, int dim) { return call("argmin", {{a}, {{dim}}}); }
+Value softmax(const Value& a, int dim) { return call("softmax", {{a}, {{dim}}}); }
+Value log_softmax(const Value& a, int dim) { return call("log_softmax", {{a}, {{dim}}}); }
+Value rms_norm(const Value& a, const Operand& w, const Operand& eps) {
+  return call("rms_norm", {{a, w, eps}});
+}
+Value layer_norm(const Value& a, const Operand& w, const Operand& b, const Operand& eps) {
+  return call("layer_norm", {{a, w, b, eps}});
+}
+Value dropout(const Value& a, const Operand& p, const Operand& seed) {
+  return call("dropout", {{a, p, seed}});
+}
+Value cross_entropy(const Value& logits, const Value& ids) {
+  return call("cross_entropy", {{logits, ids}});
+}
+
 Value gelu(const Value& a, bool approximate) { return call("gelu", {{a}, {{approximate}}}); }
 Value silu(const Value& a) { return call("silu", {{a}}); }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/ops/op.h"
+#include "scalar/promotion.h"
 
 // What the C++ calls and the parser share in building a graph.
 namespace meshfuse {
@@ -11,6 +12,22 @@ namespace meshfuse {
 /// A value of `graph`: a number becomes a literal.
 Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand);
 
+/// The same, but throws if it is complex.
+Value real_value(const std::shared_ptr<Graph>& graph, const Operand& operand);
+
+/// Calls an op.
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments);
+/// Adds one node, whatever a call of its op would add.
+Value add_node(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments);
+
+/// Adds a cast only if the types differ.
+Value as_type(const Value& a, DType type);
+
+/// Applies `function` in f32 at least, and rounds once. Integers give f32.
+template <class Function>
+Value widely(const Value& a, Function function) {
+  const DType type = is_floating(a.type()) ? a.type() : DType::F32;
+  return as_type(function(as_type(a, arithmetic_type(type))), type);
+}
 
 }  // namespace meshfuse

@@ -17,8 +17,31 @@ ValueId Graph::add(Node node) {
   for (size_t dim = 0; dim < node.shape.size() && !node.operands.empty(); ++dim) {
     if (node.shape[dim].terms() > kLongestSize) node.shape[dim] = unknown_size(*this, dim);
   }
+  return append(std::move(node));
+}
+
+ValueId Graph::append(Node node) {
   nodes.push_back(std::move(node));
   return size() - 1;
+}
+
+void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node)>& add) {
+  result = {graph.meshes, {}, graph.inputs, graph.outputs};
+  std::vector<ValueId> image;
+  for (const Node& original : graph.nodes) {
+    Node node = original;
+    for (ValueId& operand : node.operands) operand = image[operand];
+    image.push_back(in_context(original.source, [&] { return add(std::move(node)); }));
+  }
+  for (ValueId& input : result.inputs) input = image[input];
+  for (Output& output : result.outputs) output.value = image[output.value];
+}
+
+Node as_copy_of(Node node, ValueId value) {
+  node.op = &find_op("copy");
+  node.operands = {value};
+  node.integers.clear();
+  return node;
 }
 
 void Graph::declare(const Mesh& mesh) {

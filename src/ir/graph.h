@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,8 +40,15 @@ struct Node {
   bool cut = false;
   /// Why the value has its layout, for `explain`.
   std::string reason;
+  /// The op that the compiler wrote out as this node and others, if any.
+  const Op* origin = nullptr;
   /// "file:line:column" if it came from text.
   std::string source;
+
+  /// `text`, after the source if there is one.
+  std::string located(const std::string& text) const {
+    return source.empty() ? text : source + ": " + text;
+  }
 };
 
 struct Output {
@@ -62,6 +70,8 @@ struct Graph {
 
   /// Appends a node after working out its type and shape. Throws if its arguments are wrong.
   ValueId add(Node node);
+  /// Appends a node as it is.
+  ValueId append(Node node);
   /// Records a mesh, unless it is there already.
   void declare(const Mesh& mesh);
   std::vector<ValueId> scalars() const;
@@ -70,6 +80,13 @@ struct Graph {
   /// The value's name, or "%7".
   std::string label(ValueId id) const;
 };
+
+/// Fills `result` from `graph`, node by node. `add` gets each with its operands' images, and
+/// returns its own.
+void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node)>& add);
+
+/// The node with all that was said of it, but as a copy of another value.
+Node as_copy_of(Node node, ValueId value);
 
 /// What a call gives a scalar, in its type. Throws if it gives nothing, or nothing that fits.
 Number scalar_value(const Node& scalar, const Scalars& scalars);

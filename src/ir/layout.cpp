@@ -65,22 +65,53 @@ Layout checked_layout(Layout layout, size_t dimensions) {
   for (int& dim : layout.order) dim += dim < 0 ? static_cast<int>(dimensions) : 0;
   check_storage(layout, dimensions);
   if (!layout.mesh) {
-    MF_USER_CHECK(layout.splits.empty(), "a layout with splits needs a mesh");
+    MF_USER_CHECK(layout.splits.empty() && layout.partial.empty(),
+                  "a layout with splits or partial(..) needs a mesh");
     return layout;
   }
   MF_USER_CHECK(layout.splits.size() == dimensions,
                 "layout {} has {} entries for a tensor of {} dimensions",
                 ownership_of(layout).to_string(), layout.splits.size(), dimensions);
+  MF_USER_CHECK(layout.pending == "sum", "only a sum can be pending in a layout, not '{}'",
+                layout.pending);
   std::set<std::string> used;
+  const auto use = [&](std::string& name) -> const MeshAxis& {
+    const MeshAxis& axis = layout.mesh->axes()[layout.mesh->axis(name)];
+    name = axis.name;
+    MF_USER_CHECK(used.insert(name).second, "layout {} uses mesh axis {} twice",
+                  ownership_of(layout).to_string(), name);
+    return axis;
+  };
   for (std::vector<Split>& splits : layout.splits) {
-    for (Split& split : splits) {
-      const MeshAxis& axis = layout.mesh->axes()[layout.mesh->axis(split.axis)];
-      split.axis = axis.name;
-      MF_USER_CHECK(used.insert(axis.name).second, "layout {} uses mesh axis {} twice",
-                    ownership_of(layout).to_string(), axis.name);
-      check_split(split, axis);
-    }
+    for (Split& split : splits) check_split(split, use(split.axis));
   }
+  for (std::string& axis : layout.partial) use(axis);
+  return layout;
+}
+
+std::vector<int> partial_axes(const Layout& layout) {
+  std::vector<int> axes;
+  for (const std::string& name : layout.partial) {
+    if (const int axis = layout.mesh->axis(name); layout.mesh->axis_size(axis) > 1)
+      axes.push_back(axis);
+  }
+  std::sort(axes.begin(), axes.end());
+  return axes;
+}
+
+int replicas_of(const Layout& layout) {
+  int replicas = layout.mesh->size();
+  for (const int axis : partial_axes(layout)) replicas /= layout.mesh->axis_size(axis);
+  for (const std::vector<Split>& splits : layout.splits) {
+    for (const Split& split : splits)
+      replicas /= layout.mesh->axis_size(layout.mesh->axis(split.axis));
+  }
+  return replicas;
+}
+
+Layout resolved(Layout layout) {
+  layout.partial.clear();
+  layout.pending = Layout().pending;
   return layout;
 }
 
@@ -106,6 +137,8 @@ Layout ownership_of(const Layout& layout) {
   Layout ownership;
   ownership.mesh = layout.mesh;
   ownership.splits = layout.splits;
+  ownership.partial = layout.partial;
+  ownership.pending = layout.pending;
   return ownership;
 }
 
@@ -144,6 +177,7 @@ std::string Layout::to_string() const {
   const auto add = [&](const char* part, const auto& list) {
     if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
   };
+  add(pending == "sum" ? "partial" : ("partial_" + pending).c_str(), partial);
   add("order", order);
   add("halo", halo);
   add("padding", padding);

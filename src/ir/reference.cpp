@@ -1,12 +1,18 @@
+#include "ir/reference.h"
+
 #include "ir/bind.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
-#include "meshfuse/array.h"
 
 namespace meshfuse {
 
 Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
                  const Scalars& scalars) {
+  return reference(fusion, inputs, sizes, scalars, nullptr);
+}
+
+Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
+                 const Scalars& scalars, const Observer& observe) {
   Shapes shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();
   const Graph graph = bind_sizes(
@@ -42,6 +48,7 @@ Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
     } else {
       node.op->evaluate(node, graph, operands, result);
     }
+    if (observe) observe(graph, id, operands, result);
     values.emplace(id, result);
   }
 

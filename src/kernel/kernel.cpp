@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "base/gpu.h"
+#include "base/integer.h"
 
 namespace meshfuse {
 
@@ -18,6 +19,11 @@ int64_t Kernel::shared_bytes() const {
 bool Kernel::has(Opcode opcode) const {
   return std::any_of(code.begin(), code.end(),
                      [&](const Instruction& instruction) { return instruction.opcode == opcode; });
+}
+
+int Kernel::add_shared(DType type, int64_t elements) {
+  shared.push_back({type, round_up(shared_bytes(), kSharedAlignment), elements});
+  return static_cast<int>(shared.size()) - 1;
 }
 
 Register Kernel::append(Instruction instruction, int results) {
@@ -38,7 +44,8 @@ void verify(const Kernel& kernel) {
           instruction.place.address, instruction.target.address}) {
       MF_ASSERT(used < defined);
     }
-    if (instruction.opcode == Opcode::Compute || instruction.opcode == Opcode::Store) {
+    if (instruction.opcode == Opcode::Compute || instruction.opcode == Opcode::Store ||
+        instruction.opcode == Opcode::Assign) {
       for (const Register operand : instruction.operands)
         MF_ASSERT(kernel.registers[operand] == instruction.type);
     }

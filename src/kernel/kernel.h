@@ -49,8 +49,12 @@ enum class Opcode {
   /// Operand 1 if operand 0 is true, else operand 2.
   Select,
 
-  /// Its operand in the thread whose index differs in the last bit. Needs whole warps.
-  Neighbour,
+  /// Its operand in the thread whose index differs in the bits of `slot`. Needs whole warps.
+  Shuffle,
+  /// Starts as its operand. It is the one kind of register that changes.
+  Variable,
+  /// Sets the variable operand 0 to operand 1.
+  Assign,
   /// Sets `width` registers from `result` on: to twice as many operands from the one that the last
   /// operand names.
   Realign,
@@ -58,9 +62,17 @@ enum class Opcode {
   Load,
   /// Writes its operands.
   Store,
-  /// From `place` in global memory to `target` in shared memory. Done by the next barrier.
+  /// From `place` in global memory to `target` in shared memory. Done by the next barrier or wait.
   Copy,
+  /// Has the cache fetch `place`, which changes no result.
+  Prefetch,
+  /// Waits for the thread's own copies.
+  AwaitCopies,
+  /// Waits until all the cluster's blocks have started. Once, before any other wait for them.
+  AwaitCluster,
   Barrier,
+  /// A barrier for all the cluster's threads.
+  ClusterBarrier,
   /// Leaves a bad id, operand 1, and its site, operand 0, for the host to find.
   Report,
 
@@ -75,7 +87,8 @@ enum class Opcode {
 
 struct Place {
   bool shared = false;
-  /// Kernel buffers, of which `selector` picks one; or one shared array.
+  /// Kernel buffers, of which `selector` picks one; or one shared array, in the cluster's block
+  /// `selector` if there is one.
   std::vector<int> buffers{};
   Register selector = kNone;
   /// In elements. A multiple of the access's width.
@@ -99,6 +112,8 @@ struct Instruction {
   Register head = kNone, tail = kNone;
 };
 
+inline constexpr int64_t kSharedAlignment = 128;
+
 struct Kernel {
   struct Buffer {
     DType type;
@@ -111,6 +126,10 @@ struct Kernel {
   int threads = 1;
   /// The most blocks to run at once on a multiprocessor; 0 for as many as fit.
   int resident_blocks = 0;
+  /// The fewest that the compiler must leave registers for; 0 to leave it free.
+  int least_resident_blocks = 0;
+  /// This many consecutive blocks run together, and can write to each other's shared memory.
+  int cluster = 1;
   std::vector<Buffer> buffers;
   /// Each is i32, i64 or f64.
   std::vector<DType> arguments;
@@ -120,6 +139,8 @@ struct Kernel {
 
   int64_t shared_bytes() const;
   bool has(Opcode opcode) const;
+  /// Returns the new array's position.
+  int add_shared(DType type, int64_t elements);
   /// Appends an instruction, giving it `results` new registers.
   Register append(Instruction instruction, int results = 1);
 };

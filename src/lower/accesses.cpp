@@ -7,16 +7,16 @@
 namespace meshfuse {
 namespace {
 
-constexpr int64_t kSharedAlignment = 128;
-
 class AccessPlanner {
  public:
   AccessPlanner(const Body& body, const Schedule& schedule, const Position& position,
                 Kernel& kernel)
-      : body_(body), schedule_(schedule), thread_(position.thread), kernel_(kernel) {
+      : body_(body), schedule_(schedule), position_(position), kernel_(kernel) {
+    const std::vector<Dependence> dependences = dependences_of(body);
     for (const Stage& stage : schedule.stages) {
-      const LoopNest& nest = nests_.emplace_back(stage.loop.nest(position));
-      PlannedStage& planned = planned_.emplace_back(PlannedStage{nest.loops, nest.conditions});
+      PlannedStage& planned =
+          planned_.emplace_back(PlannedStage{stage.loop.nest(position), dependences});
+      const LoopNest& nest = planned.nest;
       std::vector<int>& used = used_.emplace_back();
       const std::vector<bool> needed = body.needed_by(stage.accesses);
       for (const int id : sequence(needed.size())) {
@@ -34,7 +34,11 @@ class AccessPlanner {
         if (!planned_[stage].accesses.contains(access))
           planned_[stage].accesses[access] = {plan_global(stage, access)};
       }
-      if (schedule_.stages[stage].tile) plan_tile(stage);
+      if (schedule_.stages[stage].tile) {
+        plan_tile(stage);
+      } else if (schedule_.stages[stage].copies(body_)) {
+        for (const int load : schedule_.stages[stage].accesses) plan_slots(stage, load);
+      }
     }
     return std::move(planned_);
   }
@@ -43,14 +47,16 @@ class AccessPlanner {
   VectorAccess plan_global(size_t position, int id) const {
     using enum ScalarAccess::Kind;
     const Stage& stage = schedule_.stages[position];
-    const LoopNest& nest = nests_[position];
+    const LoopNest& nest = planned_[position].nest;
     const Access& access = body_.accesses[id];
-    const bool copied = stage.tile && stage.accesses[0] == id;
+    const bool copied =
+        stage.copies(body_) && std::count(stage.accesses.begin(), stage.accesses.end(), id) > 0;
+    const int operation = body_.operation_of(id);
     ScalarAccess scalar = {copied            ? Plain
                            : access.is_store ? Reversible
                                              : Load,
                            size_of(access.type), stage.loop.at(access.address, nest.indices),
-                           nest.conditions};
+                           planned_[position].conditions_for(body_, operation)};
     for (const Expr& condition : access.conditions)
       scalar.conditions.push_back(stage.loop.at(condition, nest.indices));
     if (scalar.kind == Load && !schedule_.exact_vectors) {
@@ -62,7 +68,10 @@ class AccessPlanner {
       vector = vectorize(scalar, {});
       vector.limit = "its ids are not read for whole vectors";
     }
-    if (schedule_.exact_vectors) check_whole_vectors(access, scalar, vector, nest.loops);
+    if (schedule_.exact_vectors && !nest.loops.empty() &&
+        planned_[position].dependences[operation].varies(nest.loop_roles.back()) &&
+        !planned_[position].dependences[operation].follows_columns)
+      check_whole_vectors(access, scalar, vector, nest.loops);
     return vector;
   }
 
@@ -84,7 +93,7 @@ class AccessPlanner {
   static void check_whole_vectors(const Access& access, const ScalarAccess& scalar,
                                   const VectorAccess& vector,
                                   const std::vector<UnrolledLoop>& loops) {
-    if (loops.empty() || !loops.back().is_vector) return;
+    if (!loops.back().is_vector) return;
     const UnrolledLoop& loop = loops.back();
     Substitution next;
     next.set(loop.variable, scalar.address.pool().constant(1));
@@ -104,7 +113,8 @@ class AccessPlanner {
   }
 
   VectorAccess plan_shared(Expr address, DType type, size_t stage) const {
-    return vectorize({ScalarAccess::Kind::Load, size_of(type), address}, nests_[stage].loops);
+    return vectorize({ScalarAccess::Kind::Load, size_of(type), address},
+                     planned_[stage].nest.loops);
   }
 
   // Threads past the edge of a tile read it unguarded and drop what they get, so the array reaches
@@ -119,17 +129,18 @@ class AccessPlanner {
     PlannedAccess& copy = planned_[producer].accesses.at(load);
 
     std::vector<size_t> stages = {producer};
-    std::vector<TileUse> uses = {
-        {nests_[producer].indices[row], nests_[producer].indices[column], copy.vector.width}};
+    std::vector<TileUse> uses = {{planned_[producer].nest.indices[row],
+                                  planned_[producer].nest.indices[column], copy.vector.width}};
     for (size_t consumer = producer + 1; consumer < planned_.size(); ++consumer) {
       if (std::count(used_[consumer].begin(), used_[consumer].end(), load) == 0) continue;
       const std::vector<Expr> at =
-          stage.loop.follow(nests_[consumer], schedule_.shared_axes, std::max(row, column));
+          stage.loop.follow(planned_[consumer].nest, schedule_.shared_axes, std::max(row, column));
       const Expr unpadded = SharedLayout{round_up(columns, vector)}.address(at[row], at[column]);
       stages.push_back(consumer);
       uses.push_back({at[row], at[column], plan_shared(unpadded, type, consumer).width});
     }
-    const SharedLayout layout = choose_shared_layout(columns, size_of(type), uses, thread_);
+    const SharedLayout layout =
+        choose_shared_layout(columns, size_of(type), uses, position_.thread);
 
     const int64_t rows = stage.loop.extent(row).range().high;
     Range reach = {0, layout.address(rows - 1, round_up(columns, vector) - 1)};
@@ -138,9 +149,7 @@ class AccessPlanner {
       reach = {std::min(reach.low, range.low), std::max(reach.high, range.high)};
     }
     const int64_t start = round_up(-reach.low, kSharedAlignment / size_of(type));
-    const int array = static_cast<int>(kernel_.shared.size());
-    kernel_.shared.push_back(
-        {type, round_up(kernel_.shared_bytes(), kSharedAlignment), start + reach.high + 1});
+    const int array = kernel_.add_shared(type, start + reach.high + 1);
     for (size_t i = 1; i < uses.size(); ++i) {
       const Expr address = layout.address(uses[i].row, uses[i].column) + start;
       planned_[stages[i]].accesses[load] = {plan_shared(address, type, stages[i]), array};
@@ -153,16 +162,44 @@ class AccessPlanner {
     copy.vector.keep_within(body_.accesses[load].lowest, body_.accesses[load].highest);
   }
 
+  // Each of a thread's vectors gets a slot, beside those of the threads next to it.
+  void plan_slots(size_t producer, int load) {
+    const DType type = body_.accesses[load].type;
+    PlannedAccess& copy = planned_[producer].accesses.at(load);
+    const int width = copy.vector.width;
+    const auto slot_in = [&](size_t stage) {
+      Expr point = position_.step ? position_.step : body_.pool->constant(0);
+      for (const UnrolledLoop& loop : planned_[stage].nest.loops)
+        point = point * loop.extent + loop.variable;
+      return (point / width * kernel_.threads + position_.thread) * width + point % width;
+    };
+    copy.target = slot_in(producer);
+    copy.shared_array = kernel_.add_shared(type, copy.target.range().high + 1);
+    planned_[producer + 1].accesses[load] = {plan_shared(slot_in(producer + 1), type, producer + 1),
+                                             copy.shared_array};
+  }
+
   const Body& body_;
   const Schedule& schedule_;
-  Expr thread_;
+  const Position& position_;
   Kernel& kernel_;
-  std::vector<LoopNest> nests_;
   std::vector<std::vector<int>> used_;
   std::vector<PlannedStage> planned_;
 };
 
 }  // namespace
+
+Conditions PlannedStage::conditions_for(const Body& body, int operation) const {
+  Conditions all;
+  for (const Role role : {Role::Across, Role::Along}) {
+    // Of the threads that hold the same value, one stores it.
+    const bool varies = dependences[operation].varies(role);
+    if (!varies && body.operations[operation].kind != Operation::Kind::Store) continue;
+    const Conditions& own = (varies ? nest.conditions : nest.leads)[role];
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
 
 std::vector<PlannedStage> plan_accesses(const Body& body, const Schedule& schedule,
                                         const Position& position, Kernel& kernel) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "access/dependence.h"
 #include "lower/lower.h"
 
 // The first half of lowering: where each stage reads and writes, and how wide.
@@ -17,13 +18,16 @@ struct PlannedAccess {
 };
 
 struct PlannedStage {
-  std::vector<UnrolledLoop> loops;
-  /// Where a point is in the stage's domain.
-  Conditions conditions;
+  LoopNest nest;
+  /// By the body's operation.
+  std::vector<Dependence> dependences;
   /// By the body's access.
   std::map<int, PlannedAccess> accesses{};
   /// By the body's operation: its expressions at the stage's indices.
   std::map<int, std::vector<Expr>> exprs{};
+
+  /// Where an operation is to happen: within the domain, as far as it changes there.
+  Conditions conditions_for(const Body& body, int operation) const;
 };
 
 /// Plans every stage, and gives `kernel` its shared arrays.

@@ -40,7 +40,7 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
   ExprPool& pool = blocks.pool();
   block_ = pool.variable("block", {0, most - 1});
   thread_ = pool.variable("thread", {0, lowered.kernel.threads - 1});
-  integers_[thread_] = {emit({Opcode::Thread}), thread_.range()};
+  known_.integers[thread_] = {emit({Opcode::Thread}), thread_.range()};
 
   const Expr in_grid = variable(emit({Opcode::Block}), {0, kMax32});
   if (!is_last) {
@@ -49,13 +49,13 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
     lowered.kernel.append(section, 0);
   }
   const Expr own = pool.variable("own", {0, total - 1});
-  integers_[own] = {emit(in_grid - start), own.range()};
+  known_.integers[own] = {emit(in_grid - start), own.range()};
   if (table.pieces() == 1) {
-    integers_[block_] = integer(own);
+    known_.integers[block_] = integer(own);
   } else if (blocks.is_constant()) {
     const Int each(most, /*is_run_time=*/true);
     row_ = emit(own / each);
-    integers_[block_] = integer(own % each);
+    known_.integers[block_] = integer(own % each);
   } else {
     const Register rows = argument(DType::I32, std::ssize(first_blocks));
     row_ = emit({Opcode::Search,
@@ -63,24 +63,31 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
                  kNone,
                  {emit(own), argument(DType::I32, std::ssize(lowered.table)), rows}});
     const Integer first = column(first_blocks);
-    integers_[block_] = {emit(own - variable(first.reg, first.range)), block_.range()};
+    known_.integers[block_] = {emit(own - variable(first.reg, first.range)), block_.range()};
   }
 }
 
 Expr Emitter::variable(Register reg, Range range) {
-  Expr& known = variables_[reg];
+  Expr& known = known_.variables[reg];
   if (!known) {
     known = block_.pool().variable(fmt::format("r{}", reg), range);
-    integers_[known] = {reg, range};
+    known_.integers[known] = {reg, range};
   }
   return known;
 }
 
-Expr Emitter::open_loop(Expr rounds) {
-  const Range range = {0, rounds.range().high - 1};
-  return variable(
-      lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), kNone, {emit(rounds)}}),
-      range);
+void Emitter::open_loop(Expr index, Expr rounds) {
+  const Register count = emit(rounds);
+  outside_loops_.push_back(known_);
+  known_.integers[index] = {
+      lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), kNone, {count}}),
+      index.range()};
+}
+
+void Emitter::close_loop() {
+  lowered_.kernel.append({Opcode::End}, 0);
+  known_ = std::move(outside_loops_.back());
+  outside_loops_.pop_back();
 }
 
 Register Emitter::emit(Instruction instruction) {
@@ -93,7 +100,7 @@ Register Emitter::emit(Instruction instruction) {
     write_number(instruction.type, instruction.number,
                  reinterpret_cast<std::byte*>(&key[key.size() - 2]));
   }
-  const auto [entry, is_new] = instructions_.try_emplace(std::move(key));
+  const auto [entry, is_new] = known_.instructions.try_emplace(std::move(key));
   if (is_new) entry->second = lowered_.kernel.append(std::move(instruction));
   return entry->second;
 }
@@ -138,7 +145,8 @@ Emitter::Integer Emitter::binary(Opcode opcode, Integer a, Integer b, Range rang
 // The constant is added last, and terms from the oldest on, so that unrolled copies share the rest.
 Emitter::Integer Emitter::integer(Expr expr) {
   if (expr.is_constant()) return integer(expr.constant());
-  if (const auto known = integers_.find(expr); known != integers_.end()) return known->second;
+  if (const auto known = known_.integers.find(expr); known != known_.integers.end())
+    return known->second;
   ExprPool& pool = expr.pool();
   std::vector<Term> terms = expr.terms();
   Integer result = {};
@@ -160,7 +168,7 @@ Emitter::Integer Emitter::integer(Expr expr) {
   if (lowered_.kernel.registers[result.reg] != index_type(expr.range())) {
     result.reg = emit({Opcode::Cast, index_type(expr.range()), kNone, {result.reg}});
   }
-  return integers_[expr] = result;
+  return known_.integers[expr] = result;
 }
 
 Emitter::Integer Emitter::integer(const Atom& atom, ExprPool& pool) {

@@ -32,8 +32,9 @@ class Emitter {
 
   /// An expression for what a register holds.
   Expr variable(Register reg, Range range);
-  /// Returns the loop's index.
-  Expr open_loop(Expr rounds);
+  /// `index` is a variable. What is emitted within a loop is not used again after it.
+  void open_loop(Expr index, Expr rounds);
+  void close_loop();
 
  private:
   struct Integer {
@@ -52,9 +53,13 @@ class Emitter {
   const PieceTable& table_;
   Expr block_, thread_;
   Register row_ = kNone;
-  std::map<Register, Expr> variables_;
-  std::unordered_map<Expr, Integer, Expr::Hash> integers_;
-  std::map<std::vector<int64_t>, Register> instructions_;
+  struct Known {
+    std::map<Register, Expr> variables;
+    std::unordered_map<Expr, Integer, Expr::Hash> integers;
+    std::map<std::vector<int64_t>, Register> instructions;
+  };
+  Known known_;
+  std::vector<Known> outside_loops_;
 };
 
 }  // namespace meshfuse

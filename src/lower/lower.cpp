@@ -1,6 +1,6 @@
 #include "lower/lower.h"
 
-#include "lower/stage.h"
+#include "lower/reduction.h"
 
 namespace meshfuse {
 namespace {
@@ -9,12 +9,27 @@ void note_widths(const Body& body, const Stage& stage, const PlannedStage& plann
                  LoweredKernel& lowered) {
   for (const auto& [access, plan] : planned.accesses) {
     // Only the copy into a shared array reads global memory.
-    if (plan.shared_array && !stage.tile) continue;
+    if (plan.shared_array && !stage.copies(body)) continue;
     const LoweredKernel::Width own = {plan.vector.width, plan.vector.limit};
     LoweredKernel::Width& narrowest =
         lowered.widths.try_emplace(body.accesses[access].value, own).first->second;
     if (own.elements < narrowest.elements) narrowest = own;
     lowered.guards += plan.vector.guards();
+  }
+}
+
+void lower_stages(const Body& body, const Schedule& schedule,
+                  const std::vector<PlannedStage>& planned, LoweredKernel& lowered,
+                  Emitter& emitter) {
+  bool copies_pending = false;
+  for (size_t i = 0; i < planned.size(); ++i) {
+    const Stage& stage = schedule.stages[i];
+    StageLowering lowering(body, planned[i], lowered, emitter, copies_pending);
+    if (stage.tile) {
+      lowering.copy(stage.accesses[0]);
+    } else {
+      lowering.compute(stage.accesses);
+    }
   }
 }
 
@@ -25,24 +40,26 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
   const LoopDomain& first = schedule.stages[0].loop;
   kernel.threads = static_cast<int>(first.count(Binding::Thread).constant().value);
   kernel.resident_blocks = schedule.resident_blocks;
-  Emitter emitter(lowered, body.table, first.count(Binding::Block), is_last);
-  const Expr rounds = first.count(Binding::Serial);
-  const Expr round = rounds.is(1) ? Expr() : emitter.open_loop(rounds);
-  const std::vector<PlannedStage> planned =
-      plan_accesses(body, schedule, {emitter.block(), emitter.thread(), round}, kernel);
+  kernel.least_resident_blocks = schedule.least_resident_blocks;
+  kernel.cluster = static_cast<int>(first.count(Binding::Cluster).constant().value);
+  Emitter emitter(lowered, body.table, first.count(Binding::Block) * kernel.cluster, is_last);
+  const auto serial_index = [&](const char* name, Role role) {
+    const Expr count = first.count(Binding::Serial, role);
+    return count.is(1) ? Expr() : body.pool->variable(name, {0, count.range().high - 1});
+  };
+  const Position position = {emitter.block(), emitter.thread(), serial_index("round", Role::Across),
+                             serial_index("step", Role::Along)};
+  const std::vector<PlannedStage> planned = plan_accesses(body, schedule, position, kernel);
+  for (size_t i = 0; i < planned.size(); ++i)
+    note_widths(body, schedule.stages[i], planned[i], lowered);
 
-  bool copies_pending = false;
-  for (size_t i = 0; i < planned.size(); ++i) {
-    const Stage& stage = schedule.stages[i];
-    StageLowering lowering(body, planned[i], lowered, emitter, copies_pending);
-    if (stage.tile) {
-      lowering.copy(stage.accesses[0]);
-    } else {
-      lowering.compute(stage.accesses);
-    }
-    note_widths(body, stage, planned[i], lowered);
+  if (body.reduces()) {
+    lower_reductions(body, schedule, position, planned, lowered, emitter);
+  } else {
+    if (position.round) emitter.open_loop(position.round, first.count(Binding::Serial));
+    lower_stages(body, schedule, planned, lowered, emitter);
+    if (position.round) emitter.close_loop();
   }
-  if (round) kernel.append({Opcode::End}, 0);
   if (!is_last) kernel.append({Opcode::End}, 0);
 }
 

@@ -12,21 +12,17 @@ StageLowering::StageLowering(const Body& body, const PlannedStage& planned, Lowe
       lowered_(lowered),
       emitter_(emitter),
       copies_pending_(copies_pending),
-      steps_(planned.loops.size()),
-      operation_of_(body.accesses.size()) {
+      steps_(planned.nest.loops.size()) {
   for (size_t loop = steps_.size(); loop-- > 0;)
-    steps_[loop] = std::exchange(points_, points_ * planned.loops[loop].extent);
-  values_.resize(points_ * body.operations.size(), kNone);
-  for (const int id : sequence(body.operations.size())) {
-    if (body.operations[id].is_access()) operation_of_[body.operations[id].which] = id;
-  }
+    steps_[loop] = std::exchange(points_, points_ * planned.nest.loops[loop].extent);
+  known_.values.resize(points_ * body.operations.size(), kNone);
 }
 
 void StageLowering::copy(int access) {
   const PlannedAccess& planned = planned_.accesses.at(access);
   for (Point point = 0; point < points_; ++point) {
     if (lane_of(planned.vector, point) != 0) continue;
-    Substitution at = substitution(operation_of_[access], point, &planned.vector);
+    Substitution at = substitution(body_.operation_of(access), point, &planned.vector);
     std::optional<Instruction> instruction = address(Opcode::Copy, access, at);
     if (!instruction) continue;
     instruction->target = {true, {*planned.shared_array}, kNone, emitter_.emit(at(planned.target))};
@@ -39,7 +35,8 @@ void StageLowering::compute(const std::vector<int>& stores) {
   // Loads from global memory go first, so that they are all in flight together.
   for (const auto& [access, planned] : planned_.accesses) {
     if (body_.accesses[access].is_store || planned.shared_array) continue;
-    for (Point point = 0; point < points_; ++point) value(operation_of_[access], point);
+    const int operation = body_.operation_of(access);
+    for (Point point = 0; point < points_; ++point) value(operation, point);
   }
   const std::vector<bool> needed = body_.needed_by(stores);
   for (Point point = 0; point < points_; ++point) {
@@ -49,14 +46,59 @@ void StageLowering::compute(const std::vector<int>& stores) {
   }
 }
 
+void StageLowering::prefetch(int access, Expr index, int64_t distance, Expr count) {
+  // The later index has the range of this one, for it is only used where it is within that.
+  const Expr later = index + Int(distance, /*is_run_time=*/true);
+  const Expr ahead = emitter_.variable(emitter_.emit(later), index.range());
+  const Register exists = emitter_.emit(count - later - 1);
+  const VectorAccess& vector = planned_.accesses.at(access).vector;
+  std::set<Register> done;
+  for (Point point = 0; point < points_; ++point) {
+    if (lane_of(vector, point) != 0) continue;
+    Substitution at = substitution(body_.operation_of(access), point, &vector);
+    at.set(index, ahead);
+    std::optional<Instruction> instruction = address(Opcode::Prefetch, access, at);
+    if (!instruction || !done.insert(instruction->place.address).second) continue;
+    const Register own = instruction->guard == kNone ? exists : instruction->guard;
+    const bool is_wide = lowered_.kernel.registers[own] == DType::I64;
+    instruction->guard =
+        emitter_.emit({Opcode::BitOr, is_wide ? DType::I64 : DType::I32, kNone, {own, exists}});
+    lowered_.kernel.append(std::move(*instruction), 0);
+  }
+}
+
+StageLowering::Point StageLowering::first_over(Role role, Point point) const {
+  for (const int loop : sequence(steps_.size())) {
+    if (planned_.nest.loop_roles[loop] == role) point -= iteration(loop, point) * steps_[loop];
+  }
+  return point;
+}
+
+std::optional<Register> StageLowering::inside(Role role, Point point) {
+  Substitution at = substitution(std::nullopt, point);
+  return guard(planned_.nest.conditions[role], at);
+}
+
+int StageLowering::guards_over(Role role) const {
+  Conditions left;
+  for (const Expr& condition : planned_.nest.conditions[role]) require(left, condition);
+  return static_cast<int>(left.size());
+}
+
+void StageLowering::set_value(int operation, Point point, Register value) {
+  known_.values[point * std::ssize(body_.operations) + operation] = value;
+}
+
 // Gives the loops their iterations, and the lookups that an operation uses their registers.
-Substitution StageLowering::substitution(int operation, Point point, const VectorAccess* vector) {
+Substitution StageLowering::substitution(std::optional<int> operation, Point point,
+                                         const VectorAccess* vector) {
   Substitution at;
   for (const int loop : sequence(steps_.size()))
-    at.set(planned_.loops[loop].variable, body_.pool->constant(iteration(loop, point)));
+    at.set(planned_.nest.loops[loop].variable, body_.pool->constant(iteration(loop, point)));
   if (vector != nullptr && vector->group)
     at.set(vector->group, body_.pool->constant(iteration(*vector->loop, point) / vector->lanes));
-  for (const int id : body_.operations[operation].lookups) {
+  if (!operation) return at;
+  for (const int id : body_.operations[*operation].lookups) {
     const Operation& lookup = body_.operations[id];
     at.set_lookup(lookup.which,
                   emitter_.variable(value(id, point), {-1, lookup.exprs[0].range().high - 1}));
@@ -131,7 +173,7 @@ std::vector<Register> StageLowering::load_vector(int access, Substitution& at,
               emitter_.constant(body_.accesses[access].type, int64_t{0}));
     return elements;
   }
-  const auto [same, is_first] = distinct_loads_.try_emplace(
+  const auto [same, is_first] = known_.distinct_loads.try_emplace(
       {instruction->place.shared ? -1 - access : body_.accesses[access].value, instruction->width,
        instruction->place.address, instruction->guard, instruction->head, instruction->tail});
   if (is_first)
@@ -145,7 +187,7 @@ Register StageLowering::load(int operation, Point point) {
   const int access = body_.operations[operation].which;
   const PlannedAccess& planned = planned_.accesses.at(access);
   const VectorAccess& vector = planned.vector;
-  std::vector<Register>& elements = vectors_[{access, first_lane(vector, point)}];
+  std::vector<Register>& elements = known_.vectors[{access, first_lane(vector, point)}];
   if (elements.empty()) {
     if (planned.shared_array && std::exchange(copies_pending_, false))
       lowered_.kernel.append({Opcode::Barrier}, 0);
@@ -179,7 +221,7 @@ Register StageLowering::load(int operation, Point point) {
 void StageLowering::store(int operation, Point point, Register stored) {
   const int access = body_.operations[operation].which;
   const VectorAccess& vector = planned_.accesses.at(access).vector;
-  std::vector<Register>& elements = vectors_[{access, first_lane(vector, point)}];
+  std::vector<Register>& elements = known_.vectors[{access, first_lane(vector, point)}];
   elements.insert(vector.reversed ? elements.begin() : elements.end(), stored);
   if (std::ssize(elements) < vector.lanes) return;
   const Point first = first_lane(vector, point);
@@ -191,7 +233,7 @@ void StageLowering::store(int operation, Point point, Register stored) {
     store_vector(access, elements, at);
   } else if (iteration(*vector.loop, point) / vector.lanes % 2 == 1) {
     const Point earlier = first - vector.lanes * steps_[*vector.loop];
-    store_pair(operation, earlier, vectors_.at({access, earlier}), elements);
+    store_pair(operation, earlier, known_.vectors.at({access, earlier}), elements);
   }
 }
 
@@ -218,7 +260,8 @@ void StageLowering::store_pair(int operation, Point first, const std::vector<Reg
   };
   std::vector<Register> vectors[2];
   for (size_t k = 0; k < a.size(); ++k) {
-    const Register traded = emitter_.emit({Opcode::Neighbour, type, kNone, {choose(a[k], b[k])}});
+    const Register traded =
+        emitter_.emit({Opcode::Shuffle, type, kNone, {choose(a[k], b[k])}, {}, 1});
     vectors[0].push_back(choose(traded, a[k]));
     vectors[1].push_back(choose(b[k], traded));
   }
@@ -237,11 +280,11 @@ Register StageLowering::look_up(int operation, Point point, Register id) {
   const Register position =
       emitter_.emit({Opcode::Wrap, index_type(range), kNone, {id, emitter_.emit(exprs[0])}});
   Substitution at = substitution(operation, point);
-  Conditions bad = planned_.conditions;
+  Conditions bad = planned_.conditions_for(body_, operation);
   bad.insert(bad.end(), exprs.begin() + 1, exprs.end());
   bad.push_back(emitter_.variable(position, range) * -1 - 1);
   const std::optional<Register> happens = guard(bad, at);
-  if (happens && reports_.emplace(*happens, id).second) {
+  if (happens && known_.reports.emplace(*happens, id).second) {
     lowered_.site_slots.push_back({lowered_.arguments.size(),
                                    static_cast<ValueId>(std::get<int64_t>(lookup.number)),
                                    range.high + 1});
@@ -254,7 +297,7 @@ Register StageLowering::look_up(int operation, Point point, Register id) {
 }
 
 Register StageLowering::value(int operation, Point point) {
-  Register& known = values_[point * std::ssize(body_.operations) + operation];
+  Register& known = known_.values[point * std::ssize(body_.operations) + operation];
   if (known == kNone) known = emit(operation, point);
   return known;
 }
@@ -263,6 +306,7 @@ Register StageLowering::emit(int id, Point point) {
   using enum Operation::Kind;
   const Operation& operation = body_.operations[id];
   const DType type = operation.type;
+  MF_ASSERT(operation.kind != Reduce);
   std::vector<Register> operands;
   for (const int operand : operation.operands) operands.push_back(value(operand, point));
   switch (operation.kind) {

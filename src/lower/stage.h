@@ -17,15 +17,42 @@ class StageLowering {
   StageLowering(const Body& body, const PlannedStage& planned, LoweredKernel& lowered,
                 Emitter& emitter, bool& copies_pending);
 
-  void copy(int access);
-  void compute(const std::vector<int>& stores);
-
- private:
-  // A position among the combinations of the unrolled loops' iterations, in row-major order.
+  /// A position among the combinations of the unrolled loops' iterations, in row-major order.
   using Point = int64_t;
 
+  /// What has been emitted so far.
+  struct Known {
+    /// By point, then operation.
+    std::vector<Register> values;
+    /// By access and the point of the vector's first lane.
+    std::map<std::pair<int, Point>, std::vector<Register>> vectors;
+    /// By what is read, the width, the address and the guards.
+    std::map<std::array<int, 6>, Register> distinct_loads;
+    std::set<std::pair<Register, Register>> reports;
+  };
+
+  void copy(int access);
+  void compute(const std::vector<int>& stores);
+  /// Has the cache fetch what a load will read when `index`, which runs to `count`, is further on.
+  void prefetch(int access, Expr index, int64_t distance, Expr count);
+
+  // For emitting a stage piecemeal, around loops and reductions.
+  Point points() const { return points_; }
+  /// The point with the unrolled loops of one role at their start.
+  Point first_over(Role role, Point point) const;
+  /// The guard for being in the domain along one role's axes: none if the point never is, and kNone
+  /// if it always is.
+  std::optional<Register> inside(Role role, Point point);
+  /// How many bounds along those axes are not proved.
+  int guards_over(Role role) const;
+  Register value(int operation, Point point);
+  void set_value(int operation, Point point, Register value);
+  const Known& known() const { return known_; }
+  void forget_all_but(const Known& known) { known_ = known; }
+
+ private:
   int64_t iteration(int loop, Point point) const {
-    return point / steps_[loop] % planned_.loops[loop].extent;
+    return point / steps_[loop] % planned_.nest.loops[loop].extent;
   }
   int64_t lane_of(const VectorAccess& vector, Point point) const {
     return vector.loop ? iteration(*vector.loop, point) % vector.lanes : 0;
@@ -34,14 +61,14 @@ class StageLowering {
     return vector.loop ? point - lane_of(vector, point) * steps_[*vector.loop] : point;
   }
 
-  Substitution substitution(int operation, Point point, const VectorAccess* vector = nullptr);
+  Substitution substitution(std::optional<int> operation, Point point,
+                            const VectorAccess* vector = nullptr);
   std::optional<Register> guard(const Conditions& conditions, Substitution& at);
   int kernel_buffer(BufferId buffer, const Access& access);
   std::optional<Instruction> address(Opcode opcode, int access, Substitution& at,
                                      int64_t vectors_ahead = 0);
   std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);
 
-  Register value(int operation, Point point);
   Register emit(int id, Point point);
   Register load(int operation, Point point);
   void store(int operation, Point point, Register stored);
@@ -57,15 +84,7 @@ class StageLowering {
   bool& copies_pending_;
   std::vector<int64_t> steps_;
   Point points_ = 1;
-  // For each access, its operation.
-  std::vector<int> operation_of_;
-  // By point, then operation.
-  std::vector<Register> values_;
-  // By access and the point of the vector's first lane.
-  std::map<std::pair<int, Point>, std::vector<Register>> vectors_;
-  // By what is read, the width, the address and the guards.
-  std::map<std::array<int, 6>, Register> distinct_loads_;
-  std::set<std::pair<Register, Register>> reports_;
+  Known known_;
 };
 
 }  // namespace meshfuse

@@ -5,11 +5,16 @@
 #include "base/text.h"
 #include "device/cuda/printer.h"
 #include "ir/bind.h"
+#include "ir/layout.h"
 #include "ir/ops/op.h"
+#include "ir/repeats.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
 #include "reshard/intersection.h"
+#include "reshard/reduction.h"
+#include "runtime/combination.h"
 #include "schedule/kernels.h"
+#include "sharding/decompose.h"
 #include "sharding/insert_reshards.h"
 #include "sharding/propagate.h"
 
@@ -72,7 +77,11 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
     for (const auto& [buffer, elements] : body.elements_written)
       step.elements_written[buffer] += elements;
     for (const Access& access : body.accesses) {
-      if (!access.is_store) step.elements_read[access.buffers[0]] += body.elements_reached(access);
+      if (access.is_store) {
+        step.results.insert(access.value);
+      } else {
+        step.elements_read[access.buffers[0]] += body.elements_reached(access);
+      }
     }
     describe(section, graph, step.description);
   }
@@ -84,13 +93,16 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
 
 }  // namespace
 
-SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size) {
+SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size,
+                       const GpuProperties& gpu) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");
   SharedPlan shared = {world_size, checked("bind", bind_sizes(graph, sizes, world_size)), {}};
   shared.graph = checked("propagate", propagate_layouts(shared.graph));
+  shared.graph = checked("decompose", decompose_reductions(shared.graph, gpu));
+  shared.graph = checked("merge", merge_repeats(shared.graph));
   shared.graph = checked("reshard", insert_reshards(shared.graph));
   verify_operands_are_local(shared.graph);
-  shared.segments = segment(shared.graph);
+  shared.segments = segment(shared.graph, gpu);
   dump("segment", [&] { return to_string(shared.segments, shared.graph); });
   return shared;
 }
@@ -106,21 +118,25 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
                    const GpuProperties& gpu) {
   const Frame frame(shared.graph, rank);
   LocalProgram local = localize(frame, shared.segments, rank, views);
-  RankPlan plan = {local.buffers, std::vector<int64_t>(local.buffers.size()), 0, {}};
-  for (size_t i = views.size(); i < plan.buffers.size(); ++i) {
-    plan.workspace_offsets[i] = plan.workspace_bytes;
-    plan.workspace_bytes +=
-        round_up(plan.buffers[i].end * size_of(plan.buffers[i].type), kBufferAlignment);
-  }
+  RankPlan plan = {local.buffers, {}, 0, {}};
   for (auto& step : local.steps) {
     if (const auto* compute = std::get_if<LocalCompute>(&step)) {
       for (const std::vector<Section>& kernel :
            schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
         plan.steps.emplace_back(lower_kernel(kernel, frame));
       }
+    } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
+      add_combination(shared.graph[shared.graph[combining->reshard].operands[0]],
+                      combining->combination, gpu, plan);
     } else {
       plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
     }
+  }
+  plan.workspace_offsets.resize(plan.buffers.size());
+  for (size_t i = views.size(); i < plan.buffers.size(); ++i) {
+    plan.workspace_offsets[i] = plan.workspace_bytes;
+    plan.workspace_bytes +=
+        round_up(plan.buffers[i].end * size_of(plan.buffers[i].type), kBufferAlignment);
   }
   return plan;
 }
@@ -146,8 +162,10 @@ int64_t SharedPlan::wire_bytes() const {
   int64_t bytes = 0;
   for (const Node& node : graph.nodes) {
     if (node.op->kind != OpKind::Reshard) continue;
+    const Layout& source = graph[node.operands[0]].layout;
     const int64_t moved =
-        elements_moved(graph[node.operands[0]].layout, node.layout, values_of(node.shape));
+        (partial_axes(source).empty() ? elements_moved : elements_moved_to_reduce)(
+            source, node.layout, values_of(node.shape));
     bytes = checked_add(bytes, checked_mul(moved, size_of(node.type)));
   }
   return bytes;

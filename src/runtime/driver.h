@@ -29,6 +29,9 @@ struct KernelStep {
   std::map<BufferId, int64_t> elements_read;
   /// With the kernel's source.
   Explanation::Step description;
+  std::set<ValueId> results{};
+  /// Whether it only combines what a collective has exchanged.
+  bool is_within_collective = false;
 };
 
 /// What one rank runs.
@@ -40,7 +43,9 @@ struct RankPlan {
   std::vector<std::variant<KernelStep, LocalExchange>> steps;
 };
 
-SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size);
+/// All ranks must give the same `gpu`.
+SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size,
+                       const GpuProperties& gpu = {});
 
 /// The first task of a one-rank program, for tests and tools that schedule it themselves.
 Body first_body(const SharedPlan& shared);

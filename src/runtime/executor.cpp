@@ -42,7 +42,7 @@ void check_apart(std::string_view name, ByteRange written, const Tensors& others
 Executor::Executor(World world, const Graph& graph, Sizes sizes)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
-      shared_(plan_shared(graph, sizes_, world_.size())),
+      shared_(plan_shared(graph, sizes_, world_.size(), world_.state().endpoint.least_gpu())),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
   for (const Node& node : shared_.graph.nodes) {
@@ -132,7 +132,8 @@ Executor::LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tenso
   }
   const auto known = plans_.find(views);
   if (known != plans_.end()) return known->second;
-  const GpuProperties gpu = world_.state().endpoint.device().properties();
+  // With the same properties, replicas on different GPUs sum in the same order.
+  const GpuProperties& gpu = world_.state().endpoint.least_gpu();
   return plans_.emplace(views, load(plan_rank(shared_, world_.rank(), views, gpu))).first->second;
 }
 
@@ -168,9 +169,10 @@ Executor::LoadedPlan Executor::load(RankPlan plan) const {
     }
     for (const LoweredKernel::SiteSlot& site : lowered.site_slots) {
       const Node& lookup = shared_.graph[site.lookup];
-      const std::string place =
-          fmt::format("{}{}{} of {}", lookup.source, lookup.source.empty() ? "" : ": ",
-                      lookup.op->name, shared_.graph.label(lookup.operands[0]));
+      const std::string place = lookup.located(
+          lookup.origin != nullptr
+              ? std::string(lookup.origin->name)
+              : fmt::format("{} of {}", lookup.op->name, shared_.graph.label(lookup.operands[0])));
       loaded.launch.arguments[site.slot] = state.site_number(place, site.extent);
       loaded.launch.fault = state.fault_slot();
     }
@@ -249,7 +251,7 @@ void Executor::execute(LoadedPlan& loaded, const std::map<ValueId, Number>& scal
       }
       return messages;
     };
-    state.endpoint.exchange({resolve(local.sends), resolve(local.receives)},
+    state.endpoint.exchange({resolve(local.messages.sends), resolve(local.messages.receives)},
                             "the exchange of " + shared_.graph.label(local.reshard));
   }
 }

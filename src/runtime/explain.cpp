@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "ir/bind.h"
 #include "ir/layout.h"
@@ -30,21 +31,47 @@ Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int
           reason};
 }
 
-Explanation::Step describe_exchange(const Graph& graph, const LocalExchange& exchange) {
-  const Node& target = graph[exchange.reshard];
+Explanation::Step describe_reshard(const Graph& graph, ValueId reshard) {
+  const Node& target = graph[reshard];
   const Node& source = graph[target.operands[0]];
-  Explanation::Step step = {
-      "collective",
-      std::string(collective_name(source.layout, target.layout, values_of(target.shape))),
-      fmt::format("from {} to {}: {}", ownership_of(source.layout).to_string(),
-                  ownership_of(target.layout).to_string(), target.reason),
-      {graph.label(target.operands[0])},
-      {graph.label(exchange.reshard)}};
-  for (const LocalMessage& message : exchange.sends)
-    step.bytes_sent += message.elements * size_of(target.type);
-  for (const LocalMessage& message : exchange.receives)
-    step.bytes_received += message.elements * size_of(target.type);
-  return step;
+  return {"collective",
+          std::string(collective_name(source.layout, target.layout, values_of(target.shape))),
+          fmt::format("from {} to {}: {}", ownership_of(source.layout).to_string(),
+                      ownership_of(target.layout).to_string(), target.reason),
+          {graph.label(target.operands[0])},
+          {graph.label(reshard)}};
+}
+
+int64_t bytes_with_others(const std::vector<LocalMessage>& messages, DType type, int rank) {
+  int64_t elements = 0;
+  for (const LocalMessage& message : messages)
+    elements += message.peer == rank ? 0 : message.elements;
+  return elements * size_of(type);
+}
+
+// The exchanges and kernels that resolve a partial value count as one collective.
+std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const RankPlan& plan,
+                                              int rank) {
+  const Graph& graph = shared.graph;
+  std::vector<Explanation::Step> steps;
+  std::optional<ValueId> last_reshard;
+  for (const auto& step : plan.steps) {
+    if (const auto* kernel = std::get_if<KernelStep>(&step)) {
+      if (kernel->is_within_collective) continue;
+      steps.push_back(kernel->description);
+      for (const ValueId value : kernel->results) {
+        if (const auto cut = shared.segments.cuts.find(value); cut != shared.segments.cuts.end())
+          steps.back().boundaries[graph.label(value)] = cut->second;
+      }
+      continue;
+    }
+    const auto& [reshard, messages] = std::get<LocalExchange>(step);
+    if (std::exchange(last_reshard, reshard) != reshard)
+      steps.push_back(describe_reshard(graph, reshard));
+    steps.back().bytes_sent += bytes_with_others(messages.sends, graph[reshard].type, rank);
+    steps.back().bytes_received += bytes_with_others(messages.receives, graph[reshard].type, rank);
+  }
+  return steps;
 }
 
 int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
@@ -53,7 +80,7 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
       for (const auto& [buffer, elements] : kernel->elements_read) read[buffer] += elements;
     } else {
-      for (const LocalMessage& message : std::get<LocalExchange>(step).sends)
+      for (const LocalMessage& message : std::get<LocalExchange>(step).messages.sends)
         read[message.buffer] += message.elements;
     }
   }
@@ -105,12 +132,7 @@ Explanation explain(const SharedPlan& shared, const RankPlan& plan, int rank) {
   for (const Output& output : shared.graph.outputs) {
     explanation.values.insert_or_assign(output.name, describe_value(shared, output.value, rank));
   }
-  for (const auto& step : plan.steps) {
-    const auto* kernel = std::get_if<KernelStep>(&step);
-    explanation.steps.push_back(
-        kernel != nullptr ? kernel->description
-                          : describe_exchange(shared.graph, std::get<LocalExchange>(step)));
-  }
+  explanation.steps = describe_steps(shared, plan, rank);
   return explanation;
 }
 

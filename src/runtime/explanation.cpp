@@ -30,6 +30,8 @@ std::string Explanation::to_string() const {
         "  stages {}\n",
         step.blocks, step.threads, step.pieces, step.shared_bytes, step.guards,
         join(step.stages, " then "));
+    for (const auto& [name, reason] : step.boundaries)
+      text += fmt::format("      {} is stored because {}\n", name, reason);
     for (const auto& [name, width] : step.vector)
       text += fmt::format("      {} is {} wide: {}\n", name, width, step.limits.at(name));
   }
@@ -66,6 +68,7 @@ std::string Explanation::to_json(bool cuda) const {
       entry.update({{"scheduler", step.name},
                     {"vector", step.vector},
                     {"limits", step.limits},
+                    {"boundaries", step.boundaries},
                     {"guards", step.guards},
                     {"blocks", step.blocks},
                     {"threads", step.threads},

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "meshfuse/testing.h"
+#include "runtime/addends.h"
 #include "runtime/executor.h"
 
 namespace meshfuse::testing {
@@ -13,9 +14,10 @@ std::vector<int64_t> id_limits(const Graph& graph) {
   for (ValueId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     for (size_t k = 0; k < node.operands.size(); ++k) {
-      const bool is_ids = node.op->kind == OpKind::Lookup && k == 1;
-      const int64_t limit =
-          is_ids ? graph[node.operands[0]].shape[looked_up_dim(node, graph)].value() : limits[id];
+      int64_t limit = limits[id];
+      if (k == 1 && node.op->kind == OpKind::Lookup)
+        limit = graph[node.operands[0]].shape[looked_up_dim(node, graph)].value();
+      if (k == 1 && node.op->kind == OpKind::SegmentParts) limit = node.integers[1][0].value();
       int64_t& known = limits[node.operands[k]];
       if (limit > 0 && (known == 0 || limit < known)) known = limit;
     }
@@ -44,6 +46,9 @@ Tensor seeded(const World& world, const TensorSpec& spec, const std::string& see
               int64_t id_limit) {
   uint64_t key = 1;
   for (const char letter : seed) key = scramble(key + static_cast<unsigned char>(letter));
+  Tensor tensor(world, spec);
+  if (const int addend = addend_index(tensor.layout(), world.rank()); addend > 0)
+    key = scramble(key + addend);
   const DTypeTraits& type = traits(spec.type);
   const int parts = type.category == Category::Complex ? 2 : 1;
   const int size = type.size / parts;
@@ -53,7 +58,6 @@ Tensor seeded(const World& world, const TensorSpec& spec, const std::string& see
                            : 0;
   auto step = static_cast<uint64_t>(static_cast<double>(ids) / std::numbers::phi);
   while (ids > 0 && std::gcd(step, ids) != 1) ++step;
-  Tensor tensor(world, spec);
   tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
     for (int64_t i = 0; i < count * parts; ++i) {
       const uint64_t bits =

@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
+#include "runtime/addends.h"
 #include "runtime/share.h"
 #include "runtime/world_state.h"
 
@@ -111,13 +112,15 @@ void Tensor::read(const RunHandler& consume) const { transfer(*this, consume, /*
 Tensor shard(const Array& global, const Layout& layout, const World& world) {
   Tensor tensor(world, {global.type(), global.shape(), layout});
   const int size = size_of(global.type());
-  tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
+  write_value(tensor, [&](int64_t position, int64_t count, std::byte* elements) {
     std::memcpy(elements, global.data() + position * size, count * size);
   });
   return tensor;
 }
 
 Array unshard(const Tensor& tensor) {
+  if (!partial_axes(tensor.layout()).empty())
+    return sum_of_addends(unshard(stacked_addends(tensor)));
   const World& world = tensor.world();
   const int64_t size = size_of(tensor.type());
   Array global(tensor.type(), tensor.shape());

@@ -15,6 +15,7 @@
 #include "base/dtype_traits.h"
 #include "base/integer.h"
 #include "base/text.h"
+#include "runtime/addends.h"
 #include "runtime/share.h"
 
 namespace meshfuse {
@@ -163,10 +164,10 @@ Tensor TensorFile::load(const std::string& name, const TensorSpec& spec, const W
                   "it has {} bytes, but its shape needs {}", stored.end - stored.begin,
                   product(spec.shape) * size);
     Tensor tensor(world, spec);
-    tensor.write([&](int64_t position, int64_t count, std::byte* elements) {
+    write_value(tensor, [&](int64_t position, int64_t count, std::byte* elements) {
       std::memcpy(elements, data + position * size, count * size);
     });
-    if (!may_overlap(tensor)) return tensor;
+    if (!may_overlap(tensor) || addend_index(tensor.layout(), world.rank()) > 0) return tensor;
     tensor.read([&](int64_t position, int64_t count, std::byte* elements) {
       MF_USER_CHECK(std::memcmp(elements, data + position * size, count * size) == 0,
                     "strides {} put elements in one place that differ in the file",
@@ -177,6 +178,8 @@ Tensor TensorFile::load(const std::string& name, const TensorSpec& spec, const W
 }
 
 void save_tensors(const std::string& path, const Tensors& tensors, const World& world) {
+  Tensors whole;
+  for (const auto& [name, tensor] : tensors) whole.emplace(name, without_addends(tensor));
   // Writing through a link keeps the link.
   std::error_code unresolved;
   const std::filesystem::path resolved = std::filesystem::weakly_canonical(path, unresolved);
@@ -190,10 +193,10 @@ void save_tensors(const std::string& path, const Tensors& tensors, const World& 
   std::string header;
   try {
     on_each_rank([&] {
-      header = make_header(tensors, starts);
+      header = make_header(whole, starts);
       if (world.rank() != 0) return;
       if (header.find(R"("dtype":"C128")") != std::string::npos)
-        notice(path + " holds c128, which other safetensors readers do not know");
+        notice(path + " holds c128, which other safewhole readers do not know");
       MF_USER_CHECK(!std::filesystem::exists(target) || std::filesystem::is_regular_file(target),
                     "not a regular file");
       const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);
@@ -202,7 +205,7 @@ void save_tensors(const std::string& path, const Tensors& tensors, const World& 
     });
     on_each_rank([&] {
       const Descriptor file(draft, O_WRONLY);
-      for (const auto& [name, tensor] : tensors) {
+      for (const auto& [name, tensor] : whole) {
         if (!is_first_replica(tensor.layout(), world.rank())) continue;
         const int64_t start = std::ssize(header) + starts.at(name);
         const int size = size_of(tensor.type());

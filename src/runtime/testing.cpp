@@ -7,7 +7,10 @@
 
 #include "base/integer.h"
 #include "base/text.h"
+#include "ir/layout.h"
 #include "ir/ops/op.h"
+#include "runtime/addends.h"
+#include "runtime/tolerance.h"
 
 namespace meshfuse::testing {
 namespace {
@@ -70,56 +73,32 @@ void expect_named(const std::string& what, const Tensor& actual, const Array& ex
   }
 }
 
-// For each value, the relative error that rounding on the way to it may cause.
-std::vector<double> rounding_errors(const Graph& graph) {
-  std::vector<double> errors;
-  for (const Node& node : graph.nodes) {
-    double error = 0;
-    for (const ValueId operand : node.operands) error = std::max(error, errors[operand]);
-    const bool computes = node.op->kind == OpKind::Elementwise || node.op->kind == OpKind::Cast;
-    if (computes && is_floating(node.type)) {
-      // Math libraries differ in their last bits, which can tip a narrow type's rounding.
-      error = std::max(
-          error, std::ldexp(size_of(node.type) < 4 ? 2.0 : 64.0, -traits(node.type).fraction_bits));
-    }
-    errors.push_back(error);
-  }
-  return errors;
-}
-
-// Cancellation leaves errors in proportion to typical elements rather than to each.
-double typical_magnitude(const Array& array) {
-  constexpr int64_t kSamples = 1001;
-  std::vector<double> magnitudes = {0};
-  for (int64_t i = 0; i < array.elements(); i += ceil_div(array.elements(), kSamples)) {
-    if (std::isfinite(std::abs(array.get(i)))) magnitudes.push_back(std::abs(array.get(i)));
-  }
-  std::sort(magnitudes.begin(), magnitudes.end());
-  return magnitudes[magnitudes.size() * 3 / 4];
-}
-
 }  // namespace
 
 void expect_close(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
-  actual.world().agree([&] { compare_share(actual, expected, tolerance); });
+  const Tensor whole = without_addends(actual);
+  actual.world().agree([&] { compare_share(whole, expected, tolerance); });
 }
 
 void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
                       const Tensors& outputs, const Scalars& scalars) {
   Arrays globals;
   for (const auto& [name, tensor] : inputs) {
-    const Array& global = globals.emplace(name, unshard(tensor)).first->second;
+    const bool is_partial = !partial_axes(tensor.layout()).empty();
+    const Tensor held = is_partial ? stacked_addends(tensor) : tensor;
+    const Array global = unshard(held);
     if (tensor.world().size() > 1)
-      expect_named("the replicas of input " + name + " differ", tensor, global, kSameBits);
+      expect_named("the replicas of input " + name + " differ", held, global, kSameBits);
+    globals.emplace(name, is_partial ? sum_of_addends(global) : global);
   }
-  const Arrays expected = reference(fusion, globals, sizes, scalars);
-  const std::vector<double> errors = rounding_errors(*fusion.graph());
+  ErrorBounds bounds(*fusion.graph());
+  const Arrays expected =
+      reference(fusion, globals, sizes, scalars, std::bind_front(&ErrorBounds::observe, &bounds));
   for (const Output& output : fusion.graph()->outputs) {
     MF_USER_CHECK(outputs.contains(output.name), "output {} is missing", output.name);
     const Array& wanted = expected.at(output.name);
-    const double error = errors[output.value];
     expect_named("output " + output.name, outputs.at(output.name), wanted,
-                 error == 0 ? kSameBits : Tolerance{error, error * typical_magnitude(wanted)});
+                 bounds.tolerance(output.value, wanted));
   }
 }
 

@@ -54,6 +54,8 @@ constexpr ScalarOp kOps[] = {
                        FORM(std::abs(a), "fabs($0)"), FORM(std::abs(a), "$T{hypot($0.re, $0.im), 0}")},
   {"exp", 1, Floating, {}, FORM(std::exp(a), "exp($0)"),
                        FORM(std::exp(a), "$T{exp($0.re) * cos($0.im), exp($0.re) * sin($0.im)}")},
+  // Softmax's own: three instructions in f32, where results below 2^-126 become zero.
+  {"<fast exp>", 1, Floating, {}, FORM(std::exp(a), "fast_exp($0)"), {}},
   {"log", 1, Floating, {}, FORM(std::log(a), "log($0)"),
                        FORM(std::log(a), "$T{log(hypot($0.re, $0.im)), atan2($0.im, $0.re)}")},
   {"sqrt", 1, Floating, {}, FORM(std::sqrt(a), "sqrt($0)"), {}},
@@ -73,9 +75,9 @@ constexpr ScalarOp kOps[] = {
                         "$1 == 0 || $1 == -1 ? 0 : $0 % $1 + ($0 % $1 != 0 && ($0 ^ $1) < 0 ? $1 : 0)"),
                    FORM(real_mod(a, b), "real_mod($0, $1)"), {}},
   {"maximum", 2, Same, FORM(a > b ? a : b, "pick<$T>($0 > $1, $0, $1)"),
-                       FORM(a > b || std::isnan(a) ? a : b, "$0 > $1 || $0 != $0 ? $0 : $1"), {}},
+                       FORM(a > b || std::isnan(a) ? a : b, "maximum($0, $1)"), {}},
   {"minimum", 2, Same, FORM(a < b ? a : b, "pick<$T>($0 < $1, $0, $1)"),
-                       FORM(a < b || std::isnan(a) ? a : b, "$0 < $1 || $0 != $0 ? $0 : $1"), {}},
+                       FORM(a < b || std::isnan(a) ? a : b, "minimum($0, $1)"), {}},
   {"lt", 2, Comparison, FORM(a < b, "$0 < $1"), FORM(a < b, "$0 < $1"), {}},
   {"le", 2, Comparison, FORM(a <= b, "$0 <= $1"), FORM(a <= b, "$0 <= $1"), {}},
   {"gt", 2, Comparison, FORM(a > b, "$0 > $1"), FORM(a > b, "$0 > $1"), {}},
@@ -138,5 +140,12 @@ ScalarTypes types_of(const ScalarOp& op, DType common) {
 }
 
 std::span<const ScalarOp> scalar_ops() { return kOps; }
+
+const ScalarOp& find_scalar_op(std::string_view name) {
+  const auto* found = std::find_if(std::begin(kOps), std::end(kOps),
+                                   [&](const ScalarOp& op) { return op.name == name; });
+  MF_ASSERT(found != std::end(kOps));
+  return *found;
+}
 
 }  // namespace meshfuse

@@ -54,5 +54,6 @@ struct ScalarTypes {
 ScalarTypes types_of(const ScalarOp& op, DType common);
 
 std::span<const ScalarOp> scalar_ops();
+const ScalarOp& find_scalar_op(std::string_view name);
 
 }  // namespace meshfuse

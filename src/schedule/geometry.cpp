@@ -8,15 +8,14 @@ namespace {
 // Stands for a step whose size is read from memory.
 constexpr int64_t kFarApart = int64_t{1} << 40;
 
-// A stride that varies is judged at the start of the first piece.
+}  // namespace
+
 int64_t typical(Expr stride, const Body& body) {
   if (stride.is_constant()) return stride.constant().value;
   if (!stride.atoms(AtomKind::Lookup).empty()) return kFarApart;
   const int64_t first = body.table.at(0)(stride);
   return first != 0 ? first : stride.range().high;
 }
-
-}  // namespace
 
 Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
   const std::vector<int> axes = sequence(body.axes.size());

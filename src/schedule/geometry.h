@@ -6,6 +6,9 @@
 
 namespace meshfuse {
 
+/// A stride as a number. One that varies is judged at the start of the first piece.
+int64_t typical(Expr stride, const Body& body);
+
 /// How a body's accesses run through its iteration space: what schedulers decide from. It guides
 /// choices only. Lowering proves whatever it relies on from the addresses themselves.
 class Geometry {

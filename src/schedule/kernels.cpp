@@ -2,7 +2,9 @@
 
 #include "schedule/manual.h"
 #include "schedule/pointwise.h"
+#include "schedule/reduction/reduction.h"
 #include "schedule/resize.h"
+#include "schedule/segments.h"
 #include "schedule/transpose/transpose.h"
 
 namespace meshfuse {
@@ -36,8 +38,7 @@ std::vector<Section> share_kernel(std::vector<std::unique_ptr<Body>> bodies,
 std::string hand_schedule_context(const Body& body, const Graph& graph) {
   if (body.hand_schedules.empty()) return "";
   const ValueId value = body.hand_schedules[0].value;
-  return fmt::format("{}{}schedule {}", graph[value].source,
-                     graph[value].source.empty() ? "" : ": ", graph.label(value));
+  return graph[value].located("schedule " + graph.label(value));
 }
 
 std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
@@ -50,9 +51,24 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
   };
   for (const Task& task : tasks) {
     auto body = std::make_unique<Body>(build_body(frame, task, stored));
+    if (body->sums_segments) {
+      in_context(hand_schedule_context(*body, frame.graph()), [&] {
+        MF_USER_CHECK(body->hand_schedules.empty(),
+                      "its kernel adds by ids, which takes no schedule; cut() before that");
+      });
+      Schedule schedule = schedule_segments(*body, task);
+      add_alone(std::move(body), std::move(schedule));
+      continue;
+    }
     if (!body->hand_schedules.empty()) {
       Schedule schedule = in_context(hand_schedule_context(*body, frame.graph()),
                                      [&] { return schedule_by_hand(*body, frame.graph()); });
+      add_alone(std::move(body), std::move(schedule));
+      continue;
+    }
+    if (body->reduces()) {
+      const RowGeometry rows(*body, task);
+      Schedule schedule = schedule_reduction(rows, choose_blocking(rows, gpu));
       add_alone(std::move(body), std::move(schedule));
       continue;
     }

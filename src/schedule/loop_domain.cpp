@@ -21,11 +21,16 @@ void unmerge(Expr index, const std::vector<AxisId>& axes, const std::vector<Expr
 }  // namespace
 
 LoopDomain::LoopDomain(const Body& body) : body_(&body) {
-  for (const Body::Axis& axis : body.axes) extents_.push_back(axis.extent);
+  for (const Body::Axis& axis : body.axes) {
+    extents_.push_back(axis.extent);
+    roles_.push_back(axis.role);
+  }
 }
 
 AxisId LoopDomain::add(Transform transform, const std::vector<Expr>& extents) {
   const AxisId first = axis_count();
+  roles_.resize(roles_.size() + extents.size(),
+                transform.from.empty() ? Role::Across : role(transform.from[0]));
   for (const Expr& extent : extents) {
     transform.to.push_back(axis_count());
     extents_.push_back(extent);
@@ -50,11 +55,14 @@ LoopDomain::Parts LoopDomain::split_outer(AxisId axis, Expr size) {
   return {outer, outer + 1};
 }
 
-AxisId LoopDomain::merge(const std::vector<AxisId>& axes) {
+AxisId LoopDomain::merge(const std::vector<AxisId>& axes, Role of_none) {
+  for (const AxisId axis : axes) MF_ASSERT(role(axis) == role(axes[0]));
   if (axes.size() == 1) return axes[0];
   Expr total = body_->pool->constant(1);
   for (const AxisId axis : axes) total = total * extent(axis);
-  return add({Transform::Kind::Merge, axes, {}}, {total});
+  const AxisId merged = add({Transform::Kind::Merge, axes, {}}, {total});
+  if (axes.empty()) roles_[merged] = of_none;
+  return merged;
 }
 
 AxisId LoopDomain::reverse(AxisId axis) {
@@ -81,12 +89,33 @@ AxisId LoopDomain::shift(AxisId axis, Expr address, int64_t multiple) {
   return add({Transform::Kind::Shift, {axis}, {}, multiple, address}, {extent(axis)});
 }
 
-Expr LoopDomain::count(Binding binding) const {
+void LoopDomain::bind_parts(AxisId axis) {
+  bind(axis, Binding::Block);
+  parts_ = axis;
+}
+
+Expr LoopDomain::count(Binding binding, std::optional<Role> wanted) const {
   Expr total = body_->pool->constant(1);
   for (const auto& [axis, bound] : bindings_) {
-    if (bound == binding) total = total * extent(axis);
+    if (bound == binding && (!wanted || role(axis) == wanted)) total = total * extent(axis);
   }
   return total;
+}
+
+std::vector<std::pair<int64_t, int64_t>> LoopDomain::thread_runs(Role wanted) const {
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  int64_t stride = 1;
+  for (auto bound = bindings_.rbegin(); bound != bindings_.rend(); ++bound) {
+    if (bound->second != Binding::Thread) continue;
+    const int64_t threads = extent(bound->first).constant().value;
+    if (role(bound->first) == wanted && threads > 1) {
+      if (runs.empty() || runs.back().first * runs.back().second != stride)
+        runs.emplace_back(stride, 1);
+      runs.back().second *= threads;
+    }
+    stride *= threads;
+  }
+  return runs;
 }
 
 Expr LoopDomain::at(Expr expr, const std::vector<Expr>& indices) const {
@@ -106,7 +135,7 @@ Expr LoopDomain::lead(const Transform& aligning, size_t earlier, std::vector<Exp
 
 // Works back through the first `transforms` transforms, from the axes that they leave.
 void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
-                      std::vector<Expr>* conditions) const {
+                      ByRole<Conditions>* conditions) const {
   using enum Transform::Kind;
   for (size_t t = transforms; t-- > 0;) {
     const Transform& transform = transforms_[t];
@@ -130,29 +159,42 @@ void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
           transform.kind == Widen ? index - transform.amount : index - lead(transform, t, indices);
     }
     if (may_overrun && conditions != nullptr) {
-      conditions->insert(conditions->end(), {indices[axis], extent(axis) - indices[axis] - 1});
+      Conditions& own = (*conditions)[role(axis)];
+      own.insert(own.end(), {indices[axis], extent(axis) - indices[axis] - 1});
     }
   }
 }
 
 LoopNest LoopDomain::nest(const Position& position) const {
   ExprPool& pool = *body_->pool;
-  LoopNest nest = {std::vector(extents_.size(), pool.constant(0)), {}, {}};
+  LoopNest nest = {std::vector(extents_.size(), pool.constant(0)), {}, {}, {}, {}};
   std::map<Binding, std::vector<AxisId>> merged;
+  ByRole<std::vector<AxisId>> serial;
   for (const auto& [axis, binding] : bindings_) {
     if (extent(axis).is(1)) continue;
     if (binding != Binding::Unroll && binding != Binding::Vector) {
-      merged[binding].push_back(axis);
+      (binding == Binding::Serial ? serial[role(axis)] : merged[binding]).push_back(axis);
       continue;
     }
     MF_ASSERT(extent(axis).is_constant());
     const int64_t iterations = extent(axis).constant().value;
     nest.indices[axis] = pool.variable(fmt::format("u{}", nest.loops.size()), {0, iterations - 1});
     nest.loops.push_back({nest.indices[axis], iterations, binding == Binding::Vector});
+    nest.loop_roles.push_back(role(axis));
   }
-  unmerge(position.block, merged[Binding::Block], extents_, nest.indices);
+  std::vector<AxisId> blocks = merged[Binding::Block];
+  blocks.insert(blocks.end(), merged[Binding::Cluster].begin(), merged[Binding::Cluster].end());
+  unmerge(position.block, blocks, extents_, nest.indices);
   unmerge(position.thread, merged[Binding::Thread], extents_, nest.indices);
-  unmerge(position.round, merged[Binding::Serial], extents_, nest.indices);
+  unmerge(position.round, serial.across, extents_, nest.indices);
+  unmerge(position.step, serial.along, extents_, nest.indices);
+  for (const Binding binding : {Binding::Cluster, Binding::Thread}) {
+    for (const AxisId axis : merged[binding])
+      nest.leads[role(axis)].push_back(nest.indices[axis] * -1);
+  }
+  for (size_t axis = 0; axis < body_->axes.size() && parts_; ++axis) {
+    if (roles_[axis] == Role::Part) nest.indices[axis] = nest.indices[*parts_];
+  }
   undo(transforms_.size(), nest.indices, &nest.conditions);
   return nest;
 }
@@ -180,7 +222,7 @@ std::vector<Expr> LoopDomain::follow(const LoopNest& other, AxisId shared, AxisI
 }
 
 std::string LoopDomain::to_string() const {
-  constexpr const char* kNames[] = {"block", "thread", "serial", "unroll", "vector"};
+  constexpr const char* kNames[] = {"block", "cluster", "thread", "serial", "unroll", "vector"};
   std::vector<std::string> parts;
   for (const auto& [axis, binding] : bindings_) {
     if (extent(axis).is(1)) continue;

@@ -12,6 +12,8 @@ using AxisId = int;
 
 enum class Binding {
   Block,
+  /// The blocks of one cluster.
+  Cluster,
   Thread,
   /// A loop within each thread.
   Serial,
@@ -20,9 +22,18 @@ enum class Binding {
   Vector,
 };
 
-/// The indices of the block within its piece, of the thread, and of the serial loops taken as one.
+/// The indices of the block within its piece and of the thread. The serial loops across rows count
+/// as one, `round`, and those along them as another, `step`. Each is none if there is no loop.
 struct Position {
-  Expr block, thread, round;
+  Expr block, thread, round{}, step{};
+};
+
+template <class T>
+struct ByRole {
+  T across{}, along{};
+
+  T& operator[](Role role) { return role == Role::Along ? along : across; }
+  const T& operator[](Role role) const { return role == Role::Along ? along : across; }
 };
 
 /// A loop domain at one block and thread.
@@ -30,9 +41,12 @@ struct LoopNest {
   /// For every axis, its index.
   std::vector<Expr> indices;
   /// The point is in the domain where all of these are non-negative.
-  std::vector<Expr> conditions;
+  ByRole<Conditions> conditions;
+  /// These hold in the first of the threads, in a block and its cluster, that differ in one role.
+  ByRole<Conditions> leads;
   /// Outermost first.
   std::vector<UnrolledLoop> loops;
+  std::vector<Role> loop_roles;
 };
 
 /// How a stage walks a body's iteration space: transforms of its axes, and what runs each of the
@@ -46,6 +60,7 @@ class LoopDomain {
   explicit LoopDomain(const Body& body);
 
   Expr extent(AxisId axis) const { return extents_[axis]; }
+  Role role(AxisId axis) const { return roles_[axis]; }
   AxisId axis_count() const { return static_cast<AxisId>(extents_.size()); }
 
   /// The inner part gets `size`. The outer covers `slack` more indices than there are, which an
@@ -54,8 +69,8 @@ class LoopDomain {
   Parts split(AxisId axis, int64_t size, int64_t slack = 0);
   /// The outer part gets `size`.
   Parts split_outer(AxisId axis, Expr size);
-  /// Outermost first. No axes give an axis of one index.
-  AxisId merge(const std::vector<AxisId>& axes);
+  /// Outermost first, and of one role. No axes give an axis of one index.
+  AxisId merge(const std::vector<AxisId>& axes, Role of_none = Role::Across);
   AxisId reverse(AxisId axis);
   /// Also visits `before` indices ahead of the first.
   AxisId widen(AxisId axis, int64_t before);
@@ -69,8 +84,13 @@ class LoopDomain {
   void ignore(AxisId inner) { ignored_.push_back(inner); }
   /// Axes with one binding nest in the order of these calls, outermost first.
   void bind(AxisId axis, Binding binding) { bindings_.emplace_back(axis, binding); }
-  /// The product of the extents with this binding.
-  Expr count(Binding binding) const;
+  /// Binds an axis to blocks, and makes its index that of the body's axis of parts, if it has one.
+  void bind_parts(AxisId axis);
+
+  /// The product of the extents with this binding, and with this role if one is given.
+  Expr count(Binding binding, std::optional<Role> role = std::nullopt) const;
+  /// For each run of thread axes with a role, from the innermost: its stride and its threads.
+  std::vector<std::pair<int64_t, int64_t>> thread_runs(Role role) const;
 
   LoopNest nest(const Position& position) const;
   /// This domain's indices at the point of another, which has the first `shared` axes in common.
@@ -92,11 +112,13 @@ class LoopDomain {
   };
 
   AxisId add(Transform transform, const std::vector<Expr>& extents);
-  void undo(size_t transforms, std::vector<Expr>& indices, std::vector<Expr>* conditions) const;
+  void undo(size_t transforms, std::vector<Expr>& indices, ByRole<Conditions>* conditions) const;
   Expr lead(const Transform& aligning, size_t earlier, std::vector<Expr> indices) const;
 
   const Body* body_;
   std::vector<Expr> extents_;
+  std::vector<Role> roles_;
+  std::optional<AxisId> parts_;
   std::vector<Transform> transforms_;
   std::vector<AxisId> ignored_;
   std::vector<std::pair<AxisId, Binding>> bindings_;

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "access/row_shape.h"
 #include "base/text.h"
+#include "ir/ops/reduce.h"
 
 namespace meshfuse {
 namespace {
 
-constexpr int64_t kMostThreads = 1024;
 constexpr int64_t kMostUnrolledPoints = 1024;
 
 using enum DomainStep::Kind;
@@ -43,7 +44,8 @@ std::vector<int64_t> ranks_within_splits(const Node& node) {
 
 class HandScheduler {
  public:
-  HandScheduler(const Body& body, const std::vector<int>& task_axes) : body_(body), loop_(body) {
+  HandScheduler(const Body& body, const std::vector<int>& task_axes, const Node& node)
+      : body_(body), loop_(body) {
     for (const int task_axis : task_axes) {
       std::vector<AxisId> parts;
       for (const int axis : sequence(body.axes.size())) {
@@ -51,6 +53,18 @@ class HandScheduler {
       }
       axes_.push_back({loop_.merge(parts), ""});
     }
+    const std::vector<int64_t> ranks = ranks_within_splits(node);
+    for (size_t i = 0; i < ranks.size(); ++i)
+      in_context(node.schedule[i].to_string(), [&] { apply(node.schedule[i], ranks[i]); });
+  }
+
+  int64_t blocks_along_rows() const {
+    int64_t blocks = 1;
+    for (const Axis& axis : axes_) {
+      if (axis.on.starts_with("BID") && loop_.role(axis.id) == Role::Along)
+        blocks *= loop_.extent(axis.id).range().high;
+    }
+    return blocks;
   }
 
   void apply(const DomainStep& step, int64_t ranks) {
@@ -69,7 +83,12 @@ class HandScheduler {
       axis->on = step.on;
     } else if (step.kind == Merge) {
       const auto inner = unbound(step.axes[1]);
-      axis->id = loop_.merge({axis->id, inner->id});
+      std::vector<AxisId> parts = {axis->id, inner->id};
+      std::erase_if(parts, [&](AxisId part) { return loop_.extent(part).is(1); });
+      MF_USER_CHECK(parts.size() < 2 || loop_.role(parts[0]) == loop_.role(parts[1]),
+                    "one axis is reduced in this kernel and the other is not; cut() before the "
+                    "reduction");
+      axis->id = loop_.merge(parts);
       axes_.erase(inner);
     } else {
       const Expr size =
@@ -86,15 +105,22 @@ class HandScheduler {
         {"BIDz", Binding::Block},  {"BIDy", Binding::Block},    {"BIDx", Binding::Block},
         {"TIDz", Binding::Thread}, {"TIDy", Binding::Thread},   {"TIDx", Binding::Thread},
         {"", Binding::Serial},     {"unroll", Binding::Unroll}, {"vector", Binding::Vector}};
+    std::vector<AxisId> parts;
+    const Role reduced = body_.reduces(Role::Across) ? Role::Across : Role::Along;
     for (const auto& [name, binding] : nesting) {
       for (const Axis& axis : axes_) {
-        if (axis.on != name) continue;
+        if (axis.on != name || loop_.extent(axis.id).is(1)) continue;
+        if (binding == Binding::Block && body_.reduces() && loop_.role(axis.id) == reduced) {
+          parts.push_back(axis.id);
+          continue;
+        }
         // Within a block, sizes are compiled in: those of the largest piece.
         const bool fixed = binding != Binding::Block && binding != Binding::Serial;
         loop_.bind(fixed ? loop_.split(axis.id, loop_.extent(axis.id).range().high).inner : axis.id,
                    binding);
       }
     }
+    if (body_.reduces()) bind_parts(loop_.merge(parts, reduced));
     const auto count = [&](Binding binding) { return loop_.count(binding).range().high; };
     MF_USER_CHECK(count(Binding::Thread) <= kMostThreads,
                   "it asks for {} threads in a block, and the most is {}", count(Binding::Thread),
@@ -112,6 +138,19 @@ class HandScheduler {
     std::string on;
   };
 
+  // Each block along a reduced axis gives a part. A rank with a small share has idle ones.
+  void bind_parts(AxisId blocks) {
+    const Expr parts = body_.parts();
+    MF_USER_CHECK(loop_.extent(blocks).range().high <= parts.constant().value,
+                  "it spreads a reduced axis over {} blocks, which cannot wait for each other; "
+                  "schedule the reduction's operand, or cut() the reduction",
+                  loop_.extent(blocks).range().high);
+    MF_USER_CHECK(!body_.reduces(Role::Across) || (loop_.count(Binding::Block).is(1) &&
+                                                   loop_.count(Binding::Serial, Role::Along).is(1)),
+                  "its kernel reduces rows and columns, so a row must be on threads or unrolled");
+    loop_.bind_parts(loop_.split(blocks, parts).inner);
+  }
+
   std::vector<Axis>::iterator unbound(int position) {
     const auto axis = axes_.begin() + loop_position(position, axes_.size());
     MF_USER_CHECK(axis->on.empty(), "the axis is on {} already", axis->on);
@@ -125,6 +164,31 @@ class HandScheduler {
 
 }  // namespace
 
+std::optional<int64_t> blocks_along_rows(const Node& reduction, const Graph& graph) {
+  const Node* node = &graph[reduction.operands[0]];
+  while (!schedules_kernel(node->schedule) && !node->cut) {
+    const auto same = std::find_if(node->operands.begin(), node->operands.end(),
+                                   [&](ValueId id) { return graph[id].shape == node->shape; });
+    if (same == node->operands.end() || node->op->factors != broadcast_factors ||
+        node->op->kind == OpKind::Statistic)
+      return std::nullopt;
+    node = &graph[*same];
+  }
+  if (node->cut) return std::nullopt;
+
+  // The steps run on a body that has the largest share's axes and nothing else.
+  auto pool = std::make_unique<ExprPool>();
+  PieceTable table(*pool, 1);
+  Body body = {std::move(pool), std::move(table)};
+  const LocalShape sizes = largest_share(*node);
+  for (const int dim : sequence(sizes.size()))
+    body.axes.push_back({{}, body.pool->constant(sizes[dim]), dim});
+  for (const int dim : reduced_dims(reduction, graph)) body.axes[dim].role = Role::Along;
+  return in_context("schedule " + node->name, [&] {
+    return HandScheduler(body, sequence(sizes.size()), *node).blocks_along_rows();
+  });
+}
+
 Schedule schedule_by_hand(const Body& body, const Graph& graph) {
   const Body::HandSchedule& first = body.hand_schedules[0];
   const Node& node = graph[first.value];
@@ -136,12 +200,8 @@ Schedule schedule_by_hand(const Body& body, const Graph& graph) {
         other.task_axes == first.task_axes && graph[other.value].schedule == node.schedule,
         "{} is in the same kernel, with another schedule", graph.label(other.value));
   }
-  HandScheduler scheduler(body, *first.task_axes);
-  const std::vector<int64_t> ranks = ranks_within_splits(node);
-  for (size_t i = 0; i < ranks.size(); ++i) {
-    in_context(node.schedule[i].to_string(), [&] { scheduler.apply(node.schedule[i], ranks[i]); });
-  }
-  return scheduler.finish("as written for " + graph.label(first.value));
+  return HandScheduler(body, *first.task_axes, node)
+      .finish("as written for " + graph.label(first.value));
 }
 
 }  // namespace meshfuse

@@ -70,7 +70,10 @@ class PointwiseScheduler {
     loop_.bind(by_block.inner, Binding::Unroll);
     loop_.bind(by_thread.inner, Binding::Thread);
     loop_.bind(lane, Binding::Vector);
-    return {geometry_.body().resizes ? "resize" : "pointwise",
+    const Body& body = geometry_.body();
+    return {body.resizes      ? "resize"
+            : body.sums_terms ? "reduction"
+                              : "pointwise",
             {{loop_, geometry_.body().stores()}},
             loop_.axis_count(),
             0,
@@ -107,9 +110,7 @@ class PointwiseScheduler {
     AxisId run = loop_.merge({axes_.end() - merged, axes_.end()});
     axes_.resize(axes_.size() - merged);
     if (by_rows && !aligned) {
-      int64_t unit = kCacheLineBytes;
-      while (unit > kVectorBytes && unit * kRowsPerAlignment > bytes) unit /= 2;
-      unit /= store_.element_bytes;
+      const int64_t unit = row_alignment(bytes) / store_.element_bytes;
       run = loop_.align(run, geometry_.body().accesses[geometry_.main_store()].address, unit);
       const LoopDomain::Parts units = loop_.split(run, std::max(unit, lanes_));
       axes_.push_back(units.outer);
@@ -131,6 +132,12 @@ class PointwiseScheduler {
 };
 
 }  // namespace
+
+int64_t row_alignment(int64_t row_bytes) {
+  int64_t unit = kCacheLineBytes;
+  while (unit > kVectorBytes && unit * kRowsPerAlignment > row_bytes) unit /= 2;
+  return unit;
+}
 
 int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu) {
   const bool large = fills_gpu(geometry, gpu);

@@ -5,6 +5,9 @@
 
 namespace meshfuse {
 
+/// The bytes to which a misaligned row of this length is worth aligning.
+int64_t row_alignment(int64_t row_bytes);
+
 /// The block size for a body that is alone in its kernel.
 int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu);
 

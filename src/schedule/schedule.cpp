@@ -9,7 +9,7 @@ void verify(const Schedule& schedule, const Body& body) {
     MF_ASSERT(stage.loop.count(Binding::Block) == first.count(Binding::Block));
     MF_ASSERT(stage.loop.count(Binding::Thread) == first.count(Binding::Thread));
     for (const int access : stage.accesses) {
-      MF_ASSERT(body.accesses[access].is_store != stage.tile.has_value());
+      MF_ASSERT(body.accesses[access].is_store != stage.copies(body));
       ++done[access];
     }
   }

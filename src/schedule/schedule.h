@@ -16,10 +16,14 @@ struct Stage {
     AxisId row, column;
   };
   LoopDomain loop;
-  /// With a tile, the one load that the stage copies into it, and that later stages read there.
-  /// Otherwise the stores that it computes.
+  /// The loads that the stage copies to shared memory, where later stages read them, or else the
+  /// stores that it computes.
   std::vector<int> accesses;
+  /// Where one load is copied to. With none, each thread keeps its own elements of the loads for
+  /// the next stage, which has the same loops.
   std::optional<Tile> tile{};
+
+  bool copies(const Body& body) const { return !body.accesses[accesses[0]].is_store; }
 };
 
 struct Schedule {
@@ -33,6 +37,11 @@ struct Schedule {
   std::string reason{};
   /// Whether an access that runs along the vector loop must fill whole vectors, or be refused.
   bool exact_vectors = false;
+  /// The fewest blocks that must fit on a multiprocessor; 0 to leave that to the compiler.
+  int least_resident_blocks = 0;
+  /// A body that reduces has the cache fetch its rows this many rounds ahead, or with no loop over
+  /// rows this many blocks.
+  int64_t prefetch = 0;
 };
 
 /// Checks that the stages agree on blocks and threads, and do each store once.

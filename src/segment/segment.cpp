@@ -1,160 +1,208 @@
 #include "segment/segment.h"
 
-#include <algorithm>
-#include <set>
-
-#include "access/trace.h"
+#include "access/row_shape.h"
 #include "base/text.h"
-#include "ir/ops/op.h"
+#include "ir/ops/reduce.h"
+#include "segment/grouping.h"
 
 namespace meshfuse {
 namespace {
 
-// Past this, computing a value again for each index costs more than storing it.
-constexpr size_t kMostIndices = 8;
-// Rearrangements that do not cancel double the work of an index at each step.
-constexpr int64_t kLongestIndex = 200;
-
-// The values that a root computes or reads along all of its own axes, with their axes.
-using Footprint = std::map<ValueId, std::vector<int>>;
+// A kernel with a longer chain of ops than this is bound by its arithmetic, so a pass through
+// memory costs it little. The limit also keeps tracing linear.
+constexpr int kLongestChain = 256;
+constexpr int kChainOfReduction = 32;
+// Past this many, which values a value is computed from is no longer tracked.
+constexpr size_t kMostSources = 16;
 
 class Segmenter {
  public:
-  explicit Segmenter(const Graph& graph) : graph_(graph), whole_(graph, std::nullopt) {
+  Segmenter(const Graph& graph, const GpuProperties& gpu)
+      : graph_(graph), tracer_(graph), grouping_(graph, gpu), phase_(graph.size()) {
     for (const Output& output : graph.outputs) tensors_.insert(output.value);
     for (ValueId id = 0; id < graph.size(); ++id) {
-      if (graph[id].op->kind == OpKind::Reshard) reshards_of_[graph[id].operands[0]].push_back(id);
-      is_view_.push_back(is_view(graph[id]));
-      if (graph[id].cut && graph[id].op->kind != OpKind::Input) cut(id, "the program cuts there");
+      const Node& node = graph[id];
+      elements_.push_back(product(largest_share(node)));
+      if (node.op->kind == OpKind::Reshard) reshards_of_[node.operands[0]].push_back(id);
+      if (node.cut && node.op->kind != OpKind::Input) cut(id, "the program cuts there");
     }
   }
 
   Segments run() {
-    // From the last value back, because tracing a root can cut at an earlier value.
-    std::map<ValueId, Footprint> footprints;
-    for (ValueId id = graph_.size(); id-- > 0;) {
-      if (tensors_.contains(id) || reshards_of_.contains(id)) footprints[id] = trace_root(id);
-    }
-    std::vector<size_t> phase(graph_.size());
-    for (ValueId id = 0; id < graph_.size(); ++id) {
-      for (const ValueId operand : graph_[id].operands) {
-        const bool boundary =
-            graph_[id].op->kind == OpKind::Reshard || result_.cuts.contains(operand);
-        phase[id] = std::max(phase[id], phase[operand] + (boundary ? 1 : 0));
+    cut_long_chains();
+    trace_new_roots();
+    store_what_is_dear_to_repeat();
+    trace_new_roots();
+
+    std::map<size_t, std::vector<ValueId>> by_phase;
+    for (const auto& entry : traces_) by_phase[phase_[entry.first]].push_back(entry.first);
+    for (const auto& [number, roots] : by_phase) {
+      Phase& phase = result_.phases.emplace_back();
+      for (const ValueId root : roots) {
+        const RootTrace trace = last_trace(root);
+        if (tensors_.contains(root)) grouping_.add(trace, std::nullopt);
+        for (const ValueId reshard : reshards_of_[root]) {
+          grouping_.add(trace, reshard);
+          phase.reshards.push_back(reshard);
+        }
       }
-      if (tensors_.contains(id)) place(phase[id], {id, std::nullopt, {}}, footprints[id]);
-      for (const ValueId reshard : reshards_of_[id]) {
-        place(phase[id], {id, reshard, {}}, footprints[id]);
-        result_.phases[phase[id]].reshards.push_back(reshard);
-      }
+      phase.groups = grouping_.take();
     }
     return std::move(result_);
   }
 
  private:
-  // Whether computing it is no more work than reading a stored copy would be.
-  bool is_view(const Node& node) const {
-    using enum OpKind;
-    const OpKind kind = node.op->kind;
-    if (node.operands.empty() || node.weak || node.cut || kind == Reshard) return true;
-    const bool one_source = kind == Resize && node.operands.size() == 1 &&
-                            node.op->resize(node, graph_).stretches.size() == 1;
-    return (kind == Move || kind == Reshape || kind == Cast || one_source) &&
-           is_view_[node.operands[0]];
+  // Every user of a cut value reads it. Those of a value that is only stored may still compute it.
+  void cut(ValueId id, std::string reason) {
+    store(id, std::move(reason));
+    boundaries_.insert(id);
   }
 
-  void cut(ValueId id, std::string reason) {
+  void store(ValueId id, std::string reason) {
     result_.cuts.emplace(id, std::move(reason));
     tensors_.insert(id);
   }
 
-  // For each of the value's dimensions the root's, if they are the same but for their order.
-  std::optional<std::vector<int>> axes_in_common(ValueId id, const Use& use, ValueId root,
-                                                 const Index& variables) const {
-    if (use.index.size() != variables.size() ||
-        !std::is_permutation(variables.begin(), variables.end(), use.index.begin()))
-      return std::nullopt;
+  bool is_always_read(ValueId id, ValueId root) const {
+    const OpKind kind = graph_[id].op->kind;
+    return kind == OpKind::Input || kind == OpKind::Reshard ||
+           (id != root && boundaries_.contains(id));
+  }
+
+  // The first phase that can read a value which is in memory.
+  size_t ready(ValueId id) const {
     const Node& node = graph_[id];
-    std::vector<int> axes;
-    for (const std::optional<int>& axis : plain_axes(use.index, variables)) {
-      const size_t dim = axes.size();
-      if (node.shape[dim] != graph_[root].shape[*axis] ||
-          (node.layout.mesh && node.layout.splits[dim] != graph_[root].layout.splits[*axis])) {
-        return std::nullopt;
-      }
-      axes.push_back(*axis);
-    }
-    return axes;
+    if (node.op->kind == OpKind::Input) return 0;
+    return phase_[node.op->kind == OpKind::Reshard ? node.operands[0] : id] + 1;
   }
 
-  Footprint trace_root(ValueId root) {
-    ExprPool pool;
-    const Index variables = variables_over(box_of(whole_.extents(root)), pool);
-    Trace trace(whole_, pool);
-    trace.need(root, variables);
-    Footprint footprint;
-    trace.complete([&](ValueId id, const std::vector<Use>& uses) {
-      const bool placed = graph_[id].layout.mesh.has_value();
-      if (const auto axes = axes_in_common(id, uses[0], root, variables); axes && placed)
-        footprint[id] = *axes;
-      const OpKind kind = graph_[id].op->kind;
-      if (kind == OpKind::Input || kind == OpKind::Reshard) return true;
-      if (uses.size() > kMostIndices && !is_view_[id]) {
-        cut(id, fmt::format("it is needed at {} indices", uses.size()));
+  // A chain is best cut where it forks at full size: other cuts leave a path around them.
+  void cut_long_chains() {
+    std::vector<int> users(graph_.size());
+    for (const Node& node : graph_.nodes) {
+      for (const ValueId operand : std::set(node.operands.begin(), node.operands.end()))
+        ++users[operand];
+    }
+    struct Chain {
+      int length = 0;
+      int64_t largest = 0;
+      bool is_within_part = false;
+    };
+    std::vector<Chain> chains(graph_.size());
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      Chain& chain = chains[id];
+      for (const ValueId operand : node.operands) {
+        const Chain& before = is_always_read(operand, id) ? Chain() : chains[operand];
+        chain = {std::max(chain.length, before.length), std::max(chain.largest, before.largest),
+                 chain.is_within_part || before.is_within_part};
       }
-      for (const Expr& entry : uses[0].index) {
-        if (entry.size() > kLongestIndex && !graph_[id].operands.empty())
-          cut(id, "its index has grown too long");
-      }
-      return id != root && result_.cuts.contains(id);
-    });
-    return footprint;
+      chain = {chain.length + (reduces(node) ? kChainOfReduction : 1),
+               std::max(chain.largest, elements_[id]),
+               node.op->kind == OpKind::OwnPart || (chain.is_within_part && !reduces(node))};
+      if (node.op->kind == OpKind::ReduceParts) chain = {};
+      const bool suits = users[id] > 1 && elements_[id] == chain.largest;
+      if (chain.length > (suits ? 1 : 2) * kLongestChain && !chain.is_within_part)
+        cut(id, "the chain of ops that leads to it is long");
+    }
   }
 
-  // A root joins the first group of its phase with which it has a whole value in common.
-  void place(size_t phase, Root root, const Footprint& footprint) {
-    if (result_.phases.size() <= phase) result_.phases.resize(phase + 1);
-    std::vector<std::vector<Root>>& groups = result_.phases[phase].groups;
-    root.axes = sequence(graph_[root.value].shape.size());
-    size_t group = groups.size();
-    for (const auto& [value, own_axes] : footprint) {
-      const auto found = group_of_.find({phase, value});
-      if (found == group_of_.end()) continue;
-      group = found->second.first;
-      for (size_t dim = 0; dim < own_axes.size(); ++dim)
-        root.axes[own_axes[dim]] = found->second.second[dim];
-      break;
+  void trace_new_roots() {
+    // From the last value back, because tracing a root can store an earlier value.
+    for (ValueId id = graph_.size(); id-- > 0;) {
+      if ((!tensors_.contains(id) && !reshards_of_.contains(id)) || traces_.contains(id)) continue;
+      const RootTrace& trace = traces_[id] =
+          tracer_.trace(id, [&](ValueId value) { return is_always_read(value, id); });
+      for (const auto& [value, reason] : trace.cuts) store(value, reason);
     }
-    for (auto [value, axes] : footprint) {
-      for (int& axis : axes) axis = root.axes[axis];
-      group_of_.try_emplace({phase, value}, group, axes);
+    for (const auto& [root, trace] : traces_) {
+      size_t phase = phase_[root];
+      for (const ValueId value : trace.reads) phase = std::max(phase, ready(value));
+      for (const ValueId value : trace.computes) {
+        if (tensors_.contains(value)) phase = std::max(phase, phase_[value]);
+      }
+      phase_[root] = phase;
     }
-    if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(std::move(root));
+  }
+
+  // Where several phases compute a value, the first also stores it if that moves fewer bytes than
+  // reading again what it comes from.
+  void store_what_is_dear_to_repeat() {
+    std::vector<std::set<size_t>> phases(graph_.size());
+    for (const auto& [root, trace] : traces_) {
+      for (const ValueId value : trace.computes) phases[value].insert(phase_[root]);
+    }
+    // Of a chain that the same phases compute, only the end is worth storing.
+    std::vector<bool> is_end(graph_.size());
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      for (const ValueId operand : graph_[id].operands)
+        is_end[operand] = is_end[operand] || phases[operand] != phases[id];
+    }
+    // For each value, the elements that it reads of each stored one.
+    std::vector<std::map<ValueId, int64_t>> sources(graph_.size());
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool picks = node.op->kind == OpKind::Resize || node.op->kind == OpKind::Lookup;
+      int64_t read = 0;
+      for (const ValueId operand : node.operands) {
+        for (const auto& [source, elements] : sources[operand]) {
+          const int64_t taken = picks ? std::min(elements, elements_[id]) : elements;
+          if (sources[id].size() < kMostSources && sources[id].emplace(source, taken).second)
+            read += taken * size_of(graph_[source].type);
+        }
+      }
+      const auto count = static_cast<double>(phases[id].size());
+      const int64_t own = elements_[id] * size_of(node.type);
+      if (is_end[id] && !tensors_.contains(id) && node.op->kind != OpKind::OwnPart &&
+          (count - 1) * static_cast<double>(read) > count * static_cast<double>(own) && count > 1) {
+        store(id, fmt::format("{} kernels need it, and computing it reads {} bytes for its {}",
+                              phases[id].size(), read, own));
+        phase_[id] = *phases[id].begin();
+      }
+      if (tensors_.contains(id) || is_always_read(id, id)) sources[id] = {{id, elements_[id]}};
+    }
+  }
+
+  // The root's trace, given all that earlier phases store.
+  RootTrace last_trace(ValueId root) const {
+    const auto is_stored = [&](ValueId value) {
+      return is_always_read(value, root) ||
+             (tensors_.contains(value) && ready(value) <= phase_[root]);
+    };
+    const RootTrace& first = traces_.at(root);
+    if (std::none_of(first.computes.begin(), first.computes.end(), is_stored)) return first;
+    RootTrace trace = tracer_.trace(root, is_stored);
+    MF_ASSERT(trace.cuts.empty());
+    return trace;
   }
 
   const Graph& graph_;
-  Frame whole_;
-  std::vector<bool> is_view_;
-  std::set<ValueId> tensors_;
+  RootTracer tracer_;
+  Grouping grouping_;
+  // In the largest share of each value.
+  std::vector<int64_t> elements_;
+  std::set<ValueId> tensors_, boundaries_;
   std::map<ValueId, std::vector<ValueId>> reshards_of_;
-  // For a phase and a value: the group that has it, and the axes along which it does.
-  std::map<std::pair<size_t, ValueId>, std::pair<size_t, std::vector<int>>> group_of_;
+  std::map<ValueId, RootTrace> traces_;
+  // For each root.
+  std::vector<size_t> phase_;
   Segments result_;
 };
 
 }  // namespace
 
-Segments segment(const Graph& graph) { return Segmenter(graph).run(); }
+Segments segment(const Graph& graph, const GpuProperties& gpu) {
+  return Segmenter(graph, gpu).run();
+}
 
 std::string to_string(const Segments& segments, const Graph& graph) {
   std::string text;
   for (const Phase& phase : segments.phases) {
-    for (const std::vector<Root>& group : phase.groups) {
+    for (const RootGroup& group : phase.groups) {
       const auto describe = [&](const Root& root) {
         return graph.label(root.value) + (root.reshard ? " for " + graph.label(*root.reshard) : "");
       };
-      text += "group: " + join(group, ", ", describe) + "\n";
+      text += "group: " + join(group.roots, ", ", describe) + "\n";
     }
     for (const ValueId reshard : phase.reshards) text += "reshard: " + graph.label(reshard) + "\n";
   }

@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "access/body.h"
+#include "base/gpu.h"
 
 // Decides which values go to memory and which share a kernel, from facts that all ranks share.
 namespace meshfuse {
@@ -13,15 +14,22 @@ struct Root {
   ValueId value;
   /// The reshard whose messages it is written into. With none, it is written as a tensor.
   std::optional<ValueId> reshard;
-  /// For each of the value's dimensions, its axis of the group's iteration space. That space is
-  /// the shape of the group's first root.
+  /// For each of the value's dimensions, its axis of the group's iteration space, or kNoAxis.
   std::vector<int> axes;
 };
 
-/// Groups of roots that need nothing from each other, then the reshards that they feed. The roots
-/// of a group share an iteration space.
+/// Roots that share an iteration space.
+struct RootGroup {
+  /// Each axis is as long as this dimension of this value.
+  std::vector<std::pair<ValueId, int>> axes;
+  std::vector<Root> roots;
+  Reductions reductions{};
+};
+
+/// Groups that need nothing from each other, then the reshards that they feed. A value that an
+/// earlier phase stored is read, and any other is computed.
 struct Phase {
-  std::vector<std::vector<Root>> groups;
+  std::vector<RootGroup> groups;
   std::vector<ValueId> reshards;
 };
 
@@ -31,7 +39,7 @@ struct Segments {
   std::map<ValueId, std::string> cuts;
 };
 
-Segments segment(const Graph& graph);
+Segments segment(const Graph& graph, const GpuProperties& gpu);
 
 std::string to_string(const Segments& segments, const Graph& graph);
 

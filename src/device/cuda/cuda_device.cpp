@@ -171,7 +171,10 @@ class CudaDevice : public Device {
     return {context_->attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
             context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
             context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-            context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)};
+            context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+            context_->attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0
+                ? GpuProperties().cluster_blocks
+                : 1};
   }
 
   void* stream() override {

@@ -70,12 +70,17 @@ constexpr Helper kHelpers[] = {
 INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
 )"},
     // The hardware's 2^x and 1/x are each within two units in the last place.
+    {"fast_exp", R"(INLINE f64 fast_exp(f64 a) { return exp(a); }
+INLINE f32 fast_exp(f32 a) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a * 1.442695041f)); return r; }
+)"},
     {"sigmoid", R"(INLINE f64 sigmoid(f64 a) { return 1 / (1 + exp(-a)); }
-INLINE f32 sigmoid(f32 a) {
-  f32 r;
-  asm("{ .reg .f32 t; ex2.approx.ftz.f32 t, %1; add.f32 t, t, 1.0; rcp.approx.ftz.f32 %0, t; }" : "=f"(r) : "f"(a * -1.442695041f));
-  return r;
-}
+INLINE f32 sigmoid(f32 a) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(1 + fast_exp(-a))); return r; }
+)"},
+    {"maximum", R"(INLINE f64 maximum(f64 a, f64 b) { return a > b || a != a ? a : b; }
+INLINE f32 maximum(f32 a, f32 b) { f32 r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
+)"},
+    {"minimum", R"(INLINE f64 minimum(f64 a, f64 b) { return a < b || a != a ? a : b; }
+INLINE f32 minimum(f32 a, f32 b) { f32 r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 )"},
     {"complex_mul", R"(template <class C> INLINE C complex_mul(C a, C b) {
   return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
@@ -136,9 +141,16 @@ INLINE f32 sigmoid(f32 a) {
   return word & 2 ? (word & 1 ? d : c) : (word & 1 ? b : a);
 }
 )"},
-    {"neighbour",
-     R"(template <class T> INLINE T neighbour(T a) { return __shfl_xor_sync(~0u, a, 1); }
-template <> __device__ __forceinline__ c64 neighbour(c64 a) { return {neighbour(a.re), neighbour(a.im)}; }
+    {"shuffle",
+     R"(template <class T> INLINE T shuffle(T a, int bits) { return __shfl_xor_sync(~0u, a, bits); }
+template <> __device__ __forceinline__ c64 shuffle(c64 a, int bits) { return {shuffle(a.re, bits), shuffle(a.im, bits)}; }
+template <> __device__ __forceinline__ c128 shuffle(c128 a, int bits) { return {shuffle(a.re, bits), shuffle(a.im, bits)}; }
+)"},
+    {"in_block", R"(template <class T> INLINE T* in_block(T* own, u32 block) {
+  T* other;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block));
+  return other;
+}
 )"},
     {"realign", R"(template <int size> INLINE uint4 realign(uint4 a, uint4 b, u32 elements) {
   const u32 bytes = elements * size;

@@ -95,7 +95,8 @@ class Printer {
       const bool guarded =
           instruction.guard != kNone || instruction.head != kNone || instruction.tail != kNone;
       if (instruction.opcode == Opcode::Copy &&
-          (guarded || instruction.width * size_of(instruction.type) < kVectorBytes))
+          (guarded || instruction.width * size_of(instruction.type) < kVectorBytes ||
+           kernel.has(Opcode::Loop)))
         copies_are_unguarded_ = false;
     }
   }
@@ -106,6 +107,7 @@ class Printer {
       line(fmt::format("// At most {} blocks on a multiprocessor", kernel_.resident_blocks));
     if (!kernel_.shared.empty())
       line(fmt::format("// {} bytes of shared memory", kernel_.shared_bytes()));
+    if (kernel_.cluster > 1) assembly("barrier.cluster.arrive.relaxed.aligned;");
     line("follow_previous_kernel();");
     if (!kernel_.shared.empty()) line("extern __shared__ __align__(128) u8 shared[];");
     for (size_t i = 0; i < kernel_.shared.size(); ++i) {
@@ -114,9 +116,8 @@ class Printer {
                        array.byte_offset));
     }
     for (const Instruction& instruction : kernel_.code) print(instruction);
-    const std::string code =
-        fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
-                    kernel_.threads, kKernelName, parameters(), body_);
+    const std::string code = fmt::format("extern \"C\" __global__ void {} {}(\n    {}) {{\n{}}}\n",
+                                         attributes(), kKernelName, parameters(), body_);
     return prelude_for(code) + "\n" + code;
   }
 
@@ -129,6 +130,14 @@ class Printer {
     // The f32 that an f16 or bf16 was rounded from.
     std::string unrounded{};
   };
+
+  std::string attributes() const {
+    std::string text = fmt::format("__launch_bounds__({}", kernel_.threads);
+    if (kernel_.least_resident_blocks > 0)
+      text += fmt::format(", {}", kernel_.least_resident_blocks);
+    if (kernel_.cluster > 1) text += fmt::format(") __cluster_dims__({}, 1, 1", kernel_.cluster);
+    return text + ")";
+  }
 
   // No __restrict__: it would let loads move ahead of the wait for the previous kernel.
   std::string parameters() const {
@@ -146,6 +155,9 @@ class Printer {
 
   void line(const std::string& text) { body_.append("  ").append(text).append("\n"); }
 
+  void assembly(std::string_view code) {
+    line(fmt::format(R"(asm volatile("{}" ::: "memory");)", code));
+  }
   const std::string& text(Register reg) const { return values_[reg].text; }
 
   void print(const Instruction& instruction) {
@@ -170,13 +182,28 @@ class Printer {
       case Opcode::Loop:
         endings_.emplace_back("}");
         values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        line("#pragma unroll 1");
         return line(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", name_of(instruction.type),
                                 text(instruction.result), text(instruction.operands[0])));
       case Opcode::End: line(endings_.back()); return endings_.pop_back();
       case Opcode::Copy: return copy(instruction);
+      case Opcode::Prefetch:
+        return line(fmt::format(R"({}asm volatile("prefetch.global.L2 [%0];" :: "l"({}));)",
+                                guard(instruction), pointer(instruction.place)));
+      case Opcode::AwaitCopies: return assembly("cp.async.wait_all;");
+      case Opcode::AwaitCluster: return assembly("barrier.cluster.wait.aligned;");
       case Opcode::Barrier:
-        line(R"(asm volatile("cp.async.wait_all;" ::: "memory");)");
+        if (kernel_.has(Opcode::Copy)) assembly("cp.async.wait_all;");
         return line(guard(instruction) + "__syncthreads();");
+      case Opcode::ClusterBarrier:
+        return assembly("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;");
+      case Opcode::Variable:
+        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        return line(fmt::format("{} {} = {};", cuda_type(instruction.type),
+                                text(instruction.result), text(instruction.operands[0])));
+      case Opcode::Assign:
+        return line(
+            fmt::format("{} = {};", text(instruction.operands[0]), text(instruction.operands[1])));
       default:
         values_[instruction.result] = {fmt::format("r{}", instruction.result)};
         if (instruction.opcode == Opcode::Cast &&
@@ -203,8 +230,9 @@ class Printer {
       case Opcode::Table: return fmt::format("table[{}]", operand(0));
       case Opcode::Wrap: return fmt::format("wrap_id({}, {})", operand(0), operand(1));
       case Opcode::NonNegative: return operand(0) + " >= 0";
-      case Opcode::Neighbour:
-        return fmt::format("neighbour<{}>({})", cuda_type(instruction.type), operand(0));
+      case Opcode::Shuffle:
+        return fmt::format("shuffle<{}>({}, {})", cuda_type(instruction.type), operand(0),
+                           instruction.slot);
       case Opcode::Philox:
         return fmt::format("philox({}, {}, {})", operand(0), operand(1), operand(2));
       case Opcode::Add: return infix("+");
@@ -249,6 +277,8 @@ class Printer {
 
   std::string pointer(const Place& place) const {
     std::string base = fmt::format("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
+    if (place.shared && place.selector != kNone)
+      base = fmt::format("in_block({}, {})", base, text(place.selector));
     for (size_t i = 1; i < place.buffers.size(); ++i) {
       base = fmt::format("({} == {} ? b{} : {})", text(place.selector), i, place.buffers[i], base);
     }

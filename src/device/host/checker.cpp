@@ -16,11 +16,12 @@ std::string describe(bool shared, int buffer, int64_t address) {
 Checker::Checker(const Kernel& kernel, const Launch& launch)
     : kernel_(kernel),
       launch_(launch),
-      shared_(kernel.shared.size()),
+      shared_(kernel.shared.size() * kernel.cluster),
       written_(kernel.buffers.size()) {
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
-    global_.emplace_back(kernel.buffers[i].written ? launch.buffers[i].end - launch.buffers[i].begin
-                                                   : 0);
+    const Launch::Buffer& buffer = launch.buffers[i];
+    global_.emplace_back(kernel.buffers[i].written ? buffer.end - buffer.begin : 0,
+                         Cell{{}, {}, buffer.writes < 0});
   }
 }
 
@@ -30,18 +31,20 @@ void Checker::fail(int thread, const std::string& fault) const {
 
 void Checker::start_block(int64_t block) {
   block_ = block;
-  epoch_ = 0;
-  for (size_t i = 0; i < shared_.size(); ++i) shared_[i].assign(kernel_.shared[i].elements, {});
+  epoch_ = cluster_epoch_ = 0;
+  for (size_t i = 0; i < shared_.size(); ++i)
+    shared_[i].assign(kernel_.shared[i / kernel_.cluster].elements, {});
 }
 
-void Checker::barrier(int arrived) {
+void Checker::barrier(int arrived, bool of_cluster) {
   if (arrived == 0) return;
-  if (arrived < kernel_.threads) {
+  if (arrived < kernel_.threads * kernel_.cluster) {
     throw Error(
         fmt::format("host executor: deadlock: only {} of block {}'s {} threads reach a barrier",
-                    arrived, block_, kernel_.threads));
+                    arrived, block_, kernel_.threads * kernel_.cluster));
   }
   ++epoch_;
+  if (of_cluster) cluster_epoch_ = epoch_;
 }
 
 void Checker::inspect(const Place& place, const Instruction& instruction,
@@ -52,8 +55,9 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
   for (size_t i = 0; i < touches.size(); ++i) {
     const Touch& touch = touches[i];
     const Launch::Buffer bounds =
-        place.shared ? Launch::Buffer{nullptr, 0, kernel_.shared[touch.buffer].elements}
-                     : launch_.buffers[touch.buffer];
+        place.shared
+            ? Launch::Buffer{nullptr, 0, kernel_.shared[touch.buffer / kernel_.cluster].elements}
+            : launch_.buffers[touch.buffer];
     if (touch.address + touch.first < bounds.begin || touch.address + touch.last > bounds.end) {
       fail(touch.thread,
            fmt::format("out of bounds: {} elements at {}, which holds {} to {}",
@@ -61,9 +65,9 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
                        describe(place.shared, touch.buffer, touch.address + touch.first),
                        bounds.begin, bounds.end - 1));
     }
-    const int64_t start =
-        touch.address * size + (place.shared ? kernel_.shared[touch.buffer].byte_offset
-                                             : reinterpret_cast<intptr_t>(bounds.pointer));
+    const int64_t start = touch.address * size +
+                          (place.shared ? kernel_.shared[touch.buffer / kernel_.cluster].byte_offset
+                                        : reinterpret_cast<intptr_t>(bounds.pointer));
     if (start % bytes != 0) {
       fail(touch.thread, fmt::format("misaligned: {} bytes at {}", bytes,
                                      describe(place.shared, touch.buffer, touch.address)));
@@ -96,10 +100,12 @@ Checker::Cell* Checker::cell(bool shared, int buffer, int64_t address) {
                                  : &global_[buffer][address - launch_.buffers[buffer].begin];
 }
 
-// Only a barrier orders two threads, and nothing orders two blocks.
+// Only a barrier orders two threads, and only a cluster's barrier two blocks.
 bool Checker::races_with(const Visit& visit, int thread) const {
-  return visit.block >= 0 &&
-         (visit.block != block_ || (visit.epoch == epoch_ && visit.thread != thread));
+  if (visit.block < 0 || visit.block != block_) return visit.block >= 0;
+  const bool apart =
+      visit.thread >= 0 && visit.thread / kernel_.threads != thread / kernel_.threads;
+  return visit.thread != thread && visit.epoch >= (apart ? cluster_epoch_ : epoch_);
 }
 
 bool Checker::read(bool shared, int buffer, int64_t address, int thread) {
@@ -140,7 +146,7 @@ void Checker::write(bool shared, int buffer, int64_t address, int thread, bool d
 
 MemoryCounts Checker::finish() const {
   for (size_t i = 0; i < written_.size(); ++i) {
-    if (written_[i] == launch_.buffers[i].writes) continue;
+    if (written_[i] == launch_.buffers[i].writes || launch_.buffers[i].writes < 0) continue;
     throw Error(fmt::format(
         "host executor: output not written as planned: {} elements of buffer {}, where {} were due",
         written_[i], i, launch_.buffers[i].writes));

@@ -30,8 +30,9 @@ class Checker {
 
   Checker(const Kernel& kernel, const Launch& launch);
 
+  /// A cluster counts as one block, with a copy of each shared array for each of its own.
   void start_block(int64_t block);
-  void barrier(int arrived);
+  void barrier(int arrived, bool of_cluster);
   /// Checks bounds and alignment, and counts. The touches are in thread order.
   void inspect(const Place& place, const Instruction& instruction, std::span<const Touch> touches,
                bool writes);
@@ -69,7 +70,8 @@ class Checker {
   std::vector<std::vector<Cell>> shared_;
   std::vector<int64_t> written_;
   int64_t block_ = 0;
-  int32_t epoch_ = 0;
+  // Barriers so far, and how many there were by the last one of the whole cluster.
+  int32_t epoch_ = 0, cluster_epoch_ = 0;
   bool excused_ = false;
   MemoryCounts counts_;
 };

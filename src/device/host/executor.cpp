@@ -26,16 +26,21 @@ void with_size(int size, Action action) {
   }
 }
 
+// Runs the blocks of a cluster in step, as if they were one.
 class BlockExecutor {
  public:
   BlockExecutor(const Kernel& kernel, const Launch& launch, Checker* checker)
       : kernel_(kernel),
         launch_(launch),
         checker_(checker),
-        threads_(kernel.threads),
-        shared_(allocate_host(kernel.shared_bytes())) {
-    for (const auto& tile : kernel.shared)
-      shared_bases_.push_back(shared_.get() + tile.byte_offset);
+        threads_(kernel.threads * kernel.cluster),
+        shared_(allocate_host(kernel.cluster * round_up(kernel.shared_bytes(), kSharedAlignment))) {
+    for (const auto& tile : kernel.shared) {
+      for (const int block : sequence(kernel.cluster)) {
+        shared_bases_.push_back(shared_.get() + tile.byte_offset +
+                                block * round_up(kernel.shared_bytes(), kSharedAlignment));
+      }
+    }
     for (const auto& buffer : launch.buffers) global_bases_.push_back(buffer.pointer);
     size_t words = 0;
     for (const DType type : kernel.registers) {
@@ -49,7 +54,7 @@ class BlockExecutor {
     std::vector<bool> fixed(kernel.registers.size());
     for (const Instruction& instruction : kernel.code) {
       const bool same = instruction.opcode != Opcode::Block &&
-                        instruction.opcode < Opcode::Neighbour &&
+                        instruction.opcode < Opcode::Shuffle &&
                         std::all_of(instruction.operands.begin(), instruction.operands.end(),
                                     [&](Register operand) { return fixed[operand]; });
       if (same) {
@@ -149,8 +154,13 @@ class BlockExecutor {
     const int64_t* c = operands.size() < 3 ? nullptr : words(operands[2]);
     const auto index = [&](auto compute) { set_index(instruction, compute); };
     switch (instruction.opcode) {
-      case Opcode::Thread: return index([](int t) { return t; });
-      case Opcode::Block: return index([&](int) { return block_; });
+      case Opcode::Thread: return index([&](int t) { return t % kernel_.threads; });
+      case Opcode::Block:
+        for (int block = 0; block < kernel_.cluster; ++block) {
+          std::fill_n(words(instruction.result) + int64_t{block} * kernel_.threads, kernel_.threads,
+                      block_ * kernel_.cluster + block);
+        }
+        return;
       case Opcode::Argument: return index([&](int) { return launch_.arguments[instruction.slot]; });
       case Opcode::Search: return index([&](int t) { return search(a[t], b[t], c[t]); });
       case Opcode::Table: return index([&](int t) { return table(a[t]); });
@@ -160,9 +170,17 @@ class BlockExecutor {
         });
       case Opcode::NonNegative: return index([&](int t) { return a[t] >= 0 ? 1 : 0; });
       case Opcode::Philox: return index([&](int t) { return philox(a[t], b[t]).at(c[t] & 3); });
-      case Opcode::Neighbour:
-        for (int t = 0; t < threads_; ++t) move(instruction.result, t, operands[0], t ^ 1);
+      case Opcode::Shuffle:
+      case Opcode::Variable:
+        for (int t = 0; t < threads_; ++t)
+          move(instruction.result, t, operands[0], t ^ instruction.slot);
         return;
+      case Opcode::Assign:
+        for (int t = 0; t < threads_; ++t) move(operands[0], t, operands[1], t);
+        return;
+      case Opcode::Prefetch:
+      case Opcode::AwaitCopies:
+      case Opcode::AwaitCluster: return;
       case Opcode::Realign: return realign(instruction);
       case Opcode::Report:
         for (const Touch& touch : touches(instruction, {})) {
@@ -193,8 +211,11 @@ class BlockExecutor {
         return spread_undefined(instruction);
       case Opcode::Select: return select(instruction);
       case Opcode::Barrier:
-        if (checker_ != nullptr)
-          checker_->barrier(static_cast<int>(touches(instruction, {}).size()));
+      case Opcode::ClusterBarrier:
+        if (checker_ != nullptr) {
+          checker_->barrier(static_cast<int>(touches(instruction, {}).size()),
+                            instruction.opcode == Opcode::ClusterBarrier);
+        }
         return;
       default: with_size(size_of(instruction.type), [&](auto size) { access<size>(instruction); });
     }
@@ -231,6 +252,14 @@ class BlockExecutor {
     }
   }
 
+  // Each of a cluster's blocks has its own copy of every shared array.
+  int buffer_of(const Place& place, const int64_t* selector, int thread) const {
+    if (!place.shared || kernel_.cluster == 1)
+      return place.buffers[selector == nullptr ? 0 : selector[thread]];
+    return place.buffers[0] * kernel_.cluster +
+           (selector == nullptr ? thread / kernel_.threads : static_cast<int>(selector[thread]));
+  }
+
   // The threads that an instruction's guards let through, with their part of `place`.
   std::span<const Touch> touches(const Instruction& instruction, const Place& place) {
     const auto optional = [&](Register reg) { return reg == kNone ? nullptr : words(reg); };
@@ -246,9 +275,9 @@ class BlockExecutor {
       const int64_t first = head == nullptr ? 0 : std::max<int64_t>(0, -head[t]);
       const int64_t last = tail == nullptr ? width : std::min(width, tail[t] + 1);
       if ((guard != nullptr && guard[t] < 0) || first >= last) continue;
-      list[count++] = Touch(
-          {t, address == nullptr ? 0 : place.buffers[selector == nullptr ? 0 : selector[t]],
-           address == nullptr ? 0 : address[t], static_cast<int>(first), static_cast<int>(last)});
+      list[count++] = Touch({t, address == nullptr ? 0 : buffer_of(place, selector, t),
+                             address == nullptr ? 0 : address[t], static_cast<int>(first),
+                             static_cast<int>(last)});
     }
     return {list.data(), count};
   }
@@ -350,13 +379,13 @@ class BlockExecutor {
 
 void execute(const Kernel& kernel, const Launch& launch) {
   BlockExecutor executor(kernel, launch, nullptr);
-  for (int64_t block = 0; block < launch.blocks; ++block) executor.run(block);
+  for (int64_t block = 0; block < launch.blocks / kernel.cluster; ++block) executor.run(block);
 }
 
 MemoryCounts execute_checked(const Kernel& kernel, const Launch& launch, uint64_t seed) {
   Checker checker(kernel, launch);
   BlockExecutor executor(kernel, launch, &checker);
-  std::vector<int> blocks = sequence(launch.blocks);
+  std::vector<int> blocks = sequence(launch.blocks / kernel.cluster);
   std::shuffle(blocks.begin(), blocks.end(), std::mt19937_64(seed));
   for (const int block : blocks) executor.run(block);
   return checker.finish();

@@ -13,7 +13,7 @@ namespace {
 
 using GraphPointer = std::shared_ptr<Graph>;
 
-Value expand_full(const GraphPointer& graph, const Arguments& arguments) {
+Value expand_full(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
   const Value value = as_value(graph, arguments.tensors[0]);
   check_fill(value.shape());
   return broadcast_to(cast(value, arguments.type), arguments.integers[0]);
@@ -46,14 +46,14 @@ Value fraction(const Value* words, DType type) {
          cast(low_bits(words[1], 26), type) * 0x1p-53;
 }
 
-Value expand_uniform(const GraphPointer& graph, const Arguments& arguments) {
+Value expand_uniform(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
   const DType type = arguments.type;
   return cast(fraction(random_words(graph, arguments, type == DType::F64 ? 2 : 1).data(), type),
               type);
 }
 
 // By the Box-Muller transform.
-Value expand_normal(const GraphPointer& graph, const Arguments& arguments) {
+Value expand_normal(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
   const DType wide = arithmetic_type(arguments.type);
   const int each = wide == DType::F64 ? 2 : 1;
   const std::vector<Value> words = random_words(graph, arguments, 2 * each);
@@ -61,30 +61,64 @@ Value expand_normal(const GraphPointer& graph, const Arguments& arguments) {
   return cast(radius * cos(2 * std::numbers::pi * fraction(&words[each], wide)), arguments.type);
 }
 
-// Applies `function` in f32 at least, and rounds once.
-template <class Function>
-Value widely(const GraphPointer& graph, const Operand& operand, Function function) {
-  const Value a = as_value(graph, operand);
-  MF_USER_CHECK(category_of(a.type()) != Category::Complex, "not defined for {}",
-                name_of(a.type()));
-  const DType type = is_floating(a.type()) ? a.type() : DType::F32;
-  return cast(function(cast(a, arithmetic_type(type))), type);
-}
-
-Value expand_gelu(const GraphPointer& graph, const Arguments& arguments) {
-  const Size& approximate = arguments.integers[0][0];
-  MF_USER_CHECK(approximate.is(0) || approximate.is(1), "approximate must be true or false, not {}",
-                approximate.to_string());
-  return widely(graph, arguments.tensors[0], [&](const Value& x) {
-    if (approximate.is(0)) return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
+Value expand_gelu(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
+  const bool approximate = checked_flag("approximate", arguments.integers[0][0]);
+  return widely(real_value(graph, arguments.tensors[0]), [&](const Value& x) {
+    if (!approximate) return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
     // (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
     const double scale = 2 * std::sqrt(2 / std::numbers::pi);
     return x * sigmoid(x * (scale + scale * 0.044715 * (x * x)));
   });
 }
 
-Value expand_silu(const GraphPointer& graph, const Arguments& arguments) {
-  return widely(graph, arguments.tensors[0], [](const Value& x) { return x * sigmoid(x); });
+Value expand_silu(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
+  return widely(real_value(graph, arguments.tensors[0]),
+                [](const Value& x) { return x * sigmoid(x); });
+}
+
+// An operand that adjusts `x`, in its type. It may not give the result another shape.
+Value beside(const Value& x, std::string_view name, const Operand& operand) {
+  const Value value = real_value(x.graph(), operand);
+  MF_USER_CHECK(broadcasts_to(value.shape(), x.shape()),
+                "{} has shape {}, which does not broadcast to {}", name, bracketed(value.shape()),
+                bracketed(x.shape()));
+  return as_type(value, x.type());
+}
+
+Value expand_rms_norm(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
+  const std::vector<Operand>& given = arguments.tensors;
+  return widely(real_value(graph, given[0]), [&](const Value& x) {
+    const Value scale = rsqrt(mean(x * x, {-1}, true) + beside(x, "eps", given[2]));
+    const Value scaled = x * scale;
+    return scaled * beside(x, "w", given[1]);
+  });
+}
+
+Value expand_layer_norm(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
+  const std::vector<Operand>& given = arguments.tensors;
+  return widely(real_value(graph, given[0]), [&](const Value& x) {
+    const Value eps = beside(x, "eps", given[3]);
+    const Value scale = rsqrt(var(x, {-1}, true) + eps);
+    const Value normalized = (x - mean(x, {-1}, true)) * scale;
+    const Value scaled = normalized * beside(x, "w", given[1]);
+    return scaled + beside(x, "b", given[2]);
+  });
+}
+
+Value expand_dropout(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
+  const Value given = real_value(graph, arguments.tensors[1]);
+  if (const Node& p = (*graph)[given.id()];
+      p.op->kind == OpKind::Literal && (p.integers.empty() || p.integers[0][0].known())) {
+    const double chance = as_complex(literal_value(p)).real();
+    MF_USER_CHECK(chance >= 0 && chance <= 1, "p must be from 0 to 1, not {}", chance);
+  }
+  return widely(real_value(graph, arguments.tensors[0]), [&](const Value& x) {
+    const Value p = beside(x, "p", given);
+    const Value scaled = x * (1 / (1 - p));
+    const Value drawn =
+        apply(graph, find_op("uniform"), {{arguments.tensors[2]}, {x.shape()}, DType::F32});
+    return where(ge(drawn, p), scaled, 0);
+  });
 }
 
 }  // namespace
@@ -101,7 +135,10 @@ std::vector<Op> composite_ops() {
           row("uniform", {shape, {"seed"}, type}, expand_uniform),
           row("normal", {shape, {"seed"}, type}, expand_normal),
           row("gelu", {{"a"}, {"approximate", Integer, 0}}, expand_gelu),
-          row("silu", {{"a"}}, expand_silu)};
+          row("silu", {{"a"}}, expand_silu),
+          row("rms_norm", {{"a"}, {"w"}, {"eps"}}, expand_rms_norm),
+          row("layer_norm", {{"a"}, {"w"}, {"b"}, {"eps"}}, expand_layer_norm),
+          row("dropout", {{"a"}, {"p"}, {"seed"}}, expand_dropout)};
 }
 
 }  // namespace meshfuse

@@ -128,11 +128,8 @@ void infer_broadcast_to(Node& node, const Graph& graph) {
   const Node& operand = graph[node.operands[0]];
   node.type = operand.type;
   node.shape = node.integers[0];
-  const std::optional<std::vector<Size>> joint = broadcast(node.shape, operand.shape);
-  MF_USER_CHECK(joint && std::equal(joint->begin(), joint->end(), node.shape.begin(),
-                                    node.shape.end(), may_be_equal),
-                "shape {} does not broadcast to {}", bracketed(operand.shape),
-                bracketed(node.shape));
+  MF_USER_CHECK(broadcasts_to(operand.shape, node.shape), "shape {} does not broadcast to {}",
+                bracketed(operand.shape), bracketed(node.shape));
 }
 
 }  // namespace
@@ -150,6 +147,11 @@ std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size
     }
   }
   return a;
+}
+
+bool broadcasts_to(const std::vector<Size>& from, const std::vector<Size>& to) {
+  const std::optional<std::vector<Size>> joint = broadcast(to, from);
+  return joint && std::equal(joint->begin(), joint->end(), to.begin(), to.end(), may_be_equal);
 }
 
 Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand) {
@@ -177,7 +179,8 @@ void check_literal_fits(const Node& node, DType type) {
 std::vector<std::pair<ValueId, DType>> converted_scalars(const Node& node, const Graph& graph) {
   const DType type = node.op->kind == OpKind::Elementwise ? node.common : node.type;
   // A seed or an id does not take the result's type.
-  const bool converts = node.op->kind != OpKind::Random && node.op->kind != OpKind::Lookup;
+  const bool converts = node.op->kind != OpKind::Random && node.op->kind != OpKind::Lookup &&
+                        node.op->kind != OpKind::Segments;
   std::vector<std::pair<ValueId, DType>> scalars;
   for (const ValueId id : node.operands) {
     if (converts && category_of(type) == Category::Integer &&
@@ -200,6 +203,7 @@ std::vector<Op> elementwise_ops() {
       {"<scalar>", OpKind::Scalar, {}, keep_as_declared},
       {"<literal>", OpKind::Literal, {}, keep_as_declared, nullptr, evaluate_literal},
       {"<reshard>", OpKind::Reshard, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
+      {"<addend>", OpKind::Addend, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
       {"copy", OpKind::Move, {{"a"}}, infer_copy, broadcast_factors, evaluate_cast},
       {"broadcast_to",
        OpKind::Move,

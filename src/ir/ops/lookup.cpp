@@ -6,11 +6,6 @@
 namespace meshfuse {
 namespace {
 
-void check_ids(const Node& ids) {
-  MF_USER_CHECK(category_of(ids.type) == Category::Integer, "the ids must be integers, not {}",
-                name_of(ids.type));
-}
-
 void infer_index_select(Node& node, const Graph& graph) {
   const Node& table = graph[node.operands[0]];
   const Node& ids = graph[node.operands[1]];
@@ -61,14 +56,11 @@ void look_up(const Node& node, int dim, const std::vector<Array>& operands,
   const Array& ids = operands[1];
   const int64_t extent = operands[0].shape()[dim];
   const int64_t step = row_major_strides(operands[0].shape())[dim];
-  for_each_element(
-      result.shape(), {table_strides, id_strides},
-      [&](int64_t position, const std::vector<int64_t>& at) {
-        const int64_t id = std::get<int64_t>(read_number(ids.type(), element_at(ids, at[1])));
-        if (id < -extent || id >= extent)
-          throw Error(bad_id_message(std::string(node.op->name), id, extent));
-        convert_element(operands[0], at[0] + (id < 0 ? id + extent : id) * step, result, position);
-      });
+  for_each_element(result.shape(), {table_strides, id_strides},
+                   [&](int64_t position, const std::vector<int64_t>& at) {
+                     const int64_t id = read_id(node, ids, at[1], extent);
+                     convert_element(operands[0], at[0] + id * step, result, position);
+                   });
 }
 
 void evaluate_index_select(const Node& node, const Graph& graph, const std::vector<Array>& operands,
@@ -91,6 +83,18 @@ void evaluate_gather(const Node& node, const Graph& graph, const std::vector<Arr
 }
 
 }  // namespace
+
+void check_ids(const Node& ids) {
+  MF_USER_CHECK(category_of(ids.type) == Category::Integer, "the ids must be integers, not {}",
+                name_of(ids.type));
+}
+
+int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t extent) {
+  const int64_t id = std::get<int64_t>(read_number(ids.type(), element_at(ids, position)));
+  if (id < -extent || id >= extent)
+    throw Error(bad_id_message(std::string(node.op->name), id, extent));
+  return id < 0 ? id + extent : id;
+}
 
 int looked_up_dim(const Node& node, const Graph& graph) {
   return checked_dim(node.integers[0][0], graph[node.operands[0]].shape);

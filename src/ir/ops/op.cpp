@@ -10,8 +10,8 @@ namespace meshfuse {
 const Op& find_op(std::string_view name) {
   static const std::map<std::string_view, Op> table = [] {
     std::map<std::string_view, Op> rows;
-    for (const auto family :
-         {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops, composite_ops}) {
+    for (const auto family : {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops,
+                              reduce_ops, statistic_ops, segment_ops, composite_ops}) {
       for (const Op& op : family()) rows.emplace(op.name, op);
     }
     return rows;
@@ -25,6 +25,12 @@ const Op& find_op(std::string_view name) {
 
 Size unknown_size(const Graph& graph, size_t dim) {
   return Size(fmt::format("unknown_{}_of_value_{}", dim, graph.size()));
+}
+
+bool checked_flag(std::string_view name, const Size& flag) {
+  MF_USER_CHECK(flag.is(0) || flag.is(1), "{} must be true or false, not {}", name,
+                flag.to_string());
+  return flag.is(1);
 }
 
 void check_fill(const std::vector<Size>& shape) {

@@ -30,8 +30,23 @@ enum class OpKind {
   Lookup,
   Iota,
   Random,
+  /// Combines elements along some dimensions, by its row of the scalar table.
+  Reduce,
+  /// The same for each of several parts of those elements. Only the compiler makes these.
+  ReduceParts,
+  /// The result of a ReduceParts for the part at hand.
+  OwnPart,
+  /// Adds the first operand's slices into the slots that the second names. The compiler makes it a
+  /// SegmentParts, which has slots for each of several parts of the slices.
+  Segments,
+  SegmentParts,
+  /// Becomes reductions and other ops once its layout is known.
+  Statistic,
   /// Becomes other ops when it is called, so no node has it.
   Composite,
+  /// The operand on the first rank along each axis that it is not partial over yet, and zero on the
+  /// others. Only the compiler makes these.
+  Addend,
   /// The operand under another layout. Only the compiler makes these.
   Reshard,
 };
@@ -70,6 +85,8 @@ struct Resizing {
   std::optional<int> fill{};
 };
 
+class Rows;
+
 struct Op {
   std::string_view name;
   OpKind kind;
@@ -83,7 +100,11 @@ struct Op {
                    const Array& result) = nullptr;
   const ScalarOp* scalar = nullptr;
   Resizing (*resize)(const Node& node, const Graph& graph) = nullptr;
-  Value (*expand)(const std::shared_ptr<Graph>& graph, const Arguments& arguments) = nullptr;
+  /// What a call adds to the graph, if not just one node of this op.
+  Value (*expand)(const std::shared_ptr<Graph>& graph, const Op& op,
+                  const Arguments& arguments) = nullptr;
+  Value (*decompose)(const Node& node, const std::vector<Value>& operands,
+                     const Rows& rows) = nullptr;
 };
 
 /// Throws, with a suggestion, if there is none.
@@ -95,11 +116,16 @@ std::vector<Op> shape_ops();
 std::vector<Op> resize_ops();
 std::vector<Op> lookup_ops();
 std::vector<Op> create_ops();
+std::vector<Op> reduce_ops();
+std::vector<Op> statistic_ops();
+std::vector<Op> segment_ops();
 std::vector<Op> composite_ops();
 
 /// A dimension counted from the front. Throws if it is out of range.
 int checked_dim(const Size& dim, const std::vector<Size>& shape);
 
+/// Throws unless it is true or false.
+bool checked_flag(std::string_view name, const Size& flag);
 /// Throws unless a value to fill with has no dimensions.
 void check_fill(const std::vector<Size>& shape);
 
@@ -113,6 +139,8 @@ Size unknown_size(const Graph& graph, size_t dim);
 
 /// None if the shapes are known not to broadcast.
 std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b);
+/// False only if it is known not to.
+bool broadcasts_to(const std::vector<Size>& from, const std::vector<Size>& to);
 Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand);
 
 /// The type to which an elementwise op first converts one of its operands.
@@ -124,6 +152,9 @@ Number literal_value(const Node& node);
 /// Each integer scalar that the node converts to an integer type, with that type.
 std::vector<std::pair<ValueId, DType>> converted_scalars(const Node& node, const Graph& graph);
 
+void check_ids(const Node& ids);
+/// For the reference: an id as a position below `extent`. Throws if it is out of range.
+int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t extent);
 int looked_up_dim(const Node& node, const Graph& graph);
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);
 

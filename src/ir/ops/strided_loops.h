@@ -29,8 +29,8 @@ inline std::vector<int64_t> broadcast_strides(const Array& operand, const Array&
 /// the index weighted by `strides[k]`.
 template <class Visit>
 void for_each_element(const Shape& shape, const std::vector<std::vector<int64_t>>& strides,
-                      Visit visit) {
-  parallel_for(product(shape), kElementGrain, [&](int64_t begin, int64_t end) {
+                      Visit visit, int64_t grain = kElementGrain) {
+  parallel_for(product(shape), grain, [&](int64_t begin, int64_t end) {
     std::vector<int64_t> index = unravel<int64_t>(begin, shape);
     std::vector<int64_t> offsets(strides.size());
     for (size_t k = 0; k < strides.size(); ++k) {

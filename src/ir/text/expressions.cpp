@@ -255,7 +255,9 @@ Arguments ExpressionParser::argument(const Parameter& parameter) {
     }
     case Parameter::Kind::Integer: return {{}, {{integer()}}};
     case Parameter::Kind::Integers:
-      return {{}, {tokens_.peek().text == "(" ? integers("(", ")") : integers("[", "]")}};
+      if (tokens_.peek().text == "(") return {{}, {integers("(", ")")}};
+      if (tokens_.peek().text != "[" && parameter.name == "dims") return {{}, {{integer()}}};
+      return {{}, {integers("[", "]")}};
     case Parameter::Kind::Type: break;
   }
   return {{}, {}, type()};

@@ -204,8 +204,8 @@ class Parser {
   }
 
   void storage(Layout& layout) {
-    if (tokens_.peek().text == "partial")
-      tokens_.fail(tokens_.peek(), "partial values are not supported");
+    if (tokens_.accept("partial"))
+      tokens_.list("(", ")", [&] { layout.partial.push_back(tokens_.name("a mesh axis")); });
     if (tokens_.accept("order")) layout.order = expressions_.small_numbers("(", ")");
     if (tokens_.accept("halo")) layout.halo = expressions_.integers("(", ")");
     if (tokens_.accept("padding")) layout.padding = expressions_.integers("(", ")");
@@ -215,11 +215,12 @@ class Parser {
       layout.offset = expressions_.integer();
       tokens_.expect(")");
     }
-    for (const std::string_view part : {"on", "order", "halo", "padding", "strides", "offset"}) {
+    for (const std::string_view part :
+         {"on", "partial", "order", "halo", "padding", "strides", "offset"}) {
       if (tokens_.peek().text != part) continue;
       tokens_.fail(tokens_.peek(),
-                   "a layout's parts come once each, in the order on, order, halo, padding, "
-                   "strides, offset");
+                   "a layout's parts come once each, in the order on, partial, order, halo, "
+                   "padding, strides, offset");
     }
   }
 

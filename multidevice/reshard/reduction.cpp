@@ -1,0 +1,75 @@
+#include "reshard/reduction.h"
+
+#include "access/ownership.h"
+#include "ir/layout.h"
+
+namespace meshfuse {
+namespace {
+
+int group_size(const Layout& source) {
+  int size = 1;
+  for (const int axis : partial_axes(source)) size *= source.mesh->axis_size(axis);
+  return size;
+}
+
+bool is_all_reduce(const Layout& source, const Layout& target) {
+  return *source.mesh == *target.mesh && source.splits == target.splits;
+}
+
+}  // namespace
+
+Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape) {
+  const Mesh& mesh = *source.mesh;
+  if (target.mesh->size() == 1 && group_size(source) == mesh.size() &&
+      mesh.coordinates_of(target.mesh->rank_at(std::vector<int>(target.mesh->axes().size()))))
+    return target;
+
+  Layout reduced = resolved(ownership_of(source));
+  reduced.order = target.order;
+  std::vector<int> left = partial_axes(source);
+  const size_t count = left.size();
+  for (size_t dim = 0; dim < shape.size() && *target.mesh == mesh; ++dim) {
+    for (const Split& split : target.splits[dim]) {
+      if (std::erase(left, mesh.axis(split.axis)) == 0) continue;
+      // Listed sizes divide only what the target's earlier splits leave.
+      std::vector<Split>& splits = reduced.splits[dim];
+      const bool in_step = splits.size() < target.splits[dim].size() &&
+                           &target.splits[dim][splits.size()] == &split &&
+                           std::equal(splits.begin(), splits.end(), target.splits[dim].begin());
+      splits.push_back(in_step ? split : Split{split.axis});
+    }
+  }
+  if (shape.empty() || (left.size() == count && *target.mesh == mesh)) return reduced;
+  const auto longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
+  for (const int axis : left) reduced.splits[longest].push_back({mesh.axes()[axis].name});
+  return reduced;
+}
+
+std::string_view reduction_name(const Layout& source, const Layout& target) {
+  if (target.mesh->size() == 1) return "reduce";
+  return is_all_reduce(source, target) ? "all_reduce" : "reduce_scatter";
+}
+
+ReductionGroup reduction_group(const Layout& source, const Layout& target, const Shape& shape,
+                               int rank) {
+  ReductionGroup group;
+  const std::optional<std::vector<int>> own = source.mesh->coordinates_of(rank);
+  if (!own) return group;
+  const bool alike = is_all_reduce(source, target);
+  for_each_place(*source.mesh, partial_axes(source), *own, [&](const std::vector<int>& place) {
+    group.ranks.push_back(source.mesh->rank_at(place));
+    if (alike && !group.results.empty()) return;
+    const std::optional<std::vector<int>> to = target.mesh->coordinates_of(group.ranks.back());
+    // A rank outside the target's mesh ends with nothing, even of a tensor with no dimensions.
+    group.results.push_back(to ? overlap_between(source, target, shape, *own, *to)
+                               : Overlap{{IndexMap()}, {}});
+  });
+  return group;
+}
+
+int64_t elements_moved_to_reduce(const Layout& source, const Layout& target, const Shape& shape) {
+  const int64_t rounds = is_all_reduce(source, target) ? 2 : 1;
+  return checked_mul(product(shape), rounds * (group_size(source) - 1) * replicas_of(source));
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "reshard/intersection.h"
+
+// A partial value is resolved within groups: the ranks that differ only along its partial axes.
+namespace meshfuse {
+
+/// The layout that one collective gives a partial `source` on its way to `target`. It is the
+/// target's wherever an all-reduce, a reduce-scatter or a reduce can deliver that.
+Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape);
+
+// The rest take a `target` that reduced_layout gave.
+
+/// "all_reduce", "reduce_scatter" or "reduce".
+std::string_view reduction_name(const Layout& source, const Layout& target);
+
+/// One rank's group.
+struct ReductionGroup {
+  /// In the order in which their addends are combined. None outside the mesh.
+  std::vector<int> ranks;
+  /// What each of them ends with. In an all-reduce there is one entry for all.
+  std::vector<Overlap> results;
+};
+
+ReductionGroup reduction_group(const Layout& source, const Layout& target, const Shape& shape,
+                               int rank);
+
+/// Elements that reach a rank from another, summed over all ranks.
+int64_t elements_moved_to_reduce(const Layout& source, const Layout& target, const Shape& shape);
+
+}  // namespace meshfuse

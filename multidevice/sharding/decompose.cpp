@@ -1,0 +1,139 @@
+#include "sharding/decompose.h"
+
+#include "access/ownership.h"
+#include "ir/builder.h"
+#include "ir/ops/reduce.h"
+#include "ir/ops/rows.h"
+#include "ir/sizes.h"
+#include "schedule/manual.h"
+#include "schedule/reduction/parts.h"
+#include "schedule/segments.h"
+#include "sharding/rules.h"
+
+namespace meshfuse {
+namespace {
+
+// Reductions with the same key could share a kernel, so they are cut alike.
+using Key = std::pair<LocalShape, std::vector<int>>;
+
+Key key_of(const Node& node, const Graph& graph) {
+  return {largest_share(graph[node.operands[0]]), reduced_dims(node, graph)};
+}
+
+// The bytes read for each element of a value, judged from the ops nearest to it.
+int bytes_read(ValueId value, const Graph& graph) {
+  constexpr int kMostVisited = 64;
+  const int64_t elements = product(values_of(graph[value].shape));
+  std::set<ValueId> open = {value};
+  int bytes = 0;
+  for (int visited = 0; !open.empty(); ++visited) {
+    const Node& node = graph[open.extract(std::prev(open.end())).value()];
+    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Lookup || node.cut ||
+        visited >= kMostVisited) {
+      bytes += size_of(node.type);
+      continue;
+    }
+    for (const ValueId operand : node.operands) {
+      if (2 * product(values_of(graph[operand].shape)) > elements) open.insert(operand);
+    }
+  }
+  return std::max(bytes, 1);
+}
+
+std::map<Key, RowUse> survey(const Graph& graph) {
+  std::map<Key, RowUse> uses;
+  for (const Node& node : graph.nodes) {
+    if (!works_on_rows(node) || sums_segments(node)) continue;
+    RowUse& use =
+        uses.try_emplace(key_of(node, graph), RowUse{row_shape(node, graph)}).first->second;
+    use.element_bytes = std::max(use.element_bytes, bytes_read(node.operands[0], graph));
+    use.is_read_twice = use.is_read_twice || node.op->kind == OpKind::Statistic;
+  }
+  for (auto& [key, use] : uses) {
+    std::vector<int> others = sequence(key.first.size());
+    for (const int dim : key.second) std::erase(others, dim);
+    use.crosses_rows = !use.shape.runs_along_rows && uses.contains({key.first, others});
+  }
+  return uses;
+}
+
+class Decomposer {
+ public:
+  Decomposer(const Graph& graph, const GpuProperties& gpu) : uses_(survey(graph)), gpu_(gpu) {}
+
+  Graph& result() const { return *result_; }
+
+  ValueId add(Node node) {
+    if (!works_on_rows(node)) return result_->append(std::move(node));
+    const ValueId first = result_->size();
+    std::vector<Value> operands;
+    for (const ValueId operand : node.operands) operands.emplace_back(result_, operand);
+    const std::optional<Value> value =
+        sums_segments(node) ? segments_in_parts(node, operands) : written_out(node, operands);
+    if (!value) return result_->append(std::move(node));
+    for (ValueId id = first; id < result_->size(); ++id) {
+      Node& made = result_->nodes[id];
+      made.source = node.source;
+      made.origin = node.op;
+      infer_layout(made, *result_);
+    }
+    return result_->append(as_copy_of(std::move(node), value->id()));
+  }
+
+ private:
+  // None for a reduction that stays as it is.
+  std::optional<Value> written_out(const Node& node, const std::vector<Value>& operands) const {
+    const int64_t ranks = ranks_along_rows(node);
+    const std::optional<int64_t> parts = parts_on_each_rank(node, ranks > 1);
+    const Rows rows(result_, node,
+                    parts ? std::optional(Size::at_run_time(*parts * ranks)) : std::nullopt,
+                    ranks > 1);
+    if (!reduces(node)) return node.op->decompose(node, operands, rows);
+    if (!parts) return std::nullopt;
+    return rows.finish(node.op->name, rows.part(node.op->name, operands[0]));
+  }
+
+  Value segments_in_parts(const Node& node, const std::vector<Value>& operands) const {
+    const int dim = reduced_dims(node, result())[0];
+    const Size& slots = node.integers[1][0];
+    const int64_t parts =
+        parts_of_ids(row_shape(node, result()).length, slots.value()) * ranks_along_rows(node);
+    const Value sums =
+        add_node(result_, in_parts(*node.op),
+                 {{operands[0], operands[1]}, {{dim}, {slots}, {Size::at_run_time(parts)}}});
+    return add_node(result_, find_op("sum"), {{sums}, {{dim}, {false}}});
+  }
+
+  int64_t ranks_along_rows(const Node& node) const {
+    const Layout& layout = result()[node.operands[0]].layout;
+    int64_t ranks = 1;
+    for (const Split& split : splits_along_rows(node, result()))
+      ranks *= ranks_along(layout, split);
+    return ranks;
+  }
+
+  std::optional<int64_t> parts_on_each_rank(const Node& node, bool sharded) const {
+    const RowUse& use = uses_.at(key_of(node, result()));
+    if (use.shape.rows == 0 || use.shape.length == 0) return std::nullopt;
+    const std::optional<int64_t> by_hand = blocks_along_rows(node, result());
+    const std::optional<int64_t> parts = !by_hand       ? parts_of_row(use, gpu_)
+                                         : *by_hand > 1 ? by_hand
+                                                        : std::nullopt;
+    // A rank's share is a part, so that it is read once however many reductions follow each other.
+    return sharded && use.is_read_twice ? parts.value_or(1) : parts;
+  }
+
+  std::shared_ptr<Graph> result_ = std::make_shared<Graph>();
+  std::map<Key, RowUse> uses_;
+  const GpuProperties& gpu_;
+};
+
+}  // namespace
+
+Graph decompose_reductions(const Graph& graph, const GpuProperties& gpu) {
+  Decomposer decomposer(graph, gpu);
+  rewrite(graph, decomposer.result(), [&](Node node) { return decomposer.add(std::move(node)); });
+  return std::move(decomposer.result());
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "meshfuse/tensor.h"
+
+// Tensors whose layouts are partial, as the host reads and writes them.
+namespace meshfuse {
+
+/// This rank's position among those that hold addends of its share; 0 if nothing is pending.
+int addend_index(const Layout& layout, int rank);
+
+/// Sets a tensor from runs of its global value, of which every addend but the first holds zeros.
+void write_value(const Tensor& tensor, const Tensor::RunHandler& produce);
+
+/// The same memory as a tensor that is not partial, with the addends along a new first dimension.
+Tensor stacked_addends(const Tensor& tensor);
+
+/// The sum along that dimension, rounded once.
+Array sum_of_addends(const Array& stacked);
+
+/// The tensor itself, or if it is partial its value, by way of host memory. Collective.
+Tensor without_addends(const Tensor& tensor);
+
+}  // namespace meshfuse

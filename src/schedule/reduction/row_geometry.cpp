@@ -1,0 +1,116 @@
+#include "schedule/reduction/row_geometry.h"
+
+#include "access/dependence.h"
+#include "schedule/geometry.h"
+#include "schedule/pointwise.h"
+
+namespace meshfuse {
+namespace {
+
+// In a shorter run, the lanes that a ragged end leaves idle cost more than narrow accesses do.
+constexpr int64_t kFewestRaggedVectors = 8;
+
+// The access that moves the most, and of equals the last, which is a store if any is.
+int main_access(const Body& body) {
+  int main = 0;
+  int64_t most = 0;
+  for (const int access : sequence(body.accesses.size())) {
+    const Access& each = body.accesses[access];
+    const int64_t bytes = body.elements_reached(each) * size_of(each.type);
+    if (bytes < most) continue;
+    main = access;
+    most = bytes;
+  }
+  return main;
+}
+
+// The body's axes but that of parts, outermost first.
+std::vector<int> axes_in_order(const Body& body, const Task& task, const Access& main) {
+  std::vector<int> order = sequence(body.axes.size());
+  std::erase_if(order, [&](int axis) { return body.axes[axis].role == Role::Part; });
+  const auto depth = [&](int axis) -> int64_t {
+    if (const std::optional<std::vector<int>>& fixed = task.reductions.fixed_order)
+      return std::find(fixed->begin(), fixed->end(), body.axes[axis].task_axis) - fixed->begin();
+    const int64_t stride = std::abs(typical(body.stride(main, axis), body));
+    return stride == 0 ? INT64_MIN : -stride;
+  };
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return depth(a) < depth(b); });
+  return order;
+}
+
+}  // namespace
+
+RowGeometry::RowGeometry(const Body& reducing, const Task& task)
+    : body(reducing), domain(reducing) {
+  const bool is_fixed = task.reductions.fixed_order.has_value();
+  const bool has_columns = body.reduces(Role::Across);
+  const Access& main = body.accesses[main_access(body)];
+  const std::vector<int> order = axes_in_order(body, task, main);
+  const std::vector<Dependence> dependences = dependences_of(body);
+  if (!order.empty() && !has_columns) inner = body.axes[order.back()].role;
+
+  // The run is the innermost axes, as far as they follow each other in memory.
+  ByRole<std::vector<AxisId>> outer;
+  for (const int axis : order) outer[body.axes[axis].role].push_back(axis);
+  std::vector<AxisId> run;
+  for (auto axis = order.rbegin(); axis != order.rend() && body.axes[*axis].role == inner; ++axis) {
+    if (!run.empty() && !is_fixed &&
+        !(body.stride(main, *axis) - body.stride(main, run[0]) * body.axes[run[0]].extent).is(0))
+      break;
+    run.insert(run.begin(), *axis);
+    outer[inner].pop_back();
+  }
+
+  int narrowest = kVectorBytes;
+  for (const int access : sequence(body.accesses.size())) {
+    const Access& each = body.accesses[access];
+    const Dependence& dependence = dependences[body.operation_of(access)];
+    if (run.empty()) break;
+    if (is_fixed ? dependence.varies(inner)
+                 : std::abs(typical(body.stride(each, run.back()), body)) == 1)
+      narrowest = std::min(narrowest, size_of(each.type));
+    if (each.is_store || !dependence.along || !dependence.across) {
+      if (each.is_store || !dependence.along || !outer.across.empty() || inner == Role::Across)
+        continue;
+    }
+    if (body.operations[body.operation_of(access)].lookups.empty() && each.conditions.empty()) {
+      keepable.push_back(access);
+      kept_bytes += size_of(each.type);
+    }
+  }
+  lanes = kVectorBytes / narrowest;
+
+  AxisId along_run = domain.merge(run, inner);
+  const Expr length = domain.extent(along_run);
+  if (length.range().high < kFewestRaggedVectors * lanes) {
+    lanes = std::gcd(lanes, length.known_divisor());
+  } else if (inner == Role::Along && !is_fixed && !has_columns &&
+             body.stride(main, run.back()).is(1) && main.address.atoms(AtomKind::Lookup).empty()) {
+    const int64_t size = size_of(main.type);
+    const AxisId aligned = domain.align(along_run, main.address, kVectorBytes / size);
+    is_aligned_by_row = aligned != along_run;
+    if (is_aligned_by_row) {
+      domain = LoopDomain(body);
+      along_run = domain.align(domain.merge(run, inner), main.address,
+                               row_alignment(length.range().high * size) / size);
+    }
+  }
+  const LoopDomain::Parts vectors = domain.split(along_run, lanes);
+  outer[inner].push_back(vectors.outer);
+  lane = vectors.inner;
+  for (const Role role : {Role::Across, Role::Along}) {
+    axes[role] = domain.merge(outer[role], role);
+    extents[role] = domain.extent(axes[role]).range().high;
+  }
+  // Pieces differ between ranks.
+  if (body.table.pieces() > 1) {
+    extents.across = 1;
+    for (size_t axis = 0; axis < task.extents.size(); ++axis) {
+      if (task.reductions.roles[axis] == Role::Across) extents.across *= task.extents[axis].value;
+    }
+    if (inner == Role::Across) extents.across = ceil_div(extents.across, lanes);
+  }
+  while (!work_along_rows(body, dependences, passes).empty()) ++passes;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "schedule/loop_domain.h"
+
+namespace meshfuse {
+
+/// How a body that reduces runs through memory: what its schedule is chosen from. Where the task's
+/// order is fixed, nothing here depends on an address.
+struct RowGeometry {
+  RowGeometry(const Body& reducing, const Task& task);
+
+  const Body& body;
+  /// With the axes below.
+  LoopDomain domain;
+  /// The role of the axes along which memory runs.
+  Role inner = Role::Along;
+  /// All the axes of each role as one. The inner role's counts vectors.
+  ByRole<AxisId> axes;
+  /// The elements of a vector.
+  AxisId lane;
+  int64_t lanes = 1;
+  /// The extents of `axes`, the one across for all pieces together.
+  ByRole<int64_t> extents;
+  /// How many times the work runs through a row.
+  int passes = 0;
+  /// The loads that run through the whole space, and can be kept in shared memory.
+  std::vector<int> keepable;
+  /// The bytes that those take for each element.
+  int kept_bytes = 0;
+  bool is_aligned_by_row = false;
+};
+
+}  // namespace meshfuse

@@ -1,0 +1,70 @@
+#include "schedule/reduction/reduction.h"
+
+namespace meshfuse {
+namespace {
+
+std::string reason_for(const RowGeometry& rows, const Blocking& blocking, bool loops) {
+  const int64_t threads = blocking.sides.along.threads;
+  std::string reason = fmt::format("{} thread{} for each row", threads, threads == 1 ? "" : "s");
+  if (blocking.cluster > 1)
+    reason += fmt::format(", in each of {} blocks of a cluster", blocking.cluster);
+  if (!rows.body.parts().is(1)) {
+    reason += fmt::format(rows.body.reduces(Role::Across)
+                              ? fmt::runtime(", with the columns' totals in {} parts")
+                              : fmt::runtime(", or each of its {} parts"),
+                          rows.body.parts().constant().value);
+  }
+  if (rows.passes > 1) {
+    reason += blocking.keeps_in_shared ? "; it is kept in shared memory"
+              : loops                  ? "; it is too long to keep, and is read again"
+                                       : "; it is kept in registers";
+  }
+  return reason + (rows.is_aligned_by_row ? "; each row is aligned by itself" : "");
+}
+
+}  // namespace
+
+Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
+  const Body& body = rows.body;
+  LoopDomain loop = rows.domain;
+  const Role in_parts = body.reduces(Role::Across) ? Role::Across : Role::Along;
+  const Role outer = rows.inner == Role::Along ? Role::Across : Role::Along;
+  AxisId across_blocks = 0;
+  AxisId parts = 0;
+  // Each side is dealt out from the inside: to threads, a cluster's blocks, unrolling and parts.
+  for (const Role role : {outer, rows.inner}) {
+    AxisId left = rows.axes[role];
+    const auto take = [&](Expr size) {
+      const LoopDomain::Parts split = loop.split(left, size);
+      left = split.outer;
+      return split.inner;
+    };
+    const auto literal = [&](int64_t size) { return body.pool->constant(size); };
+    loop.bind(take(literal(blocking.sides[role].threads)), Binding::Thread);
+    if (role == Role::Along) loop.bind(take(literal(blocking.cluster)), Binding::Cluster);
+    loop.bind(take(literal(blocking.sides[role].unroll)), Binding::Unroll);
+    if (role == in_parts) parts = take(body.parts());
+    if (role == Role::Across && role != in_parts) {
+      across_blocks = left;
+    } else {
+      loop.bind(left, Binding::Serial);
+    }
+  }
+  loop.bind(rows.lane, Binding::Vector);
+  // Blocks that run together read memory that lies together.
+  if (in_parts == Role::Along && rows.inner == Role::Along)
+    loop.bind(across_blocks, Binding::Block);
+  loop.bind_parts(parts);
+  if (in_parts == Role::Along && rows.inner == Role::Across)
+    loop.bind(across_blocks, Binding::Block);
+
+  Schedule schedule = {rows.passes > 1 ? "normalization" : "reduction", {}, loop.axis_count()};
+  if (blocking.keeps_in_shared) schedule.stages.push_back({loop, rows.keepable});
+  schedule.stages.push_back({loop, body.stores()});
+  schedule.reason = reason_for(rows, blocking, !loop.count(Binding::Serial, Role::Along).is(1));
+  schedule.least_resident_blocks = blocking.least_resident_blocks;
+  schedule.prefetch = blocking.prefetch;
+  return schedule;
+}
+
+}  // namespace meshfuse

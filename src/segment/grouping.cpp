@@ -1,0 +1,172 @@
+#include "segment/grouping.h"
+
+#include <utility>
+
+#include "access/row_shape.h"
+#include "ir/layout.h"
+#include "ir/ops/reduce.h"
+#include "schedule/reduction/parts.h"
+
+namespace meshfuse {
+namespace {
+
+// Each takes registers for its totals.
+constexpr size_t kMostReductions = 16;
+// Keeps the search linear where many roots have a value in common, but cannot share a kernel.
+constexpr size_t kMostHolders = 8;
+
+int part_axis(const Reductions& reductions) {
+  const auto found = std::find(reductions.roles.begin(), reductions.roles.end(), Role::Part);
+  return found == reductions.roles.end() ? kNoAxis
+                                         : static_cast<int>(found - reductions.roles.begin());
+}
+
+std::vector<int> mapped(std::vector<int> axes, const std::vector<int>& images) {
+  for (int& axis : axes) axis = axis == kNoAxis ? kNoAxis : images[axis];
+  return axes;
+}
+
+}  // namespace
+
+void Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
+  RootGroup alone = trace.group;
+  alone.roots[0].reshard = reshard;
+  size_t home = groups_.size();
+  std::vector<int> images;
+  std::set<size_t> tried;
+  // Where a reduction is at hand already, it need not be done again.
+  for (const bool needs_reduction : {true, false}) {
+    for (const auto& [value, own] : trace.footprint) {
+      for (const auto& [candidate, axes] : holders_[value]) {
+        const auto& known = groups_[candidate].reductions.operand_axes;
+        const auto is_known = [&](const auto& entry) { return known.contains(entry.first); };
+        if (home < groups_.size() ||
+            (needs_reduction && std::none_of(alone.reductions.operand_axes.begin(),
+                                             alone.reductions.operand_axes.end(), is_known)) ||
+            !tried.insert(candidate).second)
+          continue;
+        images.assign(alone.axes.size(), kNoAxis);
+        for (size_t dim = 0; dim < own.size(); ++dim) {
+          if (own[dim] != kNoAxis) images[own[dim]] = axes[dim];
+        }
+        if (join(groups_[candidate], alone, images)) home = candidate;
+      }
+    }
+  }
+  if (home == groups_.size()) {
+    images = sequence(alone.axes.size());
+    groups_.push_back(std::move(alone));
+  }
+  for (const auto& [value, own] : trace.footprint) {
+    auto& holders = holders_[value];
+    holders.try_emplace(home, mapped(own, images));
+    if (holders.size() > kMostHolders) holders.erase(holders.begin());
+  }
+}
+
+bool Grouping::join(RootGroup& group, const RootGroup& alone, std::vector<int>& images) const {
+  RootGroup joint = {group.axes, {}, group.reductions};
+  int part = part_axis(group.reductions);
+  if (const int own = part_axis(alone.reductions); own != kNoAxis) {
+    if (part == kNoAxis) {
+      part = static_cast<int>(joint.axes.size());
+      joint.axes.push_back(alone.axes[own]);
+    }
+    images[own] = part;
+  }
+  Root root = alone.roots[0];
+  root.axes = mapped(root.axes, images);
+  for (const auto& [value, axes] : alone.reductions.operand_axes) {
+    const std::vector<int> own = mapped(axes, images);
+    if (joint.reductions.operand_axes.try_emplace(value, own).first->second != own) return false;
+  }
+  if (!joint.reductions.operand_axes.empty()) {
+    if (!assign_roles(joint, part)) return false;
+    if (!is_in_order(joint, root) ||
+        (group.reductions.roles.empty() &&
+         !std::all_of(group.roots.begin(), group.roots.end(),
+                      [&](const Root& other) { return is_in_order(joint, other); })))
+      return false;
+  }
+  group.axes = std::move(joint.axes);
+  group.reductions = std::move(joint.reductions);
+  group.roots.push_back(std::move(root));
+  return true;
+}
+
+// A kernel reduces along rows, and may also reduce down their columns in parts.
+bool Grouping::assign_roles(RootGroup& group, int part) const {
+  std::map<std::set<int>, ValueId> families;
+  for (const auto& [value, axes] : group.reductions.operand_axes) {
+    const Node& node = graph_[value];
+    std::set<int> over;
+    for (const int dim : reduced_dims(node, graph_)) over.insert(axes[dim]);
+    over.erase(kNoAxis);
+    const Node& first = graph_[families.try_emplace(over, value).first->second];
+    if (node.op->kind != first.op->kind ||
+        (node.op->kind == OpKind::ReduceParts && node.integers[2] != first.integers[2]))
+      return false;
+    // Parts that are taken together must be computed together, however many they are.
+    if (node.op->kind == OpKind::Reduce && group.reductions.operand_axes.size() > kMostReductions)
+      return false;
+  }
+  auto rows = families.begin();
+  if (families.size() > 1) {
+    auto columns = std::next(rows);
+    if (graph_[rows->second].op->kind == OpKind::ReduceParts) std::swap(rows, columns);
+    std::set<int> all = rows->first;
+    all.insert(columns->first.begin(), columns->first.end());
+    const RowShape shape = row_shape(graph_[rows->second], graph_);
+    if (families.size() > 2 || graph_[rows->second].op->kind != OpKind::Reduce ||
+        graph_[columns->second].op->kind != OpKind::ReduceParts ||
+        all.size() != rows->first.size() + columns->first.size() ||
+        all.size() + (part == kNoAxis ? 0 : 1) != group.axes.size() || !shape.runs_along_rows ||
+        !column_totals_fit(shape.length, gpu_) ||
+        std::any_of(group.reductions.operand_axes.begin(), group.reductions.operand_axes.end(),
+                    [&](const auto& entry) { return has_own_part_.contains(entry.first); }))
+      return false;
+  }
+  group.reductions.needs_whole_tensors = families.size() > 1;
+  group.reductions.roles.assign(group.axes.size(), Role::Across);
+  for (const int axis : rows->first) group.reductions.roles[axis] = Role::Along;
+  if (part != kNoAxis) group.reductions.roles[part] = Role::Part;
+  return true;
+}
+
+// A root that spans the space must be written in the order in which the rows are read.
+bool Grouping::is_in_order(const RootGroup& group, const Root& root) const {
+  const auto& [reduction, axes] = *group.reductions.operand_axes.begin();
+  const auto count = [](const std::vector<int>& list) {
+    return std::ssize(list) - std::count(list.begin(), list.end(), kNoAxis);
+  };
+  const Node& node = graph_[root.value];
+  if (count(root.axes) < count(axes) || node.op->kind == OpKind::ReduceParts) return true;
+  const std::optional<int> read = innermost_dim(graph_[graph_[reduction].operands[0]]);
+  const std::optional<int> written = innermost_dim(node);
+  return !read || !written || axes[*read] == root.axes[*written];
+}
+
+void Grouping::fix_order(RootGroup& group) const {
+  const auto& [reduction, axes] = *group.reductions.operand_axes.begin();
+  const Layout& layout = graph_[graph_[reduction].operands[0]].layout;
+  if (layout.mesh && replicas_of(layout) == 1) return;
+  std::vector<int> order = mapped(allocation_order(layout, axes.size()), axes);
+  std::erase(order, kNoAxis);
+  group.reductions.fixed_order = order;
+}
+
+Grouping::Grouping(const Graph& graph, const GpuProperties& gpu) : graph_(graph), gpu_(gpu) {
+  for (const Node& node : graph.nodes) {
+    if (node.op->kind == OpKind::OwnPart) has_own_part_.insert(node.operands[0]);
+  }
+}
+
+std::vector<RootGroup> Grouping::take() {
+  for (RootGroup& group : groups_) {
+    if (!group.reductions.roles.empty()) fix_order(group);
+  }
+  holders_.clear();
+  return std::exchange(groups_, {});
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,273 @@
+#include "segment/root_trace.h"
+
+#include "access/row_shape.h"
+#include "ir/layout.h"
+#include "ir/ops/reduce.h"
+
+namespace meshfuse {
+namespace {
+
+// Past this, computing a value again for each index costs more than storing it.
+constexpr int64_t kMostIndices = 8;
+// Rearrangements that do not cancel double the work of an index at each step.
+constexpr int64_t kLongestIndex = 200;
+
+const std::vector<Split>& splits_of(const Node& node, int dim) {
+  static const std::vector<Split> none;
+  return node.layout.mesh ? node.layout.splits[dim] : none;
+}
+
+bool is_in_parts(const Node& node) {
+  return node.op->kind == OpKind::ReduceParts || node.op->kind == OpKind::SegmentParts;
+}
+
+bool has(const std::vector<int>& list, int entry) {
+  return std::find(list.begin(), list.end(), entry) != list.end();
+}
+
+}  // namespace
+
+bool needs_axis(const Node& node, int dim) {
+  return !node.shape[dim].is(1) || !splits_of(node, dim).empty();
+}
+
+// One trace. It starts with the root's dimensions for axes, and the first reduction may add more.
+class RootTracer::Attempt {
+ public:
+  Attempt(const RootTracer& tracer, ValueId root, std::map<ValueId, std::string> cuts)
+      : tracer_(tracer), graph_(tracer.graph_), root_(root), trace_(tracer.whole_, pool_) {
+    result_.cuts = std::move(cuts);
+    std::vector<int> axes;
+    for (const int dim : sequence(graph_[root].shape.size())) axes.push_back(add_axis(root, dim));
+    trace_.need(root, trace_.index_of(axes, variables_));
+    result_.group.roots = {{root, std::nullopt, axes}};
+    if (!is_in_parts(graph_[root])) return;
+    part_ = axes[reduced_dims(graph_[root], graph_)[0]];
+    if (part_ != kNoAxis) trace_.set_part(variables_[part_]);
+    if (sums_segments(graph_[root])) add_id_axes(axes);
+  }
+
+  RootTrace run(const std::function<bool(ValueId)>& is_stored) {
+    trace_.complete([&](ValueId id, const std::vector<Use>& uses) {
+      const bool is_read = is_stored(id) || result_.cuts.contains(id) || !can_compute(id, uses);
+      (is_read ? result_.reads : result_.computes).push_back(id);
+      return is_read;
+    });
+    const bool reduces = !result_.group.reductions.roles.empty();
+    for (const auto& [id, uses] : trace_.uses()) {
+      if ((!graph_[id].layout.mesh && !reduces) || sums_segments(graph_[root_])) continue;
+      for (const Use& use : uses) {
+        if (const auto axes = spanning_axes(id, use)) result_.footprint.try_emplace(id, *axes);
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  int add_axis(ValueId value, int dim) {
+    if (!needs_axis(graph_[value], dim)) return kNoAxis;
+    result_.group.axes.emplace_back(value, dim);
+    variables_.push_back(variables_over({interval(0, graph_[value].shape[dim].value())}, pool_)[0]);
+    return static_cast<int>(variables_.size()) - 1;
+  }
+
+  void add_id_axes(const std::vector<int>& own) {
+    const Node& node = graph_[root_];
+    Reductions& reductions = result_.group.reductions;
+    reductions.roles.assign(variables_.size(), Role::Across);
+    if (part_ != kNoAxis) reductions.roles[part_] = Role::Part;
+    std::vector<int> axes;
+    for (const std::optional<int>& dim : node.op->factors(node, graph_, 0))
+      axes.push_back(dim ? own[*dim] : add_axis(node.operands[0], static_cast<int>(axes.size())));
+    reductions.roles.resize(variables_.size(), Role::Along);
+    reductions.operand_axes[root_] = axes;
+    reductions.needs_whole_tensors = true;
+    trace_.reduce_at(root_, trace_.index_of(axes, variables_));
+  }
+
+  // Whether every rank holds as much of the dimension as of the axis.
+  bool fits(const Node& node, int dim, int axis) const {
+    const auto [value, own] = result_.group.axes[axis];
+    return node.shape[dim] == graph_[value].shape[own] &&
+           splits_of(node, dim) == splits_of(graph_[value], own);
+  }
+
+  std::optional<std::vector<int>> spanning_axes(ValueId id, const Use& use) const {
+    std::vector<int> axes;
+    size_t count = part_ == kNoAxis ? 0 : 1;
+    for (const std::optional<int>& axis : plain_axes(use.index, variables_)) {
+      const int dim = static_cast<int>(axes.size());
+      if (!needs_axis(graph_[id], dim)) {
+        axes.push_back(kNoAxis);
+        continue;
+      }
+      if (!axis || axis == part_ || has(axes, *axis) || !fits(graph_[id], dim, *axis))
+        return std::nullopt;
+      axes.push_back(*axis);
+      ++count;
+    }
+    return count == variables_.size() && count > 0 ? std::optional(axes) : std::nullopt;
+  }
+
+  bool cut(ValueId id, std::string reason) {
+    result_.cuts.emplace(id, std::move(reason));
+    return false;
+  }
+
+  bool can_compute(ValueId id, const std::vector<Use>& uses) {
+    const Node& node = graph_[id];
+    if (std::ssize(uses) > kMostIndices && !tracer_.is_view_[id])
+      return cut(id, fmt::format("it is needed at {} indices", uses.size()));
+    for (const Expr& entry : uses[0].index) {
+      if (entry.size() > kLongestIndex && !node.operands.empty())
+        return cut(id, "its index has grown too long");
+    }
+    if (node.op->kind == OpKind::OwnPart) own_parts_.insert(node.operands[0]);
+    if (sums_segments(node) && id != root_) return cut(id, "its slots are added to in memory");
+    if (node.op->kind == OpKind::ReduceParts && id != root_ && !own_parts_.contains(id))
+      return cut(id, "several blocks or ranks each reduce a part of its rows");
+    if (!reduces(node) || is_taken_by_terms(id, uses)) return true;
+    const char* const obstacle = reduce_in_kernel(id, uses);
+    if (obstacle == nullptr) return true;
+    const ValueId last = tracer_.epilogue_[id];
+    if (last == id || last >= root_ || node.op->kind == OpKind::ReduceParts)
+      return cut(id, obstacle);
+    cut(last, obstacle);
+    return false;
+  }
+
+  // A few terms that lie apart cost a load each, unless many results repeat them.
+  bool is_taken_by_terms(ValueId id, const std::vector<Use>& uses) const {
+    if (graph_[id].op->kind == OpKind::ReduceParts) return false;
+    const RowShape shape = row_shape(graph_[id], graph_);
+    if (shape.length == 0 || shape.rows == 0) return true;
+    if (tracer_.follows_schedule_[id]) return shape.length == 1;
+    const auto is_repeated = [&](Expr variable) {
+      return std::none_of(uses[0].index.begin(), uses[0].index.end(),
+                          [&](Expr entry) { return entry.depends_on(variable); });
+    };
+    return shape.length == 1 || (shape.length <= kMostIndices && !shape.runs_along_rows &&
+                                 std::none_of(variables_.begin(), variables_.end(), is_repeated));
+  }
+
+  // Makes the space's axes the rows of a reduction, or says what stands in the way.
+  const char* reduce_in_kernel(ValueId id, const std::vector<Use>& uses) {
+    const Node& node = graph_[id];
+    const Node& operand = graph_[node.operands[0]];
+    const std::vector<int> dims = reduced_dims(node, graph_);
+    const Factors factors = node.op->factors(node, graph_, 0);
+    std::vector<int> axes(operand.shape.size(), kNoAxis);
+    for (const int dim : sequence(axes.size())) {
+      if (has(dims, dim) || !needs_axis(operand, dim)) continue;
+      const std::optional<int> axis = plain_axes(uses[0].index, variables_)[*factors[dim]];
+      const auto agrees = [&](const Use& use) {
+        return use.index[*factors[dim]] == uses[0].index[*factors[dim]];
+      };
+      if (!axis || axis == part_ || has(axes, *axis) || !fits(operand, dim, *axis) ||
+          !std::all_of(uses.begin(), uses.end(), agrees))
+        return "it is a reduction whose rows are not those of its user";
+      axes[dim] = *axis;
+    }
+    if (is_in_parts(graph_[root_]) && node.op->kind == OpKind::Reduce)
+      return "it reduces whole rows, and its user works on parts";
+
+    std::vector<Role> roles;
+    for (const int axis : sequence(variables_.size()))
+      roles.push_back(axis == part_ ? Role::Part : has(axes, axis) ? Role::Across : Role::Along);
+    Reductions& reductions = result_.group.reductions;
+    if (!reductions.roles.empty() && reductions.roles != roles)
+      return "it reduces other dimensions than the next reduction does";
+    const bool grows =
+        reductions.roles.empty() && !std::count(roles.begin(), roles.end(), Role::Along);
+    if (grows) {
+      for (const int dim : dims) axes[dim] = add_axis(node.operands[0], dim);
+      roles.resize(variables_.size(), Role::Along);
+    } else if (const char* const obstacle = match_rows(operand, dims, roles, axes)) {
+      return obstacle;
+    }
+    reductions.roles = roles;
+    reductions.operand_axes[id] = axes;
+    trace_.reduce_at(id, trace_.index_of(axes, variables_));
+    return nullptr;
+  }
+
+  // Gives each reduced dimension one of the axes that run along rows.
+  const char* match_rows(const Node& operand, const std::vector<int>& dims,
+                         const std::vector<Role>& roles, std::vector<int>& axes) const {
+    const char* const unlike = "it is a reduction whose rows are not as long as those of its user";
+    std::vector<int> free = sequence(roles.size());
+    std::erase_if(free, [&](int axis) { return roles[axis] != Role::Along; });
+    for (const int dim : dims) {
+      if (!needs_axis(operand, dim)) continue;
+      const auto match = std::find_if(free.begin(), free.end(),
+                                      [&](int axis) { return fits(operand, dim, axis); });
+      if (match == free.end()) return unlike;
+      axes[dim] = *match;
+      free.erase(match);
+    }
+    if (!free.empty()) return unlike;
+    // A root that spans the rows must be written in the order in which they are read.
+    const std::vector<int>& own = result_.group.roots[0].axes;
+    const std::optional<int> read = innermost_dim(operand);
+    const std::optional<int> written = innermost_dim(graph_[root_]);
+    if (read && written && has(own, axes[dims.back()]) && own[*written] != axes[*read] &&
+        graph_[root_].op->kind != OpKind::ReduceParts)
+      return "it is a reduction whose user is stored in another order";
+    return nullptr;
+  }
+
+  const RootTracer& tracer_;
+  const Graph& graph_;
+  ValueId root_;
+  ExprPool pool_;
+  Trace trace_;
+  Index variables_;
+  int part_ = kNoAxis;
+  std::set<ValueId> own_parts_;
+  RootTrace result_;
+};
+
+RootTracer::RootTracer(const Graph& graph)
+    : graph_(graph), whole_(graph, std::nullopt), epilogue_(sequence(graph.size())) {
+  using enum OpKind;
+  std::vector<std::set<ValueId>> users(graph.size());
+  for (const Output& output : graph.outputs) users[output.value].insert(output.value);
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const OpKind kind = node.op->kind;
+    const bool one_source = kind == Resize && node.operands.size() == 1 &&
+                            node.op->resize(node, graph).stretches.size() == 1;
+    is_view_.push_back(node.operands.empty() || node.weak || node.cut || kind == Reshard ||
+                       ((kind == Move || kind == Reshape || kind == Cast || one_source) &&
+                        is_view_[node.operands[0]]));
+    bool scheduled = schedules_kernel(node.schedule);
+    for (const ValueId operand : node.operands) {
+      users[operand].insert(id);
+      scheduled = scheduled || (follows_schedule_[operand] && !graph[operand].cut);
+    }
+    follows_schedule_.push_back(scheduled && kind != Reshard);
+  }
+  for (ValueId id = graph.size(); id-- > 0;) {
+    if (users[id].size() != 1) continue;
+    const Node& user = graph[*users[id].begin()];
+    const auto is_small = [&](ValueId other) { return other == id || graph[other].shape.empty(); };
+    if ((user.op->kind == Elementwise || user.op->kind == Cast) &&
+        std::all_of(user.operands.begin(), user.operands.end(), is_small))
+      epilogue_[id] = epilogue_[*users[id].begin()];
+  }
+}
+
+// A cut after a reduction's epilogue is at a value that the trace has passed, so it starts again.
+RootTrace RootTracer::trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const {
+  for (std::map<ValueId, std::string> cuts;;) {
+    RootTrace traced = Attempt(*this, root, cuts).run(is_stored);
+    if (std::none_of(traced.computes.begin(), traced.computes.end(),
+                     [&](ValueId id) { return traced.cuts.contains(id); })) {
+      std::erase_if(traced.cuts, [&](const auto& cut) { return !has(traced.reads, cut.first); });
+      return traced;
+    }
+    cuts = std::move(traced.cuts);
+  }
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "segment/segment.h"
+
+// What one root's kernel would compute and read if it were alone.
+namespace meshfuse {
+
+struct RootTrace {
+  /// With the root as its only one.
+  RootGroup group;
+  /// The values that it computes or reads along all of the space's axes but that of parts, each
+  /// with the axes of its dimensions.
+  std::map<ValueId, std::vector<int>> footprint;
+  std::vector<ValueId> reads, computes;
+  /// Those of `reads` that it cannot compute itself, and why.
+  std::map<ValueId, std::string> cuts;
+};
+
+class RootTracer {
+ public:
+  explicit RootTracer(const Graph& graph);
+
+  /// `is_stored` says which values the root is to read in any case.
+  RootTrace trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const;
+
+ private:
+  class Attempt;
+
+  const Graph& graph_;
+  Frame whole_;
+  // Whether computing a value is no more work than reading a stored copy would be.
+  std::vector<bool> is_view_;
+  // Whether a value comes of one that the user has scheduled.
+  std::vector<bool> follows_schedule_;
+  // The last of the ops that work on a value alone, element by element.
+  std::vector<ValueId> epilogue_;
+};
+
+/// Whether a dimension needs an axis: it is not of size one on every rank.
+bool needs_axis(const Node& node, int dim);
+
+}  // namespace meshfuse
