@@ -23,7 +23,6 @@ Key key_of(const Node& node, const Graph& graph) {
 // The bytes read for each element of a value, judged from the ops nearest to it.
 int bytes_read(ValueId value, const Graph& graph) {
   constexpr int kMostVisited = 64;
-  const int64_t elements = product(values_of(graph[value].shape));
   std::set<ValueId> open = {value};
   int bytes = 0;
   for (int visited = 0; !open.empty(); ++visited) {
@@ -33,8 +32,12 @@ int bytes_read(ValueId value, const Graph& graph) {
       bytes += size_of(node.type);
       continue;
     }
+    // What is broadcast costs little, and each element of a cat comes from one operand.
     for (const ValueId operand : node.operands) {
-      if (2 * product(values_of(graph[operand].shape)) > elements) open.insert(operand);
+      if (node.op->kind == OpKind::Resize
+              ? operand == node.operands[0]
+              : product(values_of(graph[operand].shape)) == product(values_of(node.shape)))
+        open.insert(operand);
     }
   }
   return std::max(bytes, 1);
@@ -52,7 +55,8 @@ std::map<Key, RowUse> survey(const Graph& graph) {
   for (auto& [key, use] : uses) {
     std::vector<int> others = sequence(key.first.size());
     for (const int dim : key.second) std::erase(others, dim);
-    use.crosses_rows = !use.shape.runs_along_rows && uses.contains({key.first, others});
+    use.crosses_rows =
+        !use.shape.runs_along_rows && use.shape.length > 1 && uses.contains({key.first, others});
   }
   return uses;
 }

@@ -84,7 +84,7 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
         {value, spanning_axes(uses[0], frame.extents(value), task, variables)});
   }
   body.sums_segments =
-      sums_segments(frame.graph()[results[0].value]) && !task.reductions.roles.empty();
+      sums_segments(frame.graph()[results[0].value]) && !task.reductions.operand_axes.empty();
   if (body.sums_segments) body.elements_written.begin()->second = kUpdated;
   for (Body::Axis& axis : body.axes) {
     const Role role =

@@ -71,8 +71,12 @@ int OperationBuilder::compute(const Use::Source& source) {
     }
     case OpKind::Reduce:
     case OpKind::ReduceParts: return reduction(source.value, use, operands);
-    case OpKind::Addend:
-      return frame_.holds_zeros(source.value) ? add({Constant, node.type}) : operands[0];
+    case OpKind::Addend: {
+      // A choice, so that all ranks run one kernel.
+      const int64_t holds_zeros = frame_.holds_zeros(source.value) ? 1 : 0;
+      const int is_zero = convert(add({Argument, DType::I32, {}, 0, holds_zeros}), DType::Bool);
+      return add({Select, node.type, {is_zero, add({Constant, node.type}), operands[0]}});
+    }
     case OpKind::OwnPart:
     case OpKind::Move:
     case OpKind::Reshape: return operands[0];

@@ -64,8 +64,6 @@ enum class Opcode {
   Store,
   /// From `place` in global memory to `target` in shared memory. Done by the next barrier or wait.
   Copy,
-  /// Has the cache fetch `place`, which changes no result.
-  Prefetch,
   /// Waits for the thread's own copies.
   AwaitCopies,
   /// Waits until all the cluster's blocks have started. Once, before any other wait for them.

@@ -71,31 +71,19 @@ class ReductionLowering {
   // Starts on their way the loads that come from memory, so that all are in flight together.
   void fetch() {
     const bool keeps = planned_.size() > 1;
-    const auto prefetch = [&](StageLowering& stage, int access) {
-      if (schedule_.prefetch == 0 || body_.table.pieces() > 1) return;
-      const Expr count = position_.round ? loop_.count(Binding::Serial, Role::Across)
-                                         : loop_.count(Binding::Block) * lowered_.kernel.cluster;
-      stage.prefetch(access, position_.round ? position_.round : position_.block,
-                     schedule_.prefetch, count);
-    };
     if (keeps) {
       in_loop(position_.step, Role::Along, [&] {
         bool unused = false;
         StageLowering copying(body_, planned_[0], lowered_, emitter_, unused);
         for (const int access : schedule_.stages[0].accesses) copying.copy(access);
-        for (const int access : schedule_.stages[0].accesses) prefetch(copying, access);
       });
     }
-    std::vector<int> streamed;
     for (const int id : sequence(body_.operations.size())) {
       const Dependence& own = dependences_[id];
-      if (body_.operations[id].kind != Operation::Kind::Load || own.level > 0 ||
-          (own.along && (position_.step || !own.across)) || keeps)
-        continue;
-      evaluate(id);
-      if (body_.operations[id].lookups.empty() && own.across) streamed.push_back(id);
+      if (body_.operations[id].kind == Operation::Kind::Load && own.level == 0 &&
+          (!own.along || (own.across && !position_.step && !keeps)))
+        evaluate(id);
     }
-    for (const int id : streamed) prefetch(stage_, body_.operations[id].which);
     if (keeps) lowered_.kernel.append({Opcode::AwaitCopies}, 0);
   }
 
@@ -128,10 +116,14 @@ class ReductionLowering {
       for (const int lookup : operation.lookups) needed[lookup] = true;
     }
     for (const int id : sequence(needed.size())) {
-      if (needed[id] && body_.operations[id].kind == Operation::Kind::Load) evaluate(id);
+      // A load that is realigned takes twice the registers, and what all rows share is in cache.
+      const Operation& load = body_.operations[id];
+      if (needed[id] && load.kind == Operation::Kind::Load &&
+          (dependences_[id].across || !planned_.back().accesses.at(load.which).vector.shift))
+        evaluate(id);
     }
-    // A thread's terms are summed first, so that its running totals take few roundings.
-    std::map<std::pair<int, Point>, Register> sums;
+    // Terms are summed by their guards, so that a vector is masked once.
+    std::map<std::pair<int, Point>, std::map<Register, Register>> sums;
     for (Point point = 0; point < stage_.points(); ++point) {
       for (const int id : work) {
         const Operation& operation = body_.operations[id];
@@ -140,26 +132,30 @@ class ReductionLowering {
             stage_.value(id, point);
           continue;
         }
-        const Register term = term_of(operation, point);
-        const auto [sum, is_first] =
-            sums.try_emplace({id, stage_.first_over(operation.over(), point)}, term);
+        std::map<Register, Register>& by_guard =
+            sums[{id, stage_.first_over(operation.over(), point)}];
+        const std::optional<Register> inside = stage_.inside(operation.over(), point);
+        if (!inside) continue;
+        const Register term = stage_.value(operation.operands[0], point);
+        const auto [sum, is_first] = by_guard.try_emplace(*inside, term);
         if (!is_first) sum->second = combined(emitter_, operation, sum->second, term);
       }
     }
-    for (const auto& [key, sum] : sums) {
-      const auto [total, is_first] = totals_.try_emplace(key, sum);
-      if (is_first) continue;
-      const Operation& reduction = body_.operations[key.first];
-      const Register next = combined(emitter_, reduction, total->second, sum);
-      lowered_.kernel.append({Opcode::Assign, reduction.type, kNone, {total->second, next}}, 0);
-    }
+    for (const auto& [key, by_guard] : sums) add_to_total(key, by_guard);
   }
 
-  // A point outside the domain adds the identity.
-  Register term_of(const Operation& reduction, Point point) {
-    const std::optional<Register> inside = stage_.inside(reduction.over(), point);
-    if (!inside) return emitter_.constant(reduction.type, reduction.number);
-    return masked(emitter_, reduction, stage_.value(reduction.operands[0], point), *inside);
+  void add_to_total(std::pair<int, Point> key, const std::map<Register, Register>& by_guard) {
+    const Operation& reduction = body_.operations[key.first];
+    Register sum = kNone;
+    for (const auto& [guard, terms] : by_guard) {
+      const Register inside = masked(emitter_, reduction, terms, guard);
+      sum = sum == kNone ? inside : combined(emitter_, reduction, sum, inside);
+    }
+    if (sum == kNone) sum = emitter_.constant(reduction.type, reduction.number);
+    const auto [total, is_first] = totals_.try_emplace(key, sum);
+    if (is_first) return;
+    const Register next = combined(emitter_, reduction, total->second, sum);
+    lowered_.kernel.append({Opcode::Assign, reduction.type, kNone, {total->second, next}}, 0);
   }
 
   void start_totals(int id) {

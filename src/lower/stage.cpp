@@ -46,27 +46,6 @@ void StageLowering::compute(const std::vector<int>& stores) {
   }
 }
 
-void StageLowering::prefetch(int access, Expr index, int64_t distance, Expr count) {
-  // The later index has the range of this one, for it is only used where it is within that.
-  const Expr later = index + Int(distance, /*is_run_time=*/true);
-  const Expr ahead = emitter_.variable(emitter_.emit(later), index.range());
-  const Register exists = emitter_.emit(count - later - 1);
-  const VectorAccess& vector = planned_.accesses.at(access).vector;
-  std::set<Register> done;
-  for (Point point = 0; point < points_; ++point) {
-    if (lane_of(vector, point) != 0) continue;
-    Substitution at = substitution(body_.operation_of(access), point, &vector);
-    at.set(index, ahead);
-    std::optional<Instruction> instruction = address(Opcode::Prefetch, access, at);
-    if (!instruction || !done.insert(instruction->place.address).second) continue;
-    const Register own = instruction->guard == kNone ? exists : instruction->guard;
-    const bool is_wide = lowered_.kernel.registers[own] == DType::I64;
-    instruction->guard =
-        emitter_.emit({Opcode::BitOr, is_wide ? DType::I64 : DType::I32, kNone, {own, exists}});
-    lowered_.kernel.append(std::move(*instruction), 0);
-  }
-}
-
 StageLowering::Point StageLowering::first_over(Role role, Point point) const {
   for (const int loop : sequence(steps_.size())) {
     if (planned_.nest.loop_roles[loop] == role) point -= iteration(loop, point) * steps_[loop];

@@ -33,8 +33,6 @@ class StageLowering {
 
   void copy(int access);
   void compute(const std::vector<int>& stores);
-  /// Has the cache fetch what a load will read when `index`, which runs to `count`, is further on.
-  void prefetch(int access, Expr index, int64_t distance, Expr count);
 
   // For emitting a stage piecemeal, around loops and reductions.
   Point points() const { return points_; }

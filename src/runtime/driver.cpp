@@ -58,7 +58,8 @@ void describe(const LoweredKernel& lowered, const Graph& graph, Explanation::Ste
   step.cuda = print_cuda(lowered.kernel);
 }
 
-KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame) {
+KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame,
+                        const GpuProperties& gpu) {
   const Graph& graph = frame.graph();
   KernelStep step = {{}, {}, {}, {"kernel", "", ""}};
   for (const Section& section : sections) {
@@ -86,6 +87,11 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
     describe(section, graph, step.description);
   }
   verify(step.lowered.kernel);
+  const bool fits = step.lowered.kernel.shared_bytes() <= gpu.shared_bytes_per_block;
+  MF_ASSERT(fits || !sections[0].body->hand_schedules.empty());
+  MF_USER_CHECK(fits, "{}: its reductions need {} bytes of shared memory, and a block has {}",
+                hand_schedule_context(*sections[0].body, graph), step.lowered.kernel.shared_bytes(),
+                gpu.shared_bytes_per_block);
   describe(step.lowered, graph, step.description);
   dump("schedule and lower", [&] { return step.description.cuda; });
   return step;
@@ -123,7 +129,7 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
     if (const auto* compute = std::get_if<LocalCompute>(&step)) {
       for (const std::vector<Section>& kernel :
            schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
-        plan.steps.emplace_back(lower_kernel(kernel, frame));
+        plan.steps.emplace_back(lower_kernel(kernel, frame, gpu));
       }
     } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
       add_combination(shared.graph[shared.graph[combining->reshard].operands[0]],

@@ -21,17 +21,20 @@ bool is_close(double actual, double expected, double allowed) {
 }
 
 bool matches(DType type, const std::byte* actual, const std::byte* expected,
-             const Tolerance& tolerance) {
+             const Tolerance& tolerance, double slack) {
   if (std::memcmp(actual, expected, size_of(type)) == 0) return true;
-  if (tolerance.bitwise || !is_floating(type)) return false;
+  if (slack == 0 && (tolerance.bitwise || !is_floating(type))) return false;
   const Complex got = as_complex(read_number(type, actual));
   const Complex wanted = as_complex(read_number(type, expected));
-  const double allowed = tolerance.absolute + tolerance.relative * std::abs(wanted);
+  const double allowed =
+      slack + (is_floating(type) ? tolerance.absolute + tolerance.relative * std::abs(wanted) : 0);
   return is_close(got.real(), wanted.real(), allowed) &&
          is_close(got.imag(), wanted.imag(), allowed);
 }
 
-void compare_share(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
+// `slack`, if there is one, says how much further each element may be off.
+void compare_share(const Tensor& actual, const Array& expected, const Tolerance& tolerance,
+                   const Array* slack) {
   const DType type = actual.type();
   if (type != expected.type() || actual.shape() != expected.shape()) {
     throw Error(fmt::format("it is {}{}, but {}{} is expected", name_of(type),
@@ -47,7 +50,9 @@ void compare_share(const Tensor& actual, const Array& expected, const Tolerance&
     const std::byte* wanted = expected.data() + position * size;
     if (std::memcmp(elements, wanted, count * size) == 0) return;
     for (int64_t i = 0; i < count; ++i) {
-      if (matches(type, elements + i * size, wanted + i * size, tolerance)) continue;
+      if (matches(type, elements + i * size, wanted + i * size, tolerance,
+                  slack == nullptr ? 0 : slack->get(position + i).real()))
+        continue;
       const std::lock_guard guard(mutex);
       ++wrong;
       if (position + i >= first) continue;
@@ -64,10 +69,16 @@ void compare_share(const Tensor& actual, const Array& expected, const Tolerance&
                   tolerance.bitwise ? ", bit for bit" : "", wrong, actual.local_elements()));
 }
 
+void compare(const Tensor& actual, const Array& expected, const Tolerance& tolerance,
+             const Array* slack) {
+  const Tensor whole = without_addends(actual);
+  actual.world().agree([&] { compare_share(whole, expected, tolerance, slack); });
+}
+
 void expect_named(const std::string& what, const Tensor& actual, const Array& expected,
-                  const Tolerance& tolerance) {
+                  const Tolerance& tolerance, const Array* slack = nullptr) {
   try {
-    expect_close(actual, expected, tolerance);
+    compare(actual, expected, tolerance, slack);
   } catch (const Error& error) {
     throw Error(what + ": " + error.what());
   }
@@ -76,8 +87,7 @@ void expect_named(const std::string& what, const Tensor& actual, const Array& ex
 }  // namespace
 
 void expect_close(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
-  const Tensor whole = without_addends(actual);
-  actual.world().agree([&] { compare_share(whole, expected, tolerance); });
+  compare(actual, expected, tolerance, nullptr);
 }
 
 void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
@@ -94,11 +104,23 @@ void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& i
   ErrorBounds bounds(*fusion.graph());
   const Arrays expected =
       reference(fusion, globals, sizes, scalars, std::bind_front(&ErrorBounds::observe, &bounds));
+  Arrays slack;
   for (const Output& output : fusion.graph()->outputs) {
     MF_USER_CHECK(outputs.contains(output.name), "output {} is missing", output.name);
     const Array& wanted = expected.at(output.name);
-    expect_named("output " + output.name, outputs.at(output.name), wanted,
-                 bounds.tolerance(output.value, wanted));
+    const Tolerance tolerance = bounds.tolerance(output.value, wanted);
+    const auto check = [&] {
+      expect_named("output " + output.name, outputs.at(output.name), wanted, tolerance,
+                   slack.empty() ? nullptr : &slack.at(output.name));
+    };
+    try {
+      check();
+    } catch (const Error&) {
+      // Only a mismatch is worth running the reference again for.
+      if (tolerance.bitwise || !slack.empty()) throw;
+      slack = sensitivities(fusion, globals, sizes, scalars, expected);
+      check();
+    }
   }
 }
 

@@ -1,15 +1,20 @@
 #include "runtime/tolerance.h"
 
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "base/integer.h"
 #include "ir/ops/reduce.h"
+#include "ir/ops/strided_loops.h"
+#include "scalar/philox.h"
 
 namespace meshfuse::testing {
 namespace {
 
-// Beyond this the terms cancel by design, and a bound from their size would pass anything.
-constexpr double kMostCancellation = 1000;
+constexpr int kShakenRuns = 4;
+// In units of the last place.
+constexpr double kShake = 16;
 
 // Math libraries differ in their last bits, which can tip a narrow type's rounding.
 double rounding_error(DType type, double more_steps = 0) {
@@ -29,6 +34,57 @@ double typical_magnitude(const Array& array) {
   return magnitudes[magnitudes.size() * 3 / 4];
 }
 
+// Errors add up as a random walk does.
+double walk_of(const Node& node, const Graph& graph) {
+  return std::sqrt(static_cast<double>(reduced_count(node, graph).value()));
+}
+
+// Whether the order of its terms changes a result.
+bool rounds_along_rows(const Node& node) {
+  const ScalarOp* const combiner = node.op->scalar;
+  return works_on_rows(node) &&
+         (combiner == nullptr || combiner->name == "add" || combiner->name == "mul");
+}
+
+// Moves each element by its last bits, and by those of `terms`, the size of what it was summed
+// from.
+void shake(const Array& array, double terms, int64_t seed) {
+  if (!is_floating(array.type()) || size_of(array.type()) < 4) return;
+  const double unit = std::ldexp(kShake, -traits(array.type()).fraction_bits);
+  for_each_element(array.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+    const Complex value = array.get(position);
+    const std::array<uint32_t, 4> random = philox(seed, position);
+    const Complex direction(random[0] * 0x1p-31 - 1, random[1] * 0x1p-31 - 1);
+    if (std::isfinite(std::abs(value)))
+      array.set(position, value + direction * unit * (std::abs(value) + terms));
+  });
+}
+
+Arrays shaken_reference(const Fusion& fusion, Arrays inputs, const Sizes& sizes,
+                        const Scalars& scalars, int64_t seed) {
+  for (const ValueId id : fusion.graph()->inputs) {
+    const Node& input = (*fusion.graph())[id];
+    if (input.layout.partial.empty()) continue;
+    Array& array = inputs.at(input.name);
+    const Array original = std::exchange(array, Array(array.type(), array.shape()));
+    std::memcpy(array.data(), original.data(), array.elements() * size_of(array.type()));
+    shake(array, typical_magnitude(array), seed + id);
+  }
+  return reference(
+      fusion, inputs, sizes, scalars,
+      [&](const Graph& graph, ValueId id, const std::vector<Array>& operands, const Array& result) {
+        const Node& node = graph[id];
+        const ScalarOp* const op = node.op->scalar;
+        if (rounds_along_rows(node)) {
+          const bool adds = op != nullptr && op->name == "add";
+          shake(result, adds ? walk_of(node, graph) * typical_magnitude(operands[0]) : 0,
+                seed + id);
+        } else if (op != nullptr && (op->rule == TypeRule::Floating || op->name == "pow")) {
+          shake(result, 0, seed + id);
+        }
+      });
+}
+
 }  // namespace
 
 ErrorBounds::ErrorBounds(const Graph& graph) : errors_(graph.size()) {
@@ -37,30 +93,37 @@ ErrorBounds::ErrorBounds(const Graph& graph) : errors_(graph.size()) {
   }
 }
 
-void ErrorBounds::observe(const Graph& graph, ValueId value, const std::vector<Array>& operands,
-                          const Array& result) {
+void ErrorBounds::observe(const Graph& graph, ValueId value, const std::vector<Array>& /*operands*/,
+                          const Array& /*result*/) {
   const Node& node = graph[value];
-  const OpKind kind = node.op->kind;
   double& error = errors_[value];
   for (const ValueId operand : node.operands) error = std::max(error, errors_[operand]);
-  if (kind == OpKind::Elementwise || kind == OpKind::Cast)
+  if (node.op->kind == OpKind::Elementwise || node.op->kind == OpKind::Cast)
     error = std::max(error, rounding_error(node.type));
-  const std::string_view combiner = node.op->scalar != nullptr ? node.op->scalar->name : "";
-  if (!works_on_rows(node) || combiner == "maximum" || combiner == "minimum") return;
-
-  // Errors add up as a random walk does.
-  const double walk = std::sqrt(static_cast<double>(reduced_count(node, graph).value()));
-  if (combiner == "mul") error *= std::max(walk, 1.0);
-  error = std::max(error, rounding_error(node.type, walk));
-  if (combiner == "add" && kind == OpKind::Reduce && typical_magnitude(result) > 0) {
-    error *= std::clamp(walk * typical_magnitude(operands[0]) / typical_magnitude(result), 1.0,
-                        kMostCancellation);
-  }
+  if (rounds_along_rows(node))
+    error = std::max(error, rounding_error(node.type, walk_of(node, graph)));
 }
 
 Tolerance ErrorBounds::tolerance(ValueId value, const Array& expected) const {
   const double error = errors_[value];
   return error == 0 ? kSameBits : Tolerance{error, error * typical_magnitude(expected)};
+}
+
+Arrays sensitivities(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
+                     const Scalars& scalars, const Arrays& expected) {
+  Arrays moves;
+  for (const int run : sequence(kShakenRuns)) {
+    for (const auto& entry : shaken_reference(fusion, inputs, sizes, scalars, int64_t{run} << 32)) {
+      const Array& wanted = expected.at(entry.first);
+      const Array& most = moves.try_emplace(entry.first, DType::F64, wanted.shape()).first->second;
+      for_each_element(
+          wanted.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+            const double move = std::abs(entry.second.get(position) - wanted.get(position));
+            most.set(position, std::fmax(move, run == 0 ? 0 : most.get(position).real()));
+          });
+    }
+  }
+  return moves;
 }
 
 }  // namespace meshfuse::testing

@@ -39,9 +39,6 @@ struct Schedule {
   bool exact_vectors = false;
   /// The fewest blocks that must fit on a multiprocessor; 0 to leave that to the compiler.
   int least_resident_blocks = 0;
-  /// A body that reduces has the cache fetch its rows this many rounds ahead, or with no loop over
-  /// rows this many blocks.
-  int64_t prefetch = 0;
 };
 
 /// Checks that the stages agree on blocks and threads, and do each store once.

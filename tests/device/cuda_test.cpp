@@ -63,6 +63,7 @@ TEST(Nvrtc, CompilesEveryOpAndCast) {
     for (const DTypeTraits& to : kDTypes)
       fusion.output("as_" + std::string(to.name), cast(a, to.type));
     for (const ScalarOp& op : scalar_ops()) {
+      if (op.name.starts_with("<")) continue;
       error_of([&] {
         fusion.output(std::string(op.name),
                       elementwise(op.name, std::vector<Operand>(op.arity, a)));

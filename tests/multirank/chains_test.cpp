@@ -1,4 +1,5 @@
-// Seeded chains of view, resize, lookup and elementwise ops, on any views and shardings.
+// Seeded chains of view, resize, lookup, elementwise and reduce ops, on any views and shardings.
+#include "base/dtype_traits.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/sizes.h"
@@ -9,8 +10,9 @@ namespace {
 
 class ChainMaker {
  public:
-  ChainMaker(uint64_t seed, int ranks)
-      : dice_(seed),
+  ChainMaker(uint64_t seed, int ranks, bool reduces)
+      : reduces_(reduces),
+        dice_(seed),
         mesh_(dice_.mesh("m", ranks)),
         type_(dice_.pick<DType>({DType::I8, DType::BF16, DType::F32, DType::I64})) {}
 
@@ -26,13 +28,14 @@ class ChainMaker {
     }
     Value value = input(shape, type_);
     for (int step = dice_.between(1, 6); step > 0; --step) {
-      const Value next = apply(value);
+      const Value next = reduces_ && dice_.one_in(2) ? reduce(value) : apply(value);
       if (product(shape_of(next)) <= 100000 && next.shape().size() <= 6) value = next;
       if (dice_.one_in(8)) fusion_.output(fmt::format("early{}", step), value = copy(value));
     }
     const Shape last = shape_of(value);
     Layout layout = dice_.one_in(4) ? dice_.layout(mesh_, last) : Layout();
     if (dice_.one_in(4)) layout.order = dice_.permutation(last.size());
+    if (reduces_ && dice_.one_in(4)) make_partial(layout);
     if (dice_.one_in(6)) layout.halo.assign(last.size(), 1);
     fusion_.output("result", copy(value), layout);
     return fusion_;
@@ -41,9 +44,18 @@ class ChainMaker {
  private:
   static Shape shape_of(const Value& value) { return values_of(value.shape()); }
 
-  Value input(const Shape& shape, DType type) {
+  void make_partial(Layout& layout) {
+    if (!layout.mesh) return;
+    for (const MeshAxis& axis : layout.mesh->axes()) layout.partial.push_back(axis.name);
+    for (const std::vector<Split>& splits : layout.splits) {
+      for (const Split& split : splits) std::erase(layout.partial, split.axis);
+    }
+  }
+
+  Value input(const Shape& shape, DType type, bool holds_ids = false) {
     Layout layout = dice_.layout(mesh_, shape);
     if (dice_.one_in(2)) layout.splits.assign(shape.size(), {});
+    if (reduces_ && !holds_ids && type != DType::BF16 && dice_.one_in(6)) make_partial(layout);
     if (dice_.one_in(3)) layout.offset = dice_.between(1, 9);
     if (dice_.one_in(3)) {
       // A view: permuted, with gaps, expanded or reversed.
@@ -75,6 +87,42 @@ class ChainMaker {
       if (dice_.one_in(2)) std::erase(result, 1);
     }
     return result;
+  }
+
+  // Rounding may change which float is largest, so only exact values are asked for positions.
+  Value reduce(const Value& a) {
+    Shape shape = shape_of(a);
+    if (shape.empty()) return apply(a);
+    std::vector<int> dims = dice_.permutation(shape.size());
+    dims.resize(dice_.one_in(2) ? 1 : dice_.between(1, static_cast<int>(dims.size())));
+    const int dim = dims[0];
+    const bool keep = dice_.one_in(2);
+    if (product(shape) == 0) return sum(a, dims, keep);
+    const bool is_exact = !is_floating(a.type());
+    switch (dice_.between(0, 12)) {
+      case 0: return sum(a, dims, keep);
+      case 1: return max(a, dims, keep);
+      case 2: return a - min(a, dims, true);
+      case 3: return is_exact ? prod(a, dims, keep) : mean(abs(a), dims, keep);
+      case 4: return var(cast(a, DType::F64), dims, keep);
+      case 5: return is_exact ? argmax(a, dim) : max(abs(a), dims, keep);
+      case 6: return is_exact ? argmin(a, dim) : sum(a * a, dims, keep);
+      case 7:
+        return softmax(cast(a, DType::F64) / (max(abs(cast(a, DType::F64)), {dim}, true) + 1), dim);
+      case 8: return rms_norm(a, input({shape.back()}, type_), 1e-3);
+      case 9: return layer_norm(cast(a, DType::F64), input({shape.back()}, type_), 2, 1e3);
+      case 10:
+        fusion_.output(fmt::format("beside{}", inputs_++), sum(abs(a), {dim}));
+        return a + max(a, {-1}, true);
+      case 11:
+        shape.pop_back();
+        return cross_entropy(cast(a, DType::F64), input(shape, DType::I64, true));
+      default: {
+        const Value ids = input({shape[dim]}, DType::I32, true);
+        shape[dim] = dice_.between(1, 9);
+        return index_add(cast(input(shape, type_), a.type()), dim, ids, a);
+      }
+    }
   }
 
   Value apply(const Value& a) {
@@ -112,10 +160,10 @@ class ChainMaker {
         return extent == 0 ? a
                            : index_select(a, dim,
                                           input(Shape(dice_.between(0, 2), dice_.between(1, 8)),
-                                                DType::I64));
+                                                DType::I64, true));
       case 9:
         shape[dim] = dice_.between(1, 9);
-        return extent == 0 ? a : gather(a, dim, input(shape, DType::I32));
+        return extent == 0 ? a : gather(a, dim, input(shape, DType::I32, true));
       case 10:
         shape.insert(shape.begin(), dice_.between(1, 3));
         return broadcast_to(a, to_sizes(shape));
@@ -126,6 +174,7 @@ class ChainMaker {
     }
   }
 
+  bool reduces_;
   Dice dice_;
   Mesh mesh_;
   DType type_;
@@ -133,13 +182,13 @@ class ChainMaker {
   int inputs_ = 0;
 };
 
-RANK_TEST(Chains, GiveTheReferenceResult) {
+void run_chains(const World& world, bool reduces) {
   const int rounds = world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
                      : world.size() == 1      ? 1500
                                               : 300;
   int ran = 0;
   for (int round = 0; round < rounds; ++round) {
-    const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size()).make();
+    const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size(), reduces).make();
     const std::string error = error_of([&] { run_checked(world, fusion.to_string()); });
     if (error.find("would move elements between ranks") != std::string::npos) continue;
     if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));
@@ -147,6 +196,9 @@ RANK_TEST(Chains, GiveTheReferenceResult) {
   }
   EXPECT_GE(ran, rounds / (world.size() == 1 ? 1 : 3));
 }
+
+RANK_TEST(Chains, GiveTheReferenceResult) { run_chains(world, /*reduces=*/false); }
+RANK_TEST(Chains, WithReductionsGiveTheReferenceResult) { run_chains(world, /*reduces=*/true); }
 
 }  // namespace
 }  // namespace meshfuse

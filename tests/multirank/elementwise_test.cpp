@@ -60,6 +60,7 @@ RANK_TEST(Elementwise, ComputesEveryOpOnEveryPair) {
     const std::vector<Operand> operands = {fusion.input("a", type, {count, 1}),
                                            fusion.input("b", type, {count})};
     for (const ScalarOp& op : scalar_ops()) {
+      if (op.name.starts_with("<")) continue;
       const std::string error = error_of([&] {
         fusion.output(std::string(op.name),
                       elementwise(op.name, {operands.begin(), operands.begin() + op.arity}));

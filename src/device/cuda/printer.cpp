@@ -187,9 +187,6 @@ class Printer {
                                 text(instruction.result), text(instruction.operands[0])));
       case Opcode::End: line(endings_.back()); return endings_.pop_back();
       case Opcode::Copy: return copy(instruction);
-      case Opcode::Prefetch:
-        return line(fmt::format(R"({}asm volatile("prefetch.global.L2 [%0];" :: "l"({}));)",
-                                guard(instruction), pointer(instruction.place)));
       case Opcode::AwaitCopies: return assembly("cp.async.wait_all;");
       case Opcode::AwaitCluster: return assembly("barrier.cluster.wait.aligned;");
       case Opcode::Barrier:

@@ -178,7 +178,6 @@ class BlockExecutor {
       case Opcode::Assign:
         for (int t = 0; t < threads_; ++t) move(operands[0], t, operands[1], t);
         return;
-      case Opcode::Prefetch:
       case Opcode::AwaitCopies:
       case Opcode::AwaitCluster: return;
       case Opcode::Realign: return realign(instruction);

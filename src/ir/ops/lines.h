@@ -19,6 +19,23 @@ struct Line {
   double real(int64_t i) const { return std::get<double>(number(i)); }
 };
 
+/// Combines `term(i)` for i from `begin` up to `end`, which are not equal, by halves: f64 results
+/// have no wider type to be checked in, so the error must not grow with the count.
+template <class Term, class Combine>
+auto fold(int64_t begin, int64_t end, const Term& term,
+          const Combine& combine) -> decltype(term(0)) {
+  if (end - begin == 1) return term(begin);
+  const int64_t middle = begin + (end - begin) / 2;
+  return combine(fold(begin, middle, term, combine), fold(middle, end, term, combine));
+}
+
+/// The sum of `term(element)` over a line of reals.
+template <class Term>
+double sum_over(const Line& line, const Term& term) {
+  if (line.size() == 0) return 0;
+  return fold(0, line.size(), [&](int64_t i) { return term(line.real(i)); }, std::plus());
+}
+
 /// Calls `visit(position, line)` for each row-major position along the other dimensions.
 template <class Visit>
 void for_each_line(const Array& array, const std::vector<int>& dims, Visit visit) {

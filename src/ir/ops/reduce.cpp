@@ -46,9 +46,11 @@ void evaluate_reduce(const Node& node, const Graph& graph, const std::vector<Arr
   const Array& a = operands[0];
   const ScalarOp& op = *node.op->scalar;
   for_each_line(a, reduced_dims(node, graph), [&](int64_t position, const Line& line) {
-    Number total = round_to(a.type(), int64_t{op.name == "mul" ? 1 : 0});
-    for (int64_t i = 0; i < line.size(); ++i)
-      total = i == 0 ? line.number(i) : op.evaluate(total, line.number(i));
+    const Number total =
+        line.size() == 0 ? int64_t{op.name == "mul" ? 1 : 0}
+                         : fold(
+                               0, line.size(), [&](int64_t i) { return line.number(i); },
+                               [&](const Number& x, const Number& y) { return op.evaluate(x, y); });
     write_number(node.type, total, element_at(result, position));
   });
 }

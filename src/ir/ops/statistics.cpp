@@ -38,11 +38,9 @@ void evaluate_var(const Node& node, const Graph& graph, const std::vector<Array>
                   const Array& result) {
   const int64_t correction = node.integers[2][0].value();
   for_each_line(operands[0], reduced_dims(node, graph), [&](int64_t position, const Line& line) {
-    double mean = 0;
-    for (int64_t i = 0; i < line.size(); ++i) mean += line.real(i);
-    mean /= static_cast<double>(line.size());
-    double squares = 0;
-    for (int64_t i = 0; i < line.size(); ++i) squares += std::pow(line.real(i) - mean, 2);
+    const double mean =
+        sum_over(line, [](double x) { return x; }) / static_cast<double>(line.size());
+    const double squares = sum_over(line, [&](double x) { return (x - mean) * (x - mean); });
     result.set(position,
                squares / static_cast<double>(std::max<int64_t>(line.size() - correction, 0)));
   });
@@ -116,9 +114,7 @@ void infer_softmax(Node& node, const Graph& graph) {
 std::pair<double, double> offsets_of(const Line& line) {
   double top = -HUGE_VAL;
   for (int64_t i = 0; i < line.size(); ++i) top = std::max(top, line.real(i));
-  double total = 0;
-  for (int64_t i = 0; i < line.size(); ++i) total += std::exp(line.real(i) - top);
-  return {top, std::log(total)};
+  return {top, std::log(sum_over(line, [&](double x) { return std::exp(x - top); }))};
 }
 
 template <bool kLogarithm>

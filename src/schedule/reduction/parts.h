@@ -25,7 +25,9 @@ std::optional<int64_t> parts_of_row(const RowUse& use, const GpuProperties& gpu)
 bool column_totals_fit(int64_t row_length, const GpuProperties& gpu);
 
 /// The most columns whose totals one block keeps.
-inline constexpr int64_t kMostColumnsInBlock = 16384;
+inline constexpr int64_t kMostColumnsInBlock = 12288;
+/// A part that is read twice has at most this many, so that a block keeps it in registers.
+inline constexpr int64_t kElementsInPart = 16384;
 
 /// The most bytes of its rows that one block keeps in shared memory.
 int64_t kept_bytes_in_block(const GpuProperties& gpu);

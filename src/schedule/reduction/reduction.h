@@ -20,7 +20,6 @@ struct Blocking {
   bool keeps_in_shared = false;
   /// As in Schedule.
   int least_resident_blocks = 0;
-  int64_t prefetch = 0;
 };
 
 Blocking choose_blocking(const RowGeometry& rows, const GpuProperties& gpu);

@@ -8,7 +8,9 @@ namespace meshfuse {
 namespace {
 
 // In a shorter run, the lanes that a ragged end leaves idle cost more than narrow accesses do.
+// Stores lose more by it than loads.
 constexpr int64_t kFewestRaggedVectors = 8;
+constexpr int64_t kFewestRaggedStores = 24;
 
 // The access that moves the most, and of equals the last, which is a store if any is.
 int main_access(const Body& body) {
@@ -61,31 +63,36 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     outer[inner].pop_back();
   }
 
-  int narrowest = kVectorBytes;
-  for (const int access : sequence(body.accesses.size())) {
-    const Access& each = body.accesses[access];
-    const Dependence& dependence = dependences[body.operation_of(access)];
-    if (run.empty()) break;
-    if (is_fixed ? dependence.varies(inner)
-                 : std::abs(typical(body.stride(each, run.back()), body)) == 1)
-      narrowest = std::min(narrowest, size_of(each.type));
-    if (each.is_store || !dependence.along || !dependence.across) {
-      if (each.is_store || !dependence.along || !outer.across.empty() || inner == Role::Across)
-        continue;
-    }
-    if (body.operations[body.operation_of(access)].lookups.empty() && each.conditions.empty()) {
-      keepable.push_back(access);
-      kept_bytes += size_of(each.type);
+  const auto spans = [&](const Dependence& each) {
+    return std::all_of(order.begin(), order.end(),
+                       [&](int axis) { return each.varies(body.axes[axis].role); });
+  };
+  bool stores_rows = false;
+  for (const int id : sequence(body.operations.size())) {
+    const Operation& operation = body.operations[id];
+    if (operation.kind == Operation::Kind::Reduce) total_bytes += size_of(operation.type);
+    if (!operation.is_access() || run.empty()) continue;
+    const Access& access = body.accesses[operation.which];
+    if (is_fixed ? dependences[id].varies(inner)
+                 : std::abs(typical(body.stride(access, run.back()), body)) == 1)
+      narrowest_bytes = std::min(narrowest_bytes, size_of(access.type));
+    if (!spans(dependences[id])) continue;
+    stores_rows = stores_rows || access.is_store;
+    if (!access.is_store && operation.lookups.empty() && access.conditions.empty()) {
+      keepable.push_back(operation.which);
+      kept_bytes += size_of(access.type);
     }
   }
-  lanes = kVectorBytes / narrowest;
+  lanes = kVectorBytes / narrowest_bytes;
 
   AxisId along_run = domain.merge(run, inner);
   const Expr length = domain.extent(along_run);
-  if (length.range().high < kFewestRaggedVectors * lanes) {
+  if (length.range().high < (stores_rows ? kFewestRaggedStores : kFewestRaggedVectors) * lanes &&
+      length.known_divisor() % lanes != 0) {
     lanes = std::gcd(lanes, length.known_divisor());
-  } else if (inner == Role::Along && !is_fixed && !has_columns &&
-             body.stride(main, run.back()).is(1) && main.address.atoms(AtomKind::Lookup).empty()) {
+  } else if (length.range().high >= kFewestRaggedVectors * lanes && inner == Role::Along &&
+             !is_fixed && !has_columns && body.stride(main, run.back()).is(1) &&
+             main.address.atoms(AtomKind::Lookup).empty()) {
     const int64_t size = size_of(main.type);
     const AxisId aligned = domain.align(along_run, main.address, kVectorBytes / size);
     is_aligned_by_row = aligned != along_run;

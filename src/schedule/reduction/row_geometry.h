@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/gpu.h"
 #include "schedule/loop_domain.h"
 
 namespace meshfuse {
@@ -19,6 +20,8 @@ struct RowGeometry {
   /// The elements of a vector.
   AxisId lane;
   int64_t lanes = 1;
+  /// The narrowest element among the accesses that run along those lanes.
+  int narrowest_bytes = kVectorBytes;
   /// The extents of `axes`, the one across for all pieces together.
   ByRole<int64_t> extents;
   /// How many times the work runs through a row.
@@ -27,6 +30,8 @@ struct RowGeometry {
   std::vector<int> keepable;
   /// The bytes that those take for each element.
   int kept_bytes = 0;
+  /// One total of every reduction.
+  int total_bytes = 0;
   bool is_aligned_by_row = false;
 };
 

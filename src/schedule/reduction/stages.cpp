@@ -63,7 +63,6 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
   schedule.stages.push_back({loop, body.stores()});
   schedule.reason = reason_for(rows, blocking, !loop.count(Binding::Serial, Role::Along).is(1));
   schedule.least_resident_blocks = blocking.least_resident_blocks;
-  schedule.prefetch = blocking.prefetch;
   return schedule;
 }
 
