@@ -61,10 +61,7 @@ def rope_backward(ops: Any, gq: Any, gk: Any, gv: Any, cos: Any, sin: Any) -> tu
     return tuple(ops.permute(ops.narrow(part), (0, 2, 1, 3)) for part in parts)
 
 
-FOLD = """g = reshape(g, [4, 8, 4, 8192, 128])
-    g = slice(g, 2, 0, 1) + slice(g, 2, 1, 2) + slice(g, 2, 2, 3) + slice(g, 2, 3, 4)
-    g = reshape(g, [4, 8, 8192, 128])
-"""
+FOLD = "g = sum(reshape(g, [4, 8, 4, 8192, 128]), [2])\n"
 UNROTATE = "u = g * sin\ng = g * cos + cat([slice(u, 3, 64, 128), -slice(u, 3, 0, 64)], 3)\n"
 ROPE_BACKWARD = "".join(
     f"g = cast(g{name}, f32)\n{steps}d{name} = permute(cast(g, bf16), [0, 2, 1, 3])\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import fusions
+import reductions
 import transposes
 from workload import Workload
 
@@ -64,6 +65,9 @@ def main() -> None:
         "random-permutations": transposes.random_permutations(args.seed, 20),
         "fusions": fusions.FUSIONS,
         "random-chains": fusions.random_chains(args.seed, 20),
+        "reductions": reductions.REDUCTIONS,
+        **{f"{name}-sweep": sweep for name, sweep in reductions.SWEEPS.items()},
+        "random-reductions": reductions.random_reductions(args.seed, 20),
     }
     if unknown := set(args.groups) - set(groups):
         parser.error(f"unknown group {', '.join(unknown)}; the groups are {', '.join(groups)}")

@@ -21,8 +21,8 @@ TYPES = {
 }
 BATCHES = 7
 CALLS = 25
-# One step of bf16.
-TOLERANCE: dict[str, Any] = {"rtol": 2**-7, "atol": 1e-3}
+# One step of bf16, and what long sums in another order may differ by.
+TOLERANCE: dict[str, Any] = {"rtol": 2**-7, "atol": 1e-2}
 
 
 class Torch:
@@ -31,6 +31,10 @@ class Torch:
     cat = staticmethod(lambda parts: torch.cat(parts, -1))
     wide = staticmethod(lambda x: x.float())
     narrow = staticmethod(lambda x: x.bfloat16())
+    rsqrt = staticmethod(torch.rsqrt)
+    sum = staticmethod(lambda x, dim: x.sum(dim, keepdim=True))
+    softmax = staticmethod(lambda x: torch.softmax(x, -1))
+    layer_norm = staticmethod(lambda x, w, b: torch.layer_norm(x, w.shape, w, b, 1e-5))
 
     @staticmethod
     def permute(x: Any, dims: Sequence[int]) -> Any:
@@ -44,6 +48,10 @@ class Jax:
     wide = staticmethod(lambda x: x.astype(jnp.float32))
     narrow = staticmethod(lambda x: x.astype(jnp.bfloat16))
     permute = staticmethod(jnp.transpose)
+    rsqrt = staticmethod(jax.lax.rsqrt)
+    sum = staticmethod(lambda x, dim: x.sum(dim, keepdims=True))
+    softmax = staticmethod(lambda x: jax.nn.softmax(x, -1))
+    layer_norm = staticmethod(lambda x, w, b: jax.nn.standardize(x, -1, epsilon=1e-5) * w + b)
 
 
 def draw(element: str, shape: Sequence[int], rows: int) -> Any:

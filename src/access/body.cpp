@@ -86,10 +86,19 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   body.sums_segments =
       sums_segments(frame.graph()[results[0].value]) && !task.reductions.operand_axes.empty();
   if (body.sums_segments) body.elements_written.begin()->second = kUpdated;
+  // A reduction that the task was formed for may be needed on other ranks only.
+  const auto lacks_an_axis = [&](const Task::Result& result) {
+    return std::any_of(body.axes.begin(), body.axes.end(), [&](const Body::Axis& axis) {
+      return std::count(result.axes.begin(), result.axes.end(), axis.task_axis) == 0;
+    });
+  };
+  body.has_rows =
+      !body.sums_segments && (body.reduces(Role::Along) || body.reduces(Role::Across) ||
+                              std::any_of(task.results.begin(), task.results.end(), lacks_an_axis));
   for (Body::Axis& axis : body.axes) {
     const Role role =
         task.reductions.roles.empty() ? Role::Across : task.reductions.roles[axis.task_axis];
-    if (role == Role::Part || body.reduces()) axis.role = role;
+    if (role == Role::Part || body.has_rows) axis.role = role;
   }
   if (body.hand_schedules.empty()) split_axes_at_divisions(body);
   return body;
@@ -176,9 +185,9 @@ Expr Body::parts() const {
   return pool->constant(1);
 }
 
-bool Body::reduces(std::optional<Role> over) const {
+bool Body::reduces(Role over) const {
   return std::any_of(operations.begin(), operations.end(), [&](const Operation& operation) {
-    return operation.kind == Operation::Kind::Reduce && (!over || operation.over() == over);
+    return operation.kind == Operation::Kind::Reduce && operation.over() == over;
   });
 }
 

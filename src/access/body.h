@@ -143,6 +143,8 @@ struct Body {
   /// Elements that the kernel must write to each buffer, or kUpdated.
   std::map<BufferId, int64_t> elements_written{};
   bool resizes = false;
+  /// Whether its axes have roles: it reduces over some, or a result does not span them.
+  bool has_rows = false;
   /// Whether it adds terms into slots by their ids.
   bool sums_segments = false;
   /// Whether it has reductions that are written out term by term.
@@ -159,8 +161,8 @@ struct Body {
   int operation_of(int access) const;
   /// The extent of its axis of parts, or 1.
   Expr parts() const;
-  /// Whether it has a Reduce operation, over the axes of one role or of any.
-  bool reduces(std::optional<Role> over = std::nullopt) const;
+  /// Whether it has a Reduce operation over the axes of this role.
+  bool reduces(Role over) const;
   /// Which operations the given accesses need, their own included.
   std::vector<bool> needed_by(const std::vector<int>& wanted) const;
   /// Makes two axes of one whose extent `size` divides. The inner one gets that size.

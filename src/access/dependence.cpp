@@ -14,7 +14,7 @@ void note_axes(const Body& body, Expr expr, Dependence& dependence) {
 
 std::vector<Dependence> dependences_of(const Body& body) {
   using enum Operation::Kind;
-  if (!body.reduces()) return std::vector<Dependence>(body.operations.size());
+  if (!body.has_rows) return std::vector<Dependence>(body.operations.size());
   std::vector<Dependence> all;
   for (const Operation& operation : body.operations) {
     Dependence own = {0, false, false, false};

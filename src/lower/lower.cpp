@@ -53,7 +53,7 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
   for (size_t i = 0; i < planned.size(); ++i)
     note_widths(body, schedule.stages[i], planned[i], lowered);
 
-  if (body.reduces()) {
+  if (body.has_rows) {
     lower_reductions(body, schedule, position, planned, lowered, emitter);
   } else {
     if (position.round) emitter.open_loop(position.round, first.count(Binding::Serial));

@@ -66,7 +66,7 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
       add_alone(std::move(body), std::move(schedule));
       continue;
     }
-    if (body->reduces()) {
+    if (body->has_rows) {
       const RowGeometry rows(*body, task);
       Schedule schedule = schedule_reduction(rows, choose_blocking(rows, gpu));
       add_alone(std::move(body), std::move(schedule));

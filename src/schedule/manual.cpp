@@ -110,7 +110,7 @@ class HandScheduler {
     for (const auto& [name, binding] : nesting) {
       for (const Axis& axis : axes_) {
         if (axis.on != name || loop_.extent(axis.id).is(1)) continue;
-        if (binding == Binding::Block && body_.reduces() && loop_.role(axis.id) == reduced) {
+        if (binding == Binding::Block && body_.has_rows && loop_.role(axis.id) == reduced) {
           parts.push_back(axis.id);
           continue;
         }
@@ -120,7 +120,7 @@ class HandScheduler {
                    binding);
       }
     }
-    if (body_.reduces()) bind_parts(loop_.merge(parts, reduced));
+    if (body_.has_rows) bind_parts(loop_.merge(parts, reduced));
     const auto count = [&](Binding binding) { return loop_.count(binding).range().high; };
     MF_USER_CHECK(count(Binding::Thread) <= kMostThreads,
                   "it asks for {} threads in a block, and the most is {}", count(Binding::Thread),

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "access/row_shape.h"
+#include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"
 #include "schedule/reduction/parts.h"
@@ -12,6 +13,8 @@ namespace {
 
 // Each takes registers for its totals.
 constexpr size_t kMostReductions = 16;
+// Reading this many takes about as long as a launch.
+constexpr int64_t kMostSmallElements = int64_t{1} << 22;
 // Keeps the search linear where many roots have a value in common, but cannot share a kernel.
 constexpr size_t kMostHolders = 8;
 
@@ -55,13 +58,33 @@ void Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
   }
   if (home == groups_.size()) {
     images = sequence(alone.axes.size());
-    groups_.push_back(std::move(alone));
+    const std::optional<std::string> form = form_if_small(alone);
+    const auto alike = form ? small_groups_.find(*form) : small_groups_.end();
+    if (alike != small_groups_.end() && join(groups_[alike->second], alone, images)) {
+      home = alike->second;
+    } else {
+      if (form) small_groups_[*form] = home;
+      groups_.push_back(std::move(alone));
+    }
   }
   for (const auto& [value, own] : trace.footprint) {
     auto& holders = holders_[value];
     holders.try_emplace(home, mapped(own, images));
     if (holders.size() > kMostHolders) holders.erase(holders.begin());
   }
+}
+
+// Small reductions share a kernel with any that have the same axes, to save launches.
+std::optional<std::string> Grouping::form_if_small(const RootGroup& alone) const {
+  if (alone.reductions.roles.empty() || alone.reductions.needs_whole_tensors ||
+      graph_[alone.roots[0].value].op->kind == OpKind::ReduceParts)
+    return std::nullopt;
+  const auto& [reduction, axes] = *alone.reductions.operand_axes.begin();
+  const Node& operand = graph_[graph_[reduction].operands[0]];
+  if (product(largest_share(operand)) > kMostSmallElements) return std::nullopt;
+  return fmt::format("{} {} {} {} {}", bracketed(operand.shape), bracketed(axes),
+                     bracketed(reduced_dims(graph_[reduction], graph_)),
+                     ownership_of(operand.layout).to_string(), innermost_dim(operand).value_or(0));
 }
 
 bool Grouping::join(RootGroup& group, const RootGroup& alone, std::vector<int>& images) const {
@@ -166,6 +189,7 @@ std::vector<RootGroup> Grouping::take() {
     if (!group.reductions.roles.empty()) fix_order(group);
   }
   holders_.clear();
+  small_groups_.clear();
   return std::exchange(groups_, {});
 }
 

@@ -17,6 +17,7 @@ class Grouping {
  private:
   // Adds a root whose axes are `images` in the group, unless one kernel cannot do both.
   bool join(RootGroup& group, const RootGroup& alone, std::vector<int>& images) const;
+  std::optional<std::string> form_if_small(const RootGroup& alone) const;
   bool assign_roles(RootGroup& group, int part) const;
   bool is_in_order(const RootGroup& group, const Root& root) const;
   void fix_order(RootGroup& group) const;
@@ -27,6 +28,7 @@ class Grouping {
   std::vector<RootGroup> groups_;
   // For a value: the groups that have it, each with the axes along which it does.
   std::map<ValueId, std::map<size_t, std::vector<int>>> holders_;
+  std::map<std::string, size_t> small_groups_;
 };
 
 }  // namespace meshfuse

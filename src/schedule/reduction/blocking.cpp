@@ -42,7 +42,7 @@ class BlockingChooser {
     if (has_columns_) {
       keep_column_totals();
     } else if (rows_.inner == Role::Across) {
-      take_rows_side_by_side();
+      rows_.passes > 1 ? keep_side_by_side() : stream_side_by_side();
     } else if (length_ * rows_.lanes <= (parts_ > 1 ? kElementsInPart : kLongestInRegisters)) {
       hold_in_registers();
     } else if (rows_.passes > 1) {
@@ -58,9 +58,9 @@ class BlockingChooser {
   Blocking::Side& along() { return blocking_.sides.along; }
 
   // Whether the threads that the rows make so far leave the GPU short of work.
-  bool is_short_of_threads() {
+  bool is_short_of_threads(int64_t waves = 1) {
     return rows_.extents.across * parts_ * along().threads * blocking_.cluster <
-           kBusyThreads * gpu_.multiprocessors;
+           waves * kBusyThreads * gpu_.multiprocessors;
   }
 
   // The fewest threads that hold `vectors` with up to `unroll` each.
@@ -73,7 +73,7 @@ class BlockingChooser {
     // Neighbouring threads should share sectors, so narrow vectors take as many as are not idle.
     const bool is_narrow = rows_.lanes * rows_.narrowest_bytes < kVectorBytes;
     int64_t threads = std::min<int64_t>(power_of_two_from(length_), is_narrow ? kWarpSize : 4);
-    while (is_narrow && 2 * round_up(length_, threads) > 3 * length_) threads /= 2;
+    while (is_narrow && 7 * round_up(length_, threads) > 10 * length_) threads /= 2;
     spread_along(length_, std::min(most_unroll_, ceil_div(length_, threads)));
     // A few rows are done sooner by more threads.
     if (is_short_of_threads() && along().threads >= kWarpSize)
@@ -85,30 +85,37 @@ class BlockingChooser {
       across().unroll = unroll;
   }
 
-  void hold_in_shared_memory() {
-    // With three blocks on a multiprocessor, one is nearly always loading.
-    const int64_t bytes = length_ * rows_.lanes * std::max(rows_.kept_bytes, 1);
+  // With three blocks on a multiprocessor, one is nearly always loading.
+  int64_t cluster_to_keep(int64_t bytes) const {
     const int64_t third = gpu_.shared_bytes_per_multiprocessor / 3 - 4096;
-    blocking_.cluster =
-        std::min<int64_t>(power_of_two_from(ceil_div(bytes, third)), gpu_.cluster_blocks);
-    const int64_t own = bytes / blocking_.cluster;
-    const int64_t threads = own < third / 3                         ? kUsualThreads
-                            : 2 * own < gpu_.shared_bytes_per_block ? kManyThreads
-                                                                    : kMostThreads;
-    const int64_t vectors = ceil_div(length_, blocking_.cluster);
-    along().unroll = std::max<int64_t>(1, most_unroll_ / 2);
-    const int64_t steps = ceil_div(vectors, threads * along().unroll);
-    along().threads = round_up(ceil_div(vectors, steps * along().unroll), kWarpSize);
-    keep_if_it_fits(steps, kept_bytes_in_block(gpu_));
-    if (blocking_.keeps_in_shared || steps == 1) return;
-    along() = {kManyThreads, most_unroll_};
+    return std::min<int64_t>(power_of_two_from(ceil_div(bytes, third)), gpu_.cluster_blocks);
   }
 
-  void keep_if_it_fits(int64_t steps, int64_t room) {
+  void hold_in_shared_memory() {
+    const int64_t bytes = length_ * rows_.lanes * std::max(rows_.kept_bytes, 1);
+    blocking_.cluster = cluster_to_keep(bytes);
+    // A few rows are done sooner by more blocks.
+    while (blocking_.cluster < gpu_.cluster_blocks &&
+           2 * rows_.extents.across * parts_ * blocking_.cluster <= gpu_.multiprocessors &&
+           length_ * rows_.lanes > kLongestInRegisters * blocking_.cluster)
+      blocking_.cluster *= 2;
+    const int64_t resident = gpu_.shared_bytes_per_multiprocessor * blocking_.cluster / bytes;
+    const int64_t threads = resident > 8   ? kUsualThreads
+                            : resident > 1 ? kManyThreads
+                                           : kMostThreads;
+    const int64_t vectors = ceil_div(length_, blocking_.cluster);
+    along().unroll = std::max<int64_t>(1, most_unroll_ / 2);
+    const int64_t fewest_steps = ceil_div(vectors, threads * along().unroll);
+    along().threads = round_up(ceil_div(vectors, fewest_steps * along().unroll), kWarpSize);
+    keep_if_it_fits(kept_bytes_in_block(gpu_));
+    if (!blocking_.keeps_in_shared && steps() > 1) along() = {kManyThreads, most_unroll_};
+  }
+
+  void keep_if_it_fits(int64_t room) {
     const int64_t elements =
-        steps * along().unroll * along().threads * across().threads * rows_.lanes;
+        steps() * along().unroll * along().threads * across().threads * rows_.lanes;
     blocking_.keeps_in_shared =
-        steps > 1 && !rows_.keepable.empty() && elements * rows_.kept_bytes <= room;
+        steps() > 1 && !rows_.keepable.empty() && elements * rows_.kept_bytes <= room;
   }
 
   void stream_long_rows() {
@@ -129,55 +136,76 @@ class BlockingChooser {
     const int64_t vectors = ceil_div(length_, blocking_.cluster);
     spread_along(vectors, ceil_div(vectors, kManyThreads));
     const int64_t rows = ceil_div(rows_.extents.across, rows_.body.parts().constant().value);
-    const int64_t totals = along().unroll * rows_.lanes * rows_.total_bytes;
+    const int64_t totals = along().threads * along().unroll * rows_.lanes * rows_.total_bytes;
+    across().threads = std::min({kManyThreads / along().threads, power_of_two_from(rows),
+                                 kept_bytes_in_block(gpu_) / 2 / totals});
     across().threads =
-        std::max<int64_t>({1, kWarpSize / along().threads,
-                           std::min({kManyThreads / along().threads, power_of_two_from(rows),
-                                     static_cast<int64_t>(std::bit_floor<uint64_t>(
-                                         kBytesForTotals / totals / along().threads))})});
+        round_up(std::max<int64_t>(across().threads, 1), ceil_div(kWarpSize, along().threads));
     across().unroll = std::clamp<int64_t>(rows / across().threads, 1,
                                           std::max<int64_t>(1, most_unroll_ / along().unroll));
     blocking_.least_resident_blocks = 1;
   }
 
-  // The more neighbouring rows a block takes, the longer its runs of memory. So threads go along
-  // rows only as far as the GPU needs more of them, or as it takes to keep a row.
-  void take_rows_side_by_side() {
-    const bool keeps = rows_.passes > 1;
-    along().unroll =
-        std::min({length_, keeps ? most_unroll_ : 2 * most_unroll_, int64_t{keeps ? 16 : 8}});
-    const int64_t threads = keeps ? kManyThreads : kUsualThreads;
-    const int64_t sideways = power_of_two_from(rows_.extents.across);
-    const auto wants_more = [&] {
-      const int64_t steps = ceil_div(length_, along().unroll * along().threads * blocking_.cluster);
-      return steps > 1 && (keeps || is_short_of_threads());
-    };
-    const int64_t totals = rows_.lanes * rows_.total_bytes;
-    const auto grow_threads_to = [&](int64_t most) {
-      while (wants_more() && along().threads < most) along().threads *= 2;
-    };
-    const int64_t line =
-        std::min(sideways, ceil_div(kCacheLineBytes, rows_.lanes * rows_.narrowest_bytes));
-    grow_threads_to(threads / std::min(sideways, keeps ? line : kWarpSize));
-    while (wants_more() && blocking_.cluster < gpu_.cluster_blocks &&
-           length_ > (keeps ? 4 : 2) * along().unroll * along().threads * blocking_.cluster)
-      blocking_.cluster *= 2;
-    grow_threads_to(threads / line);
-    across().threads = std::max(std::min(sideways, std::max(kUsualThreads / along().threads, line)),
-                                ceil_div(kWarpSize, along().threads));
+  // Threads side by side for a cache line of rows, or for all if there are fewer.
+  int64_t threads_for_a_line() const {
+    return std::min(power_of_two_from(rows_.extents.across),
+                    ceil_div(kCacheLineBytes, rows_.lanes * rows_.narrowest_bytes));
+  }
 
+  int64_t steps() {
+    return ceil_div(length_, along().unroll * along().threads * blocking_.cluster);
+  }
+
+  // The more neighbouring rows a block takes, the longer its runs of memory. So threads go along
+  // rows only as far as the GPU needs more of them.
+  void stream_side_by_side() {
+    const int64_t in_flight = (rows_.is_ragged ? 4 : 8) * kVectorBytes;
+    along().unroll = std::clamp<int64_t>(
+        in_flight / (rows_.lanes * std::max(rows_.kept_bytes, rows_.narrowest_bytes)), 1,
+        std::min<int64_t>(length_, 16));
+    int64_t widest = std::min(power_of_two_from(rows_.extents.across), kUsualThreads);
+    while (widest > threads_for_a_line() &&
+           7 * round_up(rows_.extents.across, widest) > 8 * rows_.extents.across)
+      widest /= 2;
+    const auto grow = [&](int64_t& count, int64_t most, int64_t fewest_steps, int64_t waves) {
+      while (count < most && steps() > fewest_steps && is_short_of_threads(waves)) count *= 2;
+    };
+    while (along().threads * widest < kFewestThreads && steps() > 1) along().threads *= 2;
+    grow(along().threads, kUsualThreads / std::min<int64_t>(widest, kWarpSize), 1, 1);
+    grow(along().threads, kUsualThreads / std::min<int64_t>(widest, kWarpSize), 4, 4);
+    grow(blocking_.cluster, gpu_.cluster_blocks, 2, 1);
+    grow(along().threads, kUsualThreads / threads_for_a_line(), 1, 1);
+    fill_across(std::min(widest, kUsualThreads / along().threads));
+  }
+
+  // Combining costs a thread the same however few rows it has, so it gets many, in shared memory.
+  void keep_side_by_side() {
+    const int64_t line = threads_for_a_line();
+    const int64_t bytes = length_ * line * rows_.lanes * std::max(rows_.kept_bytes, 1);
+    blocking_.cluster = cluster_to_keep(bytes);
+    along().unroll = std::min(length_, std::min<int64_t>(most_unroll_, 8));
+    const int64_t most_threads =
+        (bytes / blocking_.cluster > kept_bytes_in_block(gpu_) / 2 ? kMostThreads : kUsualThreads) /
+        line;
+    while (along().threads < most_threads && steps() > (is_short_of_threads() ? 1 : 4))
+      along().threads *= 2;
+    fill_across(std::max(
+        line, std::min(power_of_two_from(rows_.extents.across), kUsualThreads / along().threads)));
+    keep_if_it_fits(kept_bytes_in_block(gpu_) - 2 * kBytesForTotals);
+  }
+
+  // Makes whole warps, whose totals fit in shared memory.
+  void fill_across(int64_t threads) {
+    across().threads = std::max(threads, ceil_div(kWarpSize, along().threads));
     const auto bytes_for_totals = [&] {
-      const int64_t warps = ceil_div(across().threads * along().threads,
-                                     std::max<int64_t>(across().threads, kWarpSize));
-      return across().threads * totals *
-             ((warps > 1 ? warps : 0) + (blocking_.cluster > 1 ? blocking_.cluster : 0));
+      const int64_t warps =
+          std::min(along().threads, across().threads * along().threads / kWarpSize);
+      const int64_t slots =
+          (warps > 1 ? warps : 0) + (blocking_.cluster > 1 ? blocking_.cluster : 0);
+      return across().threads * rows_.lanes * rows_.total_bytes * slots;
     };
     while (bytes_for_totals() > kBytesForTotals)
       (blocking_.cluster > 1 ? blocking_.cluster : along().threads) /= 2;
-    if (keeps) {
-      keep_if_it_fits(ceil_div(length_, along().unroll * along().threads * blocking_.cluster),
-                      kept_bytes_in_block(gpu_) - 2 * kBytesForTotals);
-    }
   }
 
   const RowGeometry& rows_;

@@ -11,16 +11,34 @@ namespace {
 constexpr int64_t kBlocksWanted = 16;
 // A block reads this much in about the time that a second kernel takes.
 constexpr int64_t kBytesWorthAKernel = int64_t{128} << 10;
+// Side by side, a part's totals are to be little beside its rows, and kept rows to fill 64 KB.
+constexpr int64_t kRowsInPart = 512;
 
 // Blocks that loop over rows, as many as run at once.
 int64_t parts_beside_rows(const RowShape& columns, const GpuProperties& gpu) {
   const auto cluster =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(columns.rows, kMostColumnsInBlock)));
-  // Clusters do not span the groups of about 16 multiprocessors that a GPU is made of.
-  const int64_t resident = cluster > 2 ? std::max(gpu.multiprocessors / 16, 1) * 16 / cluster
-                                       : gpu.multiprocessors / cluster;
-  return std::min(
+  // Larger clusters leave some multiprocessors out, as each must lie within one group of them.
+  const int64_t resident = gpu.multiprocessors * (cluster > 2 ? 7 : 8) / 8 / cluster;
+  const int64_t parts = std::min(
       {ceil_div(columns.length * columns.rows, kElementsInPart), columns.length, resident});
+  // Rows this far apart are aligned alike, in types of two bytes or more.
+  const int64_t period = 8 / std::gcd<int64_t>(columns.rows, 8);
+  return parts < period ? parts : parts / period * period;
+}
+
+std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties& gpu) {
+  const auto [rows, length, runs_along_rows] = use.shape;
+  // A block takes at least a cache line of rows.
+  const int64_t line = std::min<int64_t>(rows * use.element_bytes, kCacheLineBytes);
+  const int64_t most = ceil_div(length * line, kRowsInPart * kCacheLineBytes);
+  if (use.is_read_twice) return most <= 2 * gpu.cluster_blocks ? std::nullopt : std::optional(most);
+  const int64_t blocks = ceil_div(rows * use.element_bytes, int64_t{kWarpSize} * kVectorBytes);
+  const int64_t parts = std::min(ceil_div(kBlocksWanted * gpu.multiprocessors, blocks), most);
+  const bool is_small =
+      length * line <= kBytesWorthAKernel * gpu.cluster_blocks &&
+      length * rows * use.element_bytes <= 2 * kBytesWorthAKernel * gpu.multiprocessors;
+  return is_small || parts == 1 ? std::nullopt : std::optional(parts);
 }
 
 }  // namespace
@@ -36,21 +54,16 @@ std::optional<int64_t> parts_of_row(const RowUse& use, const GpuProperties& gpu)
   if (use.crosses_rows && !use.is_read_twice && column_totals_fit(rows, gpu))
     return parts_beside_rows(use.shape, gpu);
 
-  // Rows that lie side by side are taken a cache line at a time.
-  const int64_t together =
-      runs_along_rows ? 1 : std::min(rows, ceil_div(kCacheLineBytes, use.element_bytes));
-  const int64_t bytes = length * together * use.element_bytes;
-  const int64_t on_chip = runs_along_rows || use.is_read_twice ? kept_bytes_in_block(gpu) * 15 / 16
-                                                               : kBytesWorthAKernel;
-  if (bytes <= on_chip * gpu.cluster_blocks) return std::nullopt;
-  const int64_t most = ceil_div(length * together, kElementsInPart);
+  if (!runs_along_rows) return parts_side_by_side(use, gpu);
+
+  // Threads round a block's share up a little.
+  if (length * use.element_bytes <= kept_bytes_in_block(gpu) * 15 / 16 * gpu.cluster_blocks)
+    return std::nullopt;
+  const int64_t most = ceil_div(length, kElementsInPart);
   if (use.is_read_twice) return most;
-  // A block that only streams rows side by side takes a warp's worth of vectors.
-  const int64_t blocks =
-      runs_along_rows ? rows : ceil_div(rows * use.element_bytes, kWarpSize * kVectorBytes);
   const int64_t wanted = kBlocksWanted * gpu.multiprocessors;
-  if (blocks * gpu.cluster_blocks >= wanted) return std::nullopt;
-  return std::min(ceil_div(wanted, blocks), most);
+  if (rows * gpu.cluster_blocks >= wanted) return std::nullopt;
+  return std::min(ceil_div(wanted, rows), most);
 }
 
 }  // namespace meshfuse

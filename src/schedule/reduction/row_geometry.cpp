@@ -7,10 +7,11 @@
 namespace meshfuse {
 namespace {
 
-// In a shorter run, the lanes that a ragged end leaves idle cost more than narrow accesses do.
-// Stores lose more by it than loads.
-constexpr int64_t kFewestRaggedVectors = 8;
+// In a run of fewer vectors, a ragged end costs more than narrow accesses do. It costs stores more
+// than loads, and most where what all rows share, such as a weight, must be realigned to each.
+constexpr int64_t kFewestRaggedLoads = 8;
 constexpr int64_t kFewestRaggedStores = 24;
+constexpr int64_t kFewestRaggedWithWeights = 48;
 
 // The access that moves the most, and of equals the last, which is a store if any is.
 int main_access(const Body& body) {
@@ -40,6 +41,24 @@ std::vector<int> axes_in_order(const Body& body, const Task& task, const Access&
   return order;
 }
 
+// A thread that keeps totals of columns must meet the same ones in all its rows.
+bool can_align(const Body& body, const Access& main, int innermost, const std::vector<int>& order) {
+  if (!body.stride(main, innermost).is(1) || !main.address.atoms(AtomKind::Lookup).empty())
+    return false;
+  if (!body.reduces(Role::Across)) return true;
+  // The address must step evenly from row to row.
+  std::optional<Expr> next;
+  Expr step = body.pool->constant(0);
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (body.axes[*axis].role != Role::Across) continue;
+    const Expr stride = body.stride(main, *axis);
+    if (!stride.is_constant() || (next && !(stride - *next).is(0))) return false;
+    if (!next) step = stride;
+    next = stride * body.axes[*axis].extent;
+  }
+  return (step * body.parts()).known_divisor() * size_of(main.type) % kVectorBytes == 0;
+}
+
 }  // namespace
 
 RowGeometry::RowGeometry(const Body& reducing, const Task& task)
@@ -67,7 +86,7 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     return std::all_of(order.begin(), order.end(),
                        [&](int axis) { return each.varies(body.axes[axis].role); });
   };
-  bool stores_rows = false;
+  int64_t fewest_ragged = kFewestRaggedLoads;
   for (const int id : sequence(body.operations.size())) {
     const Operation& operation = body.operations[id];
     if (operation.kind == Operation::Kind::Reduce) total_bytes += size_of(operation.type);
@@ -76,8 +95,12 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     if (is_fixed ? dependences[id].varies(inner)
                  : std::abs(typical(body.stride(access, run.back()), body)) == 1)
       narrowest_bytes = std::min(narrowest_bytes, size_of(access.type));
-    if (!spans(dependences[id])) continue;
-    stores_rows = stores_rows || access.is_store;
+    if (!spans(dependences[id])) {
+      if (!access.is_store && inner == Role::Along && dependences[id].along)
+        fewest_ragged = kFewestRaggedWithWeights;
+      continue;
+    }
+    if (access.is_store) fewest_ragged = std::max(fewest_ragged, kFewestRaggedStores);
     if (!access.is_store && operation.lookups.empty() && access.conditions.empty()) {
       keepable.push_back(operation.which);
       kept_bytes += size_of(access.type);
@@ -87,21 +110,19 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
 
   AxisId along_run = domain.merge(run, inner);
   const Expr length = domain.extent(along_run);
-  if (length.range().high < (stores_rows ? kFewestRaggedStores : kFewestRaggedVectors) * lanes &&
-      length.known_divisor() % lanes != 0) {
+  if (length.range().high < fewest_ragged * lanes) {
     lanes = std::gcd(lanes, length.known_divisor());
-  } else if (length.range().high >= kFewestRaggedVectors * lanes && inner == Role::Along &&
-             !is_fixed && !has_columns && body.stride(main, run.back()).is(1) &&
-             main.address.atoms(AtomKind::Lookup).empty()) {
-    const int64_t size = size_of(main.type);
-    const AxisId aligned = domain.align(along_run, main.address, kVectorBytes / size);
-    is_aligned_by_row = aligned != along_run;
-    if (is_aligned_by_row) {
-      domain = LoopDomain(body);
-      along_run = domain.align(domain.merge(run, inner), main.address,
-                               row_alignment(length.range().high * size) / size);
-    }
   }
+  if (lanes > 1 && length.range().high * narrowest_bytes >= kFewestRaggedLoads * kVectorBytes &&
+      lanes * narrowest_bytes == kVectorBytes && inner == Role::Along && !is_fixed &&
+      can_align(body, main, run.back(), order)) {
+    const int64_t size = size_of(main.type);
+    is_aligned_by_row =
+        LoopDomain(domain).align(along_run, main.address, kVectorBytes / size) != along_run;
+    const int64_t unit = has_columns ? kVectorBytes : row_alignment(length.range().high * size);
+    if (is_aligned_by_row) along_run = domain.align(along_run, main.address, unit / size);
+  }
+  is_ragged = length.known_divisor() % lanes != 0;
   const LoopDomain::Parts vectors = domain.split(along_run, lanes);
   outer[inner].push_back(vectors.outer);
   lane = vectors.inner;

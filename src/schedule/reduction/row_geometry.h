@@ -32,6 +32,8 @@ struct RowGeometry {
   int kept_bytes = 0;
   /// One total of every reduction.
   int total_bytes = 0;
+  /// Whether the innermost axes end within a vector.
+  bool is_ragged = false;
   bool is_aligned_by_row = false;
 };
 
