@@ -78,7 +78,7 @@ class Decomposer {
     for (ValueId id = first; id < result_->size(); ++id) {
       Node& made = result_->nodes[id];
       made.source = node.source;
-      made.origin = node.op;
+      made.origin = node.origin;
       infer_layout(made, *result_);
     }
     return result_->append(as_copy_of(std::move(node), value->id()));

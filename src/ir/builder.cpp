@@ -54,7 +54,10 @@ Value as_type(const Value& a, DType type) {
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
   if (op.expand == nullptr) return add_node(graph, op, arguments);
   try {
-    return op.expand(graph, op, arguments);
+    const ValueId first = graph->size();
+    Value value = op.expand(graph, op, arguments);
+    for (ValueId id = first; id < graph->size(); ++id) graph->nodes[id].origin = &op;
+    return value;
   } catch (const UsageError& error) {
     // A node of the op itself has named it already.
     const std::string prefix = std::string(op.name) + ": ";

@@ -40,7 +40,7 @@ struct Node {
   bool cut = false;
   /// Why the value has its layout, for `explain`.
   std::string reason;
-  /// The op that the compiler wrote out as this node and others, if any.
+  /// The op that was called, if it was written out as this node and others.
   const Op* origin = nullptr;
   /// "file:line:column" if it came from text.
   std::string source;

@@ -14,7 +14,14 @@ void note_widths(const Body& body, const Stage& stage, const PlannedStage& plann
     LoweredKernel::Width& narrowest =
         lowered.widths.try_emplace(body.accesses[access].value, own).first->second;
     if (own.elements < narrowest.elements) narrowest = own;
-    lowered.guards += plan.vector.guards();
+    // That one thread stores what several hold is no bounds condition.
+    int leads = 0;
+    for (const Role role : {Role::Across, Role::Along}) {
+      if (body.accesses[access].is_store &&
+          !planned.dependences[body.operation_of(access)].varies(role))
+        leads += static_cast<int>(planned.nest.leads[role].size());
+    }
+    lowered.guards += plan.vector.guards() - leads;
   }
 }
 

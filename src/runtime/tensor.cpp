@@ -125,7 +125,8 @@ Array unshard(const Tensor& tensor) {
   const int64_t size = size_of(tensor.type());
   Array global(tensor.type(), tensor.shape());
   world.agree([&] {
-    if (!is_first_replica(tensor.layout(), world.rank())) return;
+    // A bad id that a replica met is reported now, and not by its next call.
+    if (!is_first_replica(tensor.layout(), world.rank())) return world.synchronize();
     tensor.read([&](int64_t position, int64_t count, std::byte* elements) {
       std::memcpy(global.data() + position * size, elements, count * size);
     });

@@ -126,6 +126,9 @@ class RootTracer::Attempt {
     if (sums_segments(node) && id != root_) return cut(id, "its slots are added to in memory");
     if (node.op->kind == OpKind::ReduceParts && id != root_ && !own_parts_.contains(id))
       return cut(id, "several blocks or ranks each reduce a part of its rows");
+    if (reduces(node) && tracer_.follows_schedule_[id] && row_shape(node, graph_).length == 1 &&
+        !result_.group.reductions.roles.empty() && !is_in_parts(node))
+      return cut(id, "its operand is scheduled by hand, and another reduction follows");
     if (!reduces(node) || is_taken_by_terms(id, uses)) return true;
     const char* const obstacle = reduce_in_kernel(id, uses);
     if (obstacle == nullptr) return true;

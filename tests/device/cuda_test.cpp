@@ -2,6 +2,7 @@
 #include "base/dtype_traits.h"
 #include "base/host.h"
 #include "device/cuda/compiler.h"
+#include "runtime/driver.h"
 #include "scalar/scalar_ops.h"
 #include "support/programs.h"
 
@@ -10,12 +11,19 @@ namespace {
 
 void expect_compiles([[maybe_unused]] const std::vector<std::string>& programs) {
 #if MESHFUSE_HAS_CUDA
+  constexpr GpuProperties kA100 = {108, 163 * 1024, 164 * 1024, 2048, 1};
   parallel_for(std::ssize(programs), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      for (const Explanation::Step& step : explain(Fusion::parse(programs[i])).steps) {
-        if (step.kind != "kernel") continue;
-        for (const int architecture : {80, 90, 100}) {
-          EXPECT_EQ(error_of([&] { compile_cuda(step.cuda, architecture); }), "no error")
+      for (const int architecture : {80, 90, 100}) {
+        const GpuProperties gpu = architecture == 80 ? kA100 : GpuProperties();
+        const Fusion fusion = Fusion::parse(programs[i]);
+        const int ranks = explain(fusion).ranks;
+        const SharedPlan shared = plan_shared(*fusion.graph(), {}, ranks, gpu);
+        for (const auto& step : plan_rank(shared, 0, default_views(shared, 0), gpu).steps) {
+          const auto* kernel = std::get_if<KernelStep>(&step);
+          if (kernel == nullptr) continue;
+          EXPECT_EQ(error_of([&] { compile_cuda(kernel->description.cuda, architecture); }),
+                    "no error")
               << programs[i];
         }
       }
@@ -52,6 +60,17 @@ TEST(Nvrtc, CompilesViewsLookupsAndHandSchedules) {
          b = cast(slice(a, 0, 0, 4096, 2), f64) + normal([2048], 1, f64) * iota([2048], 0, f32))",
       "input a: f32[1024]\nb = a + 1\nschedule b: split(0, 4), parallelize(1, vector)"};
   for (std::string& program : programs) program += "\noutput b";
+  expect_compiles(programs);
+}
+
+TEST(Nvrtc, CompilesReductions) {
+  std::vector<std::string> programs;
+  for (const char* statements :
+       {"input a: bf16[64, 50257]\nb = softmax(a, 1)", "input a: c128[3000, 7]\nb = prod(a, [0])",
+        "input a: f64[2, 3000000]\nb = var(a, [1]) + argmin(a, 1)",
+        "input a: i8[900, 900]\nb = a - max(a, [1], true) + sum(a, [0])",
+        "input a: f16[900, 8]\ninput i: i32[900]\nb = segment_sum(a, 0, i, 20)"})
+    programs.push_back(std::string(statements) + "\noutput b");
   expect_compiles(programs);
 }
 

@@ -8,8 +8,6 @@
 namespace meshfuse {
 namespace {
 
-constexpr const char* kLine = "mesh m = (x: *)\n";
-
 // One kernel that moves every tensor in 16-byte accesses, and no communication.
 void expect_one_wide_kernel(const Explanation& plan, int width) {
   ASSERT_EQ(step_names(plan), "resize");
@@ -53,16 +51,12 @@ RANK_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
 }
 
 RANK_TEST(Rope, BackwardWithGroupedHeadsIsOneKernel) {
-  std::string text = std::string(kLine) + "input c: bf16[24, 128]\ninput s: bf16[24, 128]\n";
+  std::string text = kLine + "input c: bf16[24, 128]\ninput s: bf16[24, 128]\n";
   for (const char* name : {"q", "k", "v"}) {
     text += fmt::format(
         "input g{0}: bf16[2, 8 * x, 24, 128] on m[_, x, _, _]\n{0} = cast(g{0}, f32)\n", name);
     if (name[0] != 'q') {
-      text += fmt::format(
-          "g = reshape({0}, [2, -1, 4, 24, 128])\n{0} = reshape(slice(g, 2, 0, 1) + slice(g, 2, 1, "
-          "2) + "
-          "slice(g, 2, 2, 3) + slice(g, 2, 3, 4), [2, -1, 24, 128])\n",
-          name);
+      text += fmt::format("{0} = sum(reshape({0}, [2, -1, 4, 24, 128]), [2])\n", name);
     }
     if (name[0] != 'v')
       text += fmt::format(
@@ -130,7 +124,7 @@ RANK_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
   }
   run_checked(
       world,
-      std::string(kLine) +
+      kLine +
           "n = normal([50, 7], 1, f32)\nd = normal([50], 2, f64)\nh = uniform([50], 3, bf16)\n"
           "output n on m[x, _]\noutput d on m[x]\noutput h");
 }
@@ -147,7 +141,7 @@ RANK_TEST(Scalars, MustFitTheIntegerTypeThatTheyMeet) {
 }
 
 RANK_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
-  const Fusion fusion = Fusion::parse(std::string(kLine) + R"(
+  const Fusion fusion = Fusion::parse(kLine + R"(
       input a: bf16[40] on m[x]
       input fill: f32[]
       scalar scale: f32
@@ -174,7 +168,7 @@ RANK_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
 }
 
 RANK_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
-  const Fusion fusion = Fusion::parse(std::string(kLine) +
+  const Fusion fusion = Fusion::parse(kLine +
                                       "input table: f32[10, 8]\ninput ids: i64[4 * x] on m[x]\nb = "
                                       "index_select(table, 0, ids)\noutput b");
   const Plan plan = Program(fusion, world).prepare();
@@ -197,7 +191,7 @@ RANK_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
 }
 
 RANK_TEST(Views, AResultOfAnExchangeCanBeIndexedInAnyWay) {
-  run_checked(world, std::string(kLine) + R"(
+  run_checked(world, kLine + R"(
       input a: f32[24, 24] on m[_, x]
       input ids: i32[5]
       b = copy(a) on m[x, _]
@@ -206,7 +200,7 @@ RANK_TEST(Views, AResultOfAnExchangeCanBeIndexedInAnyWay) {
 }
 
 RANK_TEST(HandSchedules, CarryToTheRanksShare) {
-  const Explanation plan = run_checked(world, std::string(kLine) + R"(
+  const Explanation plan = run_checked(world, kLine + R"(
       input a: f32[512 * x, 6] on m[x:cyclic(64), _]
       b = transpose(a, 0, 1) + 1
       schedule b: split(1, 64 * x), split(2, x, outer), parallelize(2, x), split(3, 4), parallelize(4, vector), parallelize(3, TIDx), parallelize(1, BIDx)

@@ -41,6 +41,18 @@ Plan run_checked(const World& world, const std::string& text, const Sizes& sizes
   }
 }
 
+Arrays run_on(const World& world, const std::string& text, const Arrays& inputs) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, array] : inputs) shapes[name] = array.shape();
+  const Plan plan = Program(Fusion::parse(text), world).prepare({}, shapes);
+  Tensors shares;
+  for (const auto& [name, array] : inputs)
+    shares.emplace(name, shard(array, plan.inputs().at(name).layout, world));
+  Arrays outputs;
+  for (const auto& [name, tensor] : plan.run(shares)) outputs.emplace(name, unshard(tensor));
+  return outputs;
+}
+
 World checked_host() { return World::join({.device = "host", .checked = true}); }
 
 Explanation explain_text(const std::string& text, int ranks, const Sizes& sizes, int rank) {
@@ -49,6 +61,25 @@ Explanation explain_text(const std::string& text, int ranks, const Sizes& sizes,
 
 std::string step_names(const Explanation& explanation) {
   return join(explanation.steps, " ", [](const Explanation::Step& step) { return step.name; });
+}
+
+std::string collective_names(const Explanation& explanation) {
+  Explanation collectives = explanation;
+  std::erase_if(collectives.steps,
+                [](const Explanation::Step& step) { return step.kind != "collective"; });
+  return step_names(collectives);
+}
+
+Array array_of(DType type, const Shape& shape, const std::vector<double>& elements) {
+  Array array(type, shape);
+  for (int64_t i = 0; i < array.elements(); ++i) array.set(i, elements[i % elements.size()]);
+  return array;
+}
+
+std::vector<double> elements_of(const Array& array) {
+  std::vector<double> elements(array.elements());
+  for (int64_t i = 0; i < array.elements(); ++i) elements[i] = array.get(i).real();
+  return elements;
 }
 
 Array iota_array(DType type, const Shape& shape) {

@@ -15,6 +15,9 @@ namespace meshfuse {
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
+/// A mesh of all the ranks.
+inline const std::string kLine = "mesh m = (x: *)\n";
+
 using Numbers = std::vector<int64_t>;
 
 /// The message of the exception that `action` throws, or "no error".
@@ -22,6 +25,9 @@ std::string error_of(const std::function<void()>& action);
 
 /// Runs a program on seeded inputs, and checks it against the reference. Collective.
 Plan run_checked(const World& world, const std::string& text, const Sizes& sizes = {});
+
+/// Runs a program on whole tensors, and returns its whole outputs. Collective.
+Arrays run_on(const World& world, const std::string& text, const Arrays& inputs);
 
 /// One rank on the host executor, with its checks on.
 World checked_host();
@@ -31,6 +37,12 @@ Explanation explain_text(const std::string& text, int ranks = 1, const Sizes& si
 
 /// The steps' schedulers and collectives, such as "transpose all_to_all pointwise".
 std::string step_names(const Explanation& explanation);
+/// The collectives alone.
+std::string collective_names(const Explanation& explanation);
+
+/// The elements repeat if there are too few.
+Array array_of(DType type, const Shape& shape, const std::vector<double>& elements);
+std::vector<double> elements_of(const Array& array);
 
 /// Holds each element's row-major position.
 Array iota_array(DType type, const Shape& shape);
