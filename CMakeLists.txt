@@ -3,6 +3,7 @@ project(meshfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MESHFUSE_CUDA "Build the CUDA device if the toolkit is found" ON)
 option(MESHFUSE_NCCL "Build the nccl transport if NCCL is found" ON)
+option(MESHFUSE_UCX "Build the ucx transport if UCX is found" ON)
 option(MESHFUSE_TESTS "Build the tests, examples and tools" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
@@ -15,12 +16,15 @@ include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp multidevice/*.cpp)
 if(NOT meshfuse_has_cuda)
-  list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|cuda_device|driver)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|cublas|cuda_device|driver)\\.cpp$")
 endif()
 if(NOT meshfuse_has_nccl)
   list(FILTER sources EXCLUDE REGEX "multidevice/transport/nccl_transport\\.cpp$")
 endif()
 
+if(NOT meshfuse_has_ucx)
+  list(FILTER sources EXCLUDE REGEX "multidevice/transport/ucx_transport\\.cpp$")
+endif()
 add_library(meshfuse STATIC ${sources})
 add_library(meshfuse::meshfuse ALIAS meshfuse)
 target_compile_features(meshfuse PUBLIC cxx_std_20)
@@ -29,14 +33,19 @@ target_link_libraries(meshfuse PRIVATE fmt::fmt nlohmann_json::nlohmann_json MPI
                                        Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
                            PUBLIC $<BUILD_INTERFACE:MESHFUSE_HAS_CUDA=${meshfuse_has_cuda}>
-                                  $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>)
+                                  $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>
+                                  $<BUILD_INTERFACE:MESHFUSE_HAS_UCX=${meshfuse_has_ucx}>)
 target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <functional> <map> <memory>
                           <optional> <set> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
 # The host executor's loops over a block's threads gain from being vectorized.
 set_source_files_properties(src/device/host/executor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
                                                                     SKIP_PRECOMPILE_HEADERS ON)
+target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_OPENBLAS_INCLUDE})
+if(meshfuse_has_ucx)
+  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_UCX_INCLUDE})
+endif()
 if(meshfuse_has_cuda)
-  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE})
+  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE} ${MESHFUSE_CUBLAS_INCLUDE})
   target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
   target_link_options(meshfuse INTERFACE ${meshfuse_link_options})
 endif()

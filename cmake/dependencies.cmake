@@ -4,6 +4,16 @@ find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 
+# OpenBLAS, UCX and cuBLASLt are loaded when they are first used, so the build needs their headers.
+find_path(MESHFUSE_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas-pthread openblas REQUIRED)
+set(meshfuse_has_ucx 0)
+if(MESHFUSE_UCX)
+  find_path(MESHFUSE_UCX_INCLUDE ucp/api/ucp.h)
+  if(MESHFUSE_UCX_INCLUDE)
+    set(meshfuse_has_ucx 1)
+  endif()
+endif()
+
 # Kernels are compiled at run time and the driver is loaded then, so the build needs no nvcc: only
 # headers, NVRTC and NCCL. NVIDIA's Python packages hold just the versioned library names.
 set(meshfuse_has_cuda 0)
@@ -13,7 +23,8 @@ if(MESHFUSE_CUDA)
   set(hints ENV CUDA_HOME ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR} /usr/local/cuda)
   find_path(MESHFUSE_CUDA_INCLUDE nvrtc.h HINTS ${hints} PATH_SUFFIXES include)
   find_library(MESHFUSE_NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 NAMES_PER_DIR HINTS ${hints} PATH_SUFFIXES lib64 lib)
-  if(MESHFUSE_CUDA_INCLUDE AND MESHFUSE_NVRTC_LIBRARY)
+  find_path(MESHFUSE_CUBLAS_INCLUDE cublasLt.h HINTS ${hints} PATH_SUFFIXES include)
+  if(MESHFUSE_CUDA_INCLUDE AND MESHFUSE_CUBLAS_INCLUDE AND MESHFUSE_NVRTC_LIBRARY)
     file(STRINGS ${MESHFUSE_CUDA_INCLUDE}/cuda.h version REGEX "^#define CUDA_VERSION ")
     string(REGEX MATCH "[0-9]+" version "${version}")
     if(version GREATER_EQUAL 12040)

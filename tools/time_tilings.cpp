@@ -36,7 +36,7 @@ void time_tilings(const World& world, const std::string& line, const std::vector
                   double rate) {
   std::string text = line;
   std::replace(text.begin(), text.end(), ';', '\n');
-  const SharedPlan shared = plan_shared(*Fusion::parse(text).graph(), {}, 1);
+  const SharedPlan shared = plan_shared(*Fusion::parse(text).graph(), {}, {});
   const Body body = first_body(shared);
   const Geometry geometry(body);
   const std::optional<int> crossing = access_needing_tiles(geometry);

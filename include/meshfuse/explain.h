@@ -22,9 +22,9 @@ struct Explanation {
     std::string reason;
   };
   struct Step {
-    /// "kernel" or "collective".
+    /// "kernel", "collective" or "library".
     std::string kind;
-    /// The scheduler, or the collective.
+    /// The scheduler, the collective, or "matmul".
     std::string name;
     std::string reason;
     std::vector<std::string> reads{}, writes{};
@@ -66,6 +66,10 @@ struct ExplainOptions {
   std::optional<int> ranks{};
   int rank = 0;
   Sizes sizes{};
+  /// As in WorldOptions, where "auto" is "nccl".
+  std::string transport = "auto";
+  std::optional<int64_t> scratch_limit{};
+  int ranks_per_host = 8;
 };
 
 /// Plans for an H100. Needs no GPU and starts no ranks.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@ struct Split {
     Balanced,  ///< 3, 3, 2, 2
     Listed,    ///< as `arguments` lists
     Cyclic,    ///< blocks of `arguments[0]`, round-robin
+    Repeated,  ///< blocks of the sizes in `arguments`, one for each rank, round-robin
   };
   std::string axis;
   Kind kind = Kind::Block;
@@ -25,6 +27,8 @@ struct Split {
 
   bool operator==(const Split&) const = default;
 };
+
+struct Preimage;
 
 /// Which rank owns which elements, and how a rank stores its share. Empty lists are defaults.
 struct Layout {
@@ -42,6 +46,8 @@ struct Layout {
   /// Inputs only: the local buffer is a view with these strides and this offset, in elements.
   std::vector<Size> strides;
   Size offset;
+  /// Only values inside a plan have one.
+  std::shared_ptr<const Preimage> preimage;
 
   Layout bind(int world_size, const Sizes& sizes = {}) const;
   /// As a program writes it after `on`: `m[x, _] order(1, 0)`.

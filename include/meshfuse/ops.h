@@ -56,6 +56,12 @@ Value var(const Value& a, const std::vector<int>& dims, bool keepdim = false,
 Value argmax(const Value& a, int dim);
 Value argmin(const Value& a, int dim);
 
+/// As numpy.matmul. Sums are in f32 at least, and f32 does not use tf32.
+Value matmul(const Value& a, const Value& b);
+/// `x` times `w` transposed, where `w` is [out, in] and `bias` is [out].
+Value linear(const Value& x, const Value& w);
+Value linear(const Value& x, const Value& w, const Value& bias);
+
 Value softmax(const Value& a, int dim);
 Value log_softmax(const Value& a, int dim);
 /// The norms work along the last dimension, and give the type of `a`.

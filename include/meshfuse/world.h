@@ -18,12 +18,15 @@ struct WorldOptions {
   /// "auto", "cuda" or "host". With "auto" a machine with no GPU uses the host executor, and says
   /// so.
   std::string device = "auto";
-  /// "auto", "nccl", "mpi" or "copy".
+  /// "auto", "nccl", "mpi", "ucx" or "copy".
   std::string transport = "auto";
   /// The longest that any one wait may take.
   double timeout_seconds = 600;
   /// Turns on the host executor's checks.
   bool checked = false;
+  /// The most bytes of scratch memory for one exchange on one rank. One that may need more goes in
+  /// chunks.
+  std::optional<int64_t> scratch_limit{};
 };
 
 /// What one rank has done so far.

@@ -19,6 +19,7 @@ struct Options {
   std::string input, output;
   bool check = false;
   int rank = 0;
+  int ranks_per_host = ExplainOptions().ranks_per_host;
   bool cuda = false;
 
   std::vector<Shape> shapes;

@@ -73,6 +73,10 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
   command
       .add_option("--timeout", options.world.timeout_seconds, "Seconds that any one wait may take")
       ->capture_default_str();
+  command
+      .add_option("--scratch-limit", options.world.scratch_limit,
+                  "Bytes of scratch memory for one exchange, such as 64MiB; more goes in chunks")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   command.add_flag("--json", options.json, "Print the result as JSON");
   add_list(command, "--set", "NAME=VALUE", "Give a size name or a scalar its value",
            [&](const std::string& text) {
@@ -85,7 +89,7 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
   if (name == "transpose") return command;
   command.add_option("program", options.program, "A program in the .mf text form")->required();
   command.add_option("--transport", options.world.transport, "How ranks exchange data")
-      ->check(CLI::IsMember({"auto", "nccl", "mpi", "copy"}));
+      ->check(CLI::IsMember({"auto", "nccl", "mpi", "ucx", "copy"}));
   return command;
 }
 
@@ -101,6 +105,9 @@ void add_commands(CLI::App& app, Options& options) {
   CLI::App& explaining =
       add_command(app, options, "explain", "Show a program's layouts and steps; needs no GPU");
   explaining.add_option("--rank", options.rank, "The rank whose steps to show");
+  explaining
+      .add_option("--ranks-per-host", options.ranks_per_host, "Ranks that share the fast links")
+      ->capture_default_str();
   explaining.add_flag("--cuda", options.cuda, "Print the kernels");
   explaining.callback([&] { explain(options); });
 
@@ -125,7 +132,7 @@ void add_commands(CLI::App& app, Options& options) {
              if (!type) throw UsageError(fmt::format("--type: unknown type '{}'", text));
              options.types.push_back(*type);
            });
-  add_list(transposing, "--transport", "NAME", "Any of auto, nccl, mpi and copy",
+  add_list(transposing, "--transport", "NAME", "Any of auto, nccl, mpi, ucx and copy",
            [&](const std::string& text) { options.transports.push_back(text); });
   transposing.callback([&] {
     if (options.transports.empty()) options.transports = {"auto"};

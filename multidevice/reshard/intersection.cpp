@@ -117,19 +117,25 @@ RankTransfers plan_transfers(const Layout& source, const Layout& target, const S
   return transfers;
 }
 
+int64_t elements_lacking(const Layout& source, const Layout& target, const Shape& shape, int rank) {
+  const Place to = *target.mesh->coordinates_of(rank);
+  const std::optional<Place> from = source.mesh->coordinates_of(rank);
+  int64_t wanted = 1;
+  int64_t held = from ? 1 : 0;
+  for (const int dim : sequence(shape.size())) {
+    const IndexMap indices = owned_indices(target, dim, shape[dim], to);
+    wanted *= size_of(indices);
+    if (held > 0)
+      held *= size_of(compose(owned_indices(source, dim, shape[dim], *from), inverse(indices)));
+  }
+  return wanted - held;
+}
+
 int64_t elements_moved(const Layout& source, const Layout& target, const Shape& shape) {
-  const Planner planner(source, target, shape);
   const std::vector<int> axes = sequence(target.mesh->axes().size());
   int64_t moved = 0;
   for_each_place(*target.mesh, axes, Place(axes.size()), [&](const Place& to) {
-    const std::optional<Place> from = source.mesh->coordinates_of(target.mesh->rank_at(to));
-    int64_t wanted = 1;
-    int64_t held = from ? 1 : 0;
-    for (const int dim : sequence(shape.size())) {
-      wanted *= size_of(owned_indices(target, dim, shape[dim], to));
-      if (held > 0) held *= size_of(planner.overlap(dim, *from, to));
-    }
-    moved = checked_add(moved, wanted - held);
+    moved = checked_add(moved, elements_lacking(source, target, shape, target.mesh->rank_at(to)));
   });
   return moved;
 }
@@ -137,22 +143,11 @@ int64_t elements_moved(const Layout& source, const Layout& target, const Shape& 
 bool same_shares(const Layout& a, const Layout& b, const Shape& shape) {
   if (!(*a.mesh == *b.mesh) || partial_axes(a) != partial_axes(b) || a.pending != b.pending)
     return false;
+  if (a.preimage || b.preimage) return ownership_of(a).to_string() == ownership_of(b).to_string();
   if (a.splits == b.splits) return true;
   // Dimension by dimension, so that empty shares have the same shape too.
   for (const int dim : sequence(shape.size())) {
-    std::vector<int> axes = axes_of(a, a.splits[dim]);
-    for (const int axis : axes_of(b, b.splits[dim])) {
-      if (std::find(axes.begin(), axes.end(), axis) == axes.end()) axes.push_back(axis);
-    }
-    bool same = true;
-    for_each_place(*a.mesh, axes, Place(a.mesh->axes().size()), [&](const Place& place) {
-      if (!same) return;
-      const IndexMap in_a = owned_indices(a, dim, shape[dim], place);
-      const IndexMap in_b = owned_indices(b, dim, shape[dim], place);
-      same =
-          size_of(in_a) == size_of(in_b) && size_of(compose(in_a, inverse(in_b))) == size_of(in_a);
-    });
-    if (!same) return false;
+    if (!same_indices(a, dim, b, dim, shape[dim])) return false;
   }
   return true;
 }

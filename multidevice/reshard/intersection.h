@@ -30,6 +30,9 @@ struct RankTransfers {
 RankTransfers plan_transfers(const Layout& source, const Layout& target, const Shape& shape,
                              int rank);
 
+/// What a rank of the target's mesh wants and does not hold.
+int64_t elements_lacking(const Layout& source, const Layout& target, const Shape& shape, int rank);
+
 /// Elements that reach a rank from another, summed over all ranks.
 int64_t elements_moved(const Layout& source, const Layout& target, const Shape& shape);
 

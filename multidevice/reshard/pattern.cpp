@@ -35,6 +35,7 @@ bool is_even(const Layout& layout, int dim, int64_t extent) {
     extent /= ranks;
     if (split.kind == Split::Kind::Cyclic && ranks > 1 && extent % split.arguments[0].value() != 0)
       return false;
+    if (split.kind == Split::Kind::Repeated) return false;
     if (split.kind == Split::Kind::Listed && split.arguments != std::vector<Size>(ranks, extent))
       return false;
   }
@@ -45,6 +46,7 @@ bool is_even(const Layout& layout, int dim, int64_t extent) {
 
 std::string_view collective_name(const Layout& source, const Layout& target, const Shape& shape) {
   if (!partial_axes(source).empty()) return reduction_name(source, target);
+  if (target.preimage) return "send_recv";
   std::set<std::string> undone;
   std::set<std::string> made;
   for (const int dim : sequence(shape.size())) {
@@ -58,12 +60,48 @@ std::string_view collective_name(const Layout& source, const Layout& target, con
     for (const Split& split : change.made) made.insert(split.axis);
   }
   if (*source.mesh == *target.mesh) {
-    if (made.empty()) return "all_gather";
-    return undone == made ? "all_to_all" : "send_recv";
+    if (made.empty() && !undone.empty()) return "all_gather";
+    return undone == made && !made.empty() ? "all_to_all" : "send_recv";
   }
   if (source.mesh->size() == 1 && target.mesh->size() > 1)
     return made.empty() ? "broadcast" : "scatter";
   return target.mesh->size() == 1 && !undone.empty() ? "gather" : "send_recv";
+}
+
+std::optional<CollectiveKind> collective_kind(const Layout& source, const Layout& target,
+                                              const Shape& shape) {
+  using enum CollectiveKind;
+  static const std::map<std::string_view, CollectiveKind> kinds = {
+      {"all_gather", AllGather},
+      {"broadcast", Broadcast},
+      {"all_reduce", AllReduce},
+      {"reduce_scatter", ReduceScatter},
+      {"reduce", Reduce}};
+  const auto found = kinds.find(collective_name(source, target, shape));
+  return found == kinds.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<int> collective_ranks(const Layout& source, const Layout& target, const Shape& shape,
+                                  int rank) {
+  const CollectiveKind kind = *collective_kind(source, target, shape);
+  const Mesh& mesh = kind == CollectiveKind::Broadcast ? *target.mesh : *source.mesh;
+  std::vector<int> ranks;
+  std::vector<int> axes = partial_axes(source);
+  std::optional<std::vector<int>> own = mesh.coordinates_of(rank);
+  if (kind == CollectiveKind::Broadcast) {
+    ranks = {source.mesh->rank_at(std::vector<int>(source.mesh->axes().size()))};
+    axes = sequence(mesh.axes().size());
+    if (rank == ranks[0]) own.emplace(axes.size());
+  }
+  for (int dim = 0; kind == CollectiveKind::AllGather && dim < std::ssize(shape); ++dim) {
+    for (const int axis : axes_of(source, change_of(source, target, dim).undone))
+      axes.push_back(axis);
+  }
+  if (!own) return {};
+  for_each_place(mesh, axes, *own, [&](const std::vector<int>& place) {
+    if (ranks.empty() || mesh.rank_at(place) != ranks[0]) ranks.push_back(mesh.rank_at(place));
+  });
+  return ranks;
 }
 
 bool messages_are_runs(const Layout& source, const Layout& target, const Shape& shape,
@@ -72,7 +110,7 @@ bool messages_are_runs(const Layout& source, const Layout& target, const Shape& 
   for (const int dim : order) {
     if (shape[dim] == 1) continue;
     const std::vector<Split> made = change_of(source, target, dim).made;
-    const auto is_cyclic = [](const Split& split) { return split.kind == Split::Kind::Cyclic; };
+    const auto is_cyclic = [](const Split& split) { return split.kind >= Split::Kind::Cyclic; };
     if (!made.empty() && (!outermost || std::any_of(made.begin(), made.end(), is_cyclic)))
       return false;
     outermost = false;

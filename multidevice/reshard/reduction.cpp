@@ -20,6 +20,7 @@ bool is_all_reduce(const Layout& source, const Layout& target) {
 
 Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape) {
   const Mesh& mesh = *source.mesh;
+  if (target.preimage) return resolved(ownership_of(source));
   if (target.mesh->size() == 1 && group_size(source) == mesh.size() &&
       mesh.coordinates_of(target.mesh->rank_at(std::vector<int>(target.mesh->axes().size()))))
     return target;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "access/storage.h"
+#include "base/collective.h"
 
 // How a reshard's elements get from the kernel before it to the kernel after it, on one rank.
 namespace meshfuse {
@@ -15,43 +16,74 @@ struct LocalMessage {
   int64_t address, elements;
 };
 
-struct RouteEnd {
-  const Layout& layout;
-  Extents extents;
-  /// The tensor that messages may leave from, or arrive in, directly. At the source, all ranks
-  /// must agree on whether there is one.
-  std::optional<Piece> tensor;
-};
-
-/// A message to the rank itself is a copy.
+/// Those with one peer are matched in order. A message to the rank itself is a copy.
 struct Messages {
   std::vector<LocalMessage> sends, receives;
 
   bool empty() const { return sends.empty() && receives.empty(); }
 };
 
-/// What a rank does with the addends that it has received: `count` rows of a buffer, `pitch` apart.
-struct Combination {
-  BufferId addends;
-  int64_t count, pitch;
-  LocalMessage result;
+inline int64_t elements_with_others(const std::vector<LocalMessage>& messages, int rank) {
+  int64_t elements = 0;
+  for (const LocalMessage& message : messages)
+    elements += message.peer == rank ? 0 : message.elements;
+  return elements;
+}
+
+/// An exchange whose blocks lie one after another, in the order of their ranks.
+struct LocalCollective {
+  CollectiveKind kind;
+  /// A broadcast's root comes first.
+  std::vector<int> ranks;
+  /// What each rank gives to a gather, or ends with of a reduction. An all-reduce has one for all.
+  std::vector<int64_t> counts;
+  LocalMessage send, receive;
+};
+
+struct RouteEnd {
+  const Layout& layout;
+  Extents extents;
+  /// The tensor that messages may leave from, or arrive in, directly. At the source, all ranks
+  /// must agree on whether there is one.
+  std::optional<Piece> tensor;
+  /// For a target: whether later steps read it, and so need all of it in one kind of place.
+  bool is_read = false;
 };
 
 struct Route {
+  /// Either these or a collective.
   Messages messages;
-  /// For a partial source. An all-reduce then shares the results.
-  std::optional<Combination> combination;
-  Messages results;
+  std::optional<LocalCollective> collective;
   /// What the producing kernel writes, by the source's indices.
   Storage packed;
-  /// What lies outside the target's tensor once the exchange is over, by the target's indices.
+  /// Where the target lies once the exchange is over, but for what is in its tensor and not read.
   Storage arrived;
-  /// With a target tensor, the places in it that `arrived` has yet to fill.
+  /// If it arrives in a target tensor, the places in that which `arrived` has yet to fill.
   std::optional<Storage> undelivered;
 };
 
-/// Adds the scratch buffers that it needs to `buffers`.
-Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& shape, DType type,
-                 int rank, std::vector<LocalBuffer>& buffers);
+/// One of `count` parts of every message.
+struct Chunk {
+  int64_t index = 0, count = 1;
+};
+
+/// A buffer of messages. Those of a reshard's chunks take the same memory in turn.
+class Mailbag {
+ public:
+  Mailbag(std::vector<LocalBuffer>& buffers, DType type) : buffers_(buffers), type_(type) {}
+
+  LocalMessage reserve(int64_t elements);
+  void clear() { used_ = 0; }
+  int64_t bytes() const { return buffer_ ? buffers_[*buffer_].end * size_of(type_) : 0; }
+
+ private:
+  std::vector<LocalBuffer>& buffers_;
+  DType type_;
+  std::optional<BufferId> buffer_;
+  int64_t used_ = 0;
+};
+
+Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,
+                 Chunk chunk, Mailbag& outbox, Mailbag& inbox);
 
 }  // namespace meshfuse

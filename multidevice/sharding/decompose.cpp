@@ -5,6 +5,7 @@
 #include "ir/ops/reduce.h"
 #include "ir/ops/rows.h"
 #include "ir/sizes.h"
+#include "reshard/intersection.h"
 #include "schedule/manual.h"
 #include "schedule/reduction/parts.h"
 #include "schedule/segments.h"
@@ -27,8 +28,8 @@ int bytes_read(ValueId value, const Graph& graph) {
   int bytes = 0;
   for (int visited = 0; !open.empty(); ++visited) {
     const Node& node = graph[open.extract(std::prev(open.end())).value()];
-    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Lookup || node.cut ||
-        visited >= kMostVisited) {
+    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Lookup ||
+        node.op->kind == OpKind::Matmul || node.cut || visited >= kMostVisited) {
       bytes += size_of(node.type);
       continue;
     }
@@ -68,6 +69,7 @@ class Decomposer {
   Graph& result() const { return *result_; }
 
   ValueId add(Node node) {
+    if (node.op->kind == OpKind::Cast) narrow_product(node);
     if (!works_on_rows(node)) return result_->append(std::move(node));
     const ValueId first = result_->size();
     std::vector<Value> operands;
@@ -79,19 +81,33 @@ class Decomposer {
       Node& made = result_->nodes[id];
       made.source = node.source;
       made.origin = node.origin;
-      infer_layout(made, *result_);
+      follow_operands(made, *result_);
+      if (sums_segments(made) && node.layout.mesh) {
+        const int dim = reduced_dims(made, *result_)[0];
+        made.layout.splits[dim + 1] = node.layout.splits[dim];
+      }
     }
     return result_->append(as_copy_of(std::move(node), value->id()));
   }
 
  private:
+  // A product that was widened for its addends' sake, but has none, is rounded by the library.
+  void narrow_product(Node& cast) const {
+    const Node& product = result()[cast.operands[0]];
+    if (product.op->kind != OpKind::Matmul || product.type == result()[product.operands[0]].type ||
+        (cast.layout.mesh && !same_shares(product.layout, cast.layout, values_of(cast.shape))))
+      return;
+    cast.op = product.op;
+    cast.operands = product.operands;
+    cast.needs = product.needs;
+  }
+
   // None for a reduction that stays as it is.
   std::optional<Value> written_out(const Node& node, const std::vector<Value>& operands) const {
     const int64_t ranks = ranks_along_rows(node);
     const std::optional<int64_t> parts = parts_on_each_rank(node, ranks > 1);
     const Rows rows(result_, node,
-                    parts ? std::optional(Size::at_run_time(*parts * ranks)) : std::nullopt,
-                    ranks > 1);
+                    parts ? std::optional(Size::at_run_time(*parts * ranks)) : std::nullopt);
     if (!reduces(node)) return node.op->decompose(node, operands, rows);
     if (!parts) return std::nullopt;
     return rows.finish(node.op->name, rows.part(node.op->name, operands[0]));

@@ -4,16 +4,32 @@
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/reduction.h"
-#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
+
+// A copy needs its operand in its own shares, and leaves pending what its own layout does.
+Layout need_of_copy(const Node& node, const Node& operand) {
+  Layout needed = resolved(ownership_of(node.layout));
+  needed.order = operand.layout.order;
+  const std::vector<int> pending = partial_axes(operand.layout);
+  const std::vector<int> allowed = partial_axes(node.layout);
+  const bool stays =
+      operand.layout.pending == node.layout.pending &&
+      std::includes(allowed.begin(), allowed.end(), pending.begin(), pending.end()) &&
+      same_shares(resolved(operand.layout), needed, values_of(operand.shape));
+  return stays ? operand.layout : needed;
+}
+
+bool is_copy(const Node& node) {
+  return node.op->name == "copy" || node.op->kind == OpKind::Addend;
+}
 
 // The layout in which `node` needs an operand, unless the operand has those shares.
 std::optional<Layout> unmet_need(const Node& node, const Graph& graph, size_t k) {
   const Node& operand = graph[node.operands[k]];
   if (!operand.layout.mesh) return std::nullopt;
-  const Layout needed = needed_layout(node, graph, k);
+  const Layout needed = is_copy(node) ? need_of_copy(node, operand) : node.needs[k];
   return same_shares(operand.layout, needed, values_of(operand.shape)) ? std::nullopt
                                                                        : std::optional(needed);
 }
@@ -23,19 +39,23 @@ class Inserter {
   explicit Inserter(Graph& result) : result_(result) {}
 
   ValueId add(Node node) {
-    const bool is_copy = node.op->name == "copy";
     const std::vector<int> pending = partial_axes(node.layout);
     for (size_t k = 0; k < node.operands.size(); ++k) {
       ValueId& operand = node.operands[k];
       const std::optional<Layout> needed = unmet_need(node, result_, k);
       if (!needed) continue;
+      // An op that was to keep a sum pending makes addends of it, if it was resolved after all.
+      if (!partial_axes(*needed).empty()) {
+        operand = add(as_copy_of(moved_node(operand, *needed, node), operand));
+        continue;
+      }
       operand = toward(operand, *needed, node);
       if (!unmet_need(node, result_, k)) continue;
       const std::optional<ValueId> earlier = find_moved(operand, *needed);
-      if (!earlier && is_copy && pending.empty()) return add_reshard(std::move(node));
+      if (!earlier && is_copy(node) && pending.empty()) return add_reshard(std::move(node));
       operand = earlier ? *earlier : move(operand, *needed, node);
     }
-    if (is_copy && pending != partial_axes(result_[node.operands[0]].layout))
+    if (is_copy(node) && pending != partial_axes(result_[node.operands[0]].layout))
       node.op = &find_op("<addend>");
     return result_.append(std::move(node));
   }
@@ -58,6 +78,10 @@ class Inserter {
   }
 
   ValueId move(ValueId value, const Layout& layout, const Node& user) {
+    return add_reshard(moved_node(value, layout, user));
+  }
+
+  Node moved_node(ValueId value, const Layout& layout, const Node& user) const {
     Node node;
     node.operands = {value};
     node.type = result_[value].type;
@@ -65,7 +89,7 @@ class Inserter {
     node.layout = layout;
     node.reason = fmt::format("{} needs it there", user.name.empty() ? user.op->name : user.name);
     node.source = user.source;
-    return add_reshard(std::move(node));
+    return node;
   }
 
   ValueId add_reshard(Node node) {

@@ -1,87 +1,79 @@
 #include "sharding/localize.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "access/addresses.h"
-#include "ir/layout.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "schedule/segments.h"
+#include "sharding/exchanges.h"
+#include "sharding/memory.h"
+#include "sharding/products.h"
 
 namespace meshfuse {
 namespace {
 
+// The scratch memory of one reshard.
+struct Mailbags {
+  Mailbags(std::vector<LocalBuffer>& buffers, DType type)
+      : outbox(buffers, type), inbox(buffers, type), addends(buffers, type) {}
+
+  Mailbag outbox, inbox, addends;
+};
+
 class Localizer {
  public:
-  Localizer(const Frame& frame, const Segments& segments, int rank)
+  Localizer(const Frame& frame, const Machine& machine, int rank, const std::vector<View>& views)
       : frame_(frame),
         graph_(frame.graph()),
-        segments_(segments),
+        machine_(machine),
         rank_(rank),
-        used_(graph_.size()) {
+        memory_(frame, views),
+        is_read_(graph_.size()) {
     for (const Node& node : graph_.nodes) {
-      for (const ValueId operand : node.operands) used_[operand] = true;
+      for (const ValueId operand : node.operands) is_read_[operand] = true;
     }
   }
 
-  LocalProgram run(const std::vector<View>& views) {
-    auto view = views.begin();
-    for (const ValueId input : graph_.inputs) stored_[input] = {add_view(input, *view++)};
-    for (const Output& output : graph_.outputs) add_view(output.value, *view++);
-    for (const auto& cut : segments_.cuts) {
-      if (!tensors_.contains(cut.first)) tensors_.emplace(cut.first, add_scratch(cut.first));
-    }
-    for (const Phase& phase : segments_.phases) {
-      for (const ValueId reshard : phase.reshards) routes_.emplace(reshard, route(reshard));
-      std::vector<Task> tasks;
-      for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
-      unpack_for(tasks);
-      compute(std::move(tasks));
-      for (const RootGroup& group : phase.groups) {
-        for (const Root& root : group.roots) {
-          if (!root.reshard) stored_[root.value] = {tensors_.at(root.value)};
-        }
-      }
-      for (const ValueId reshard : phase.reshards) exchange(reshard);
-    }
-    return std::move(program_);
+  LocalProgram run(const Segments& segments) {
+    for (const auto& cut : segments.cuts) give_tensor(cut.first);
+    for (const Phase& phase : segments.phases) add_phase(phase);
+    return std::move(memory_.program);
   }
 
  private:
-  const Extents& extents(ValueId id) const { return frame_.extents(id); }
+  void give_tensor(ValueId value) {
+    if (!memory_.tensors.contains(value))
+      memory_.tensors.emplace(value, memory_.add_scratch(value));
+  }
 
-  Piece add_view(ValueId id, const View& view) {
-    // A stride is compiled in if it is the one that the program's literals imply.
-    std::vector<Int> strides = allocation_of(graph_[id].layout, extents(id)).strides;
-    for (size_t d = 0; d < strides.size(); ++d) {
-      if (strides[d].value != view.strides[d]) strides[d] = {view.strides[d], view.strides[d] != 1};
+  void add_phase(const Phase& phase) {
+    for (const ValueId reshard : phase.reshards) {
+      mailbags_.try_emplace(reshard, memory_.program.buffers, graph_[reshard].type);
+      routes_[reshard] = chunks_of(reshard, graph_, machine_) == 1 ? route(reshard, {}) : Route();
     }
-    return tensors_.emplace(id, add_buffer(id, {view.misalignment, true}, strides)).first->second;
-  }
-
-  Piece add_scratch(ValueId id) {
-    Layout dense = ownership_of(graph_[id].layout);
-    dense.order = graph_[id].layout.order;
-    return add_buffer(id, 0, allocation_of(dense, extents(id)).strides);
-  }
-
-  Piece add_buffer(ValueId id, Int base, const std::vector<Int>& strides) {
-    Piece piece =
-        whole_piece(static_cast<BufferId>(program_.buffers.size()), base, extents(id), strides);
-    const auto [lowest, highest] = piece.reach();
-    program_.buffers.push_back(
-        {graph_[id].type, lowest, frame_.elements(id) == 0 ? lowest : highest + 1});
-    return piece;
+    for (const ValueId product : phase.products) add_product(product, memory_);
+    std::vector<Task> tasks;
+    for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
+    memory_.compute(std::move(tasks));
+    for (const RootGroup& group : phase.groups) {
+      for (const Root& root : group.roots) {
+        if (!root.reshard) memory_.stored[root.value] = {memory_.tensors.at(root.value)};
+      }
+    }
+    for (const std::vector<ValueId>& bundle : bundled(phase.reshards, graph_, machine_)) {
+      const int64_t chunks = chunks_of(bundle[0], graph_, machine_);
+      chunks == 1 ? exchange(bundle) : exchange_in_chunks(bundle[0], chunks, phase);
+    }
   }
 
   // The value as a tensor, if it is one or only rearranges the dimensions of one. All ranks agree
   // on whether there is an answer.
   std::optional<Piece> as_tensor(ValueId id) const {
     std::vector<int> dims = sequence(graph_[id].shape.size());
-    for (; !tensors_.contains(id); id = graph_[id].operands[0]) {
+    for (; !memory_.tensors.contains(id); id = graph_[id].operands[0]) {
       const Node& node = graph_[id];
-      if (node.op->kind != OpKind::Move) return std::nullopt;
+      if (node.op->kind != OpKind::Move || !graph_[node.operands[0]].layout.mesh)
+        return std::nullopt;
       const Factors factors = node.op->factors(node, graph_, 0);
       if (factors.size() != dims.size() ||
           std::count(factors.begin(), factors.end(), std::nullopt) > 0)
@@ -89,31 +81,32 @@ class Localizer {
       for (int& dim : dims)
         dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
     }
-    Piece piece = tensors_.at(id);
-    for (size_t d = 0; d < dims.size(); ++d) piece.dims[d] = tensors_.at(id).dims[dims[d]];
+    const Piece& tensor = memory_.tensors.at(id);
+    Piece piece = tensor;
+    for (size_t d = 0; d < dims.size(); ++d) piece.dims[d] = tensor.dims[dims[d]];
     return piece;
   }
 
-  Route route(ValueId reshard) {
+  Route route(ValueId reshard, Chunk chunk) {
     const ValueId source = graph_[reshard].operands[0];
-    // A result that nothing else reads need not be whole anywhere but in its own tensor.
-    const bool in_place = tensors_.contains(reshard) && !used_[reshard];
-    return plan_route(
-        {graph_[source].layout, extents(source), as_tensor(source)},
-        {graph_[reshard].layout, extents(reshard), in_place ? as_tensor(reshard) : std::nullopt},
-        values_of(graph_[reshard].shape), graph_[reshard].type, rank_, program_.buffers);
+    Mailbags& bags = mailbags_.at(reshard);
+    // Each chunk is delivered before the next comes.
+    return plan_route({graph_[source].layout, frame_.extents(source), as_tensor(source)},
+                      {graph_[reshard].layout, frame_.extents(reshard), as_tensor(reshard),
+                       is_read_[reshard] && chunk.count == 1},
+                      values_of(graph_[reshard].shape), rank_, chunk, bags.outbox, bags.inbox);
   }
 
   Storage destination(const Root& root) const {
     if (root.reshard) return routes_.at(*root.reshard).packed;
     const auto route = routes_.find(root.value);
     if (route != routes_.end() && route->second.undelivered) return *route->second.undelivered;
-    return {tensors_.at(root.value)};
+    return {memory_.tensors.at(root.value)};
   }
 
   Task task_over(const RootGroup& group, std::vector<Task::Result> results) const {
     Extents sizes;
-    for (const auto& [value, dim] : group.axes) sizes.push_back(extents(value)[dim]);
+    for (const auto& [value, dim] : group.axes) sizes.push_back(frame_.extents(value)[dim]);
     // Without a result that is in parts, each part's blocks would do all the work again.
     for (size_t axis = 0; axis < group.reductions.roles.size(); ++axis) {
       const auto has_it = [&](const Task::Result& result) {
@@ -126,10 +119,6 @@ class Localizer {
     return {sizes, std::move(results), group.reductions};
   }
 
-  Task task_for(ValueId value, Storage storage) const {
-    return {extents(value), {{value, sequence(extents(value).size()), std::move(storage)}}};
-  }
-
   // A root that covers only part of the iteration space is a task of its own. So is one with
   // nothing to reduce here. Slots are cleared in a step before the one that adds to them.
   void add_tasks(const RootGroup& group, std::vector<Task>& tasks) {
@@ -139,12 +128,12 @@ class Localizer {
     });
     std::vector<Task::Result> together;
     for (const Root& root : group.roots) {
-      Task::Result result = {root.value, root.axes, destination(root)};
+      Task::Result result = {root.value, root.axes, destination(root), root.shaped_like};
       if (elements_in(result.storage) == 0 || frame_.elements(root.value) == 0) continue;
       if (is_void) {
-        tasks.push_back(task_for(root.value, std::move(result.storage)));
+        tasks.push_back(memory_.task_for(root.value, std::move(result.storage)));
       } else if (sums_segments(graph_[root.value])) {
-        add_step({task_for(root.value, result.storage)});
+        memory_.compute({memory_.task_for(root.value, result.storage)});
         deal_slots(tasks.emplace_back(task_over(group, {std::move(result)})), graph_);
       } else if (elements_in(result.storage) == frame_.elements(root.value)) {
         together.push_back(std::move(result));
@@ -155,69 +144,84 @@ class Localizer {
     if (!together.empty()) tasks.push_back(task_over(group, std::move(together)));
   }
 
-  // A result that its task cannot write in pieces goes through a whole tensor.
-  void compute(std::vector<Task> tasks) {
-    std::vector<Task> copies;
-    Stored written;
-    for (Task& task : tasks) {
-      for (Task::Result& result : task.results) {
-        if (keeps_rows_whole(task, result.storage, result.axes)) continue;
-        const Storage whole = {add_scratch(result.value)};
-        copies.push_back(task_for(result.value, std::exchange(result.storage, whole)));
-        written[result.value] = whole;
+  // Whether the transport is to run a collective by its own algorithm. All its ranks agree.
+  bool is_left_to_transport(ValueId reshard, const LocalCollective& collective) const {
+    const std::vector<int64_t>& counts = collective.counts;
+    return machine_.has_collectives && library_form(reshard, graph_) &&
+           (collective.kind != CollectiveKind::ReduceScatter ||
+            std::count(counts.begin(), counts.end(), counts[0]) == std::ssize(counts));
+  }
+
+  void exchange(const std::vector<ValueId>& bundle) {
+    LocalExchange first;
+    std::vector<LocalCombination> combinations;
+    LocalExchange second = {{}, /*continues=*/true};
+    for (const ValueId reshard : bundle) {
+      const Route& route = routes_.at(reshard);
+      const DType type = graph_[reshard].type;
+      memory_.stored[reshard] = route.arrived;
+      if (!route.collective) {
+        if (!route.messages.empty()) first.parts.push_back({reshard, route.messages});
+      } else if (is_left_to_transport(reshard, *route.collective)) {
+        first.parts.push_back(
+            {reshard, all_messages_of(*route.collective, type, rank_), route.collective});
+      } else {
+        const Expansion expansion =
+            expand(*route.collective, type, rank_, mailbags_.at(reshard).addends);
+        first.parts.push_back({reshard, expansion.messages});
+        if (expansion.combination) combinations.push_back({reshard, *expansion.combination});
+        if (!expansion.results.empty()) second.parts.push_back({reshard, expansion.results});
       }
     }
-    add_step(std::move(tasks));
-    if (!copies.empty())
-      program_.steps.emplace_back(LocalCompute{std::move(copies), std::move(written)});
+    auto& steps = memory_.program.steps;
+    if (!first.parts.empty()) steps.emplace_back(std::move(first));
+    steps.insert(steps.end(), combinations.begin(), combinations.end());
+    if (!second.parts.empty()) steps.emplace_back(std::move(second));
   }
 
-  void exchange(ValueId reshard) {
-    const Route& route = routes_.at(reshard);
-    if (!route.messages.empty())
-      program_.steps.emplace_back(LocalExchange{reshard, route.messages});
-    if (route.combination)
-      program_.steps.emplace_back(LocalCombination{reshard, *route.combination});
-    if (!route.results.empty()) program_.steps.emplace_back(LocalExchange{reshard, route.results});
-    stored_[reshard] = route.arrived;
-  }
-
-  // Copies messages into whole tensors for the tasks that cannot read them where they arrived.
-  void unpack_for(const std::vector<Task>& tasks) {
-    const auto in_pieces = [](const auto& entry) {
-      return !entry.second.empty() && !is_one_box(entry.second);
-    };
-    if (std::none_of(stored_.begin(), stored_.end(), in_pieces)) return;
-    std::set<ValueId> values;
-    for (const Task& task : tasks) values.merge(needing_whole_tensors(frame_, task, stored_));
-    std::vector<Task> copies;
-    for (const ValueId value : values) copies.push_back(task_for(value, {add_scratch(value)}));
-    add_step(copies);
-    for (const Task& copy : copies) stored_[copy.results[0].value] = copy.results[0].storage;
-  }
-
-  void add_step(std::vector<Task> tasks) {
-    if (!tasks.empty()) program_.steps.emplace_back(LocalCompute{std::move(tasks), stored_});
+  void exchange_in_chunks(ValueId reshard, int64_t chunks, const Phase& phase) {
+    const auto feeds_it = [&](const Root& root) { return root.reshard == reshard; };
+    RootGroup packing =
+        *std::find_if(phase.groups.begin(), phase.groups.end(), [&](const RootGroup& group) {
+          return std::any_of(group.roots.begin(), group.roots.end(), feeds_it);
+        });
+    std::erase_if(packing.roots, std::not_fn(feeds_it));
+    give_tensor(reshard);
+    Mailbags& bags = mailbags_.at(reshard);
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      for (Mailbag* bag : {&bags.outbox, &bags.inbox, &bags.addends}) bag->clear();
+      const Route& current = routes_[reshard] = route(reshard, {chunk, chunks});
+      std::vector<Task> tasks;
+      add_tasks(packing, tasks);
+      memory_.compute(std::move(tasks));
+      exchange({reshard});
+      if (!current.undelivered->empty())
+        memory_.compute({memory_.task_for(reshard, *current.undelivered)});
+    }
+    const int64_t bytes = bags.outbox.bytes() + bags.inbox.bytes() + bags.addends.bytes();
+    MF_USER_CHECK(
+        bytes <= *machine_.scratch_limit,
+        "{}: its exchange cannot be cut to take less than {} bytes of scratch, and the limit is {}",
+        graph_[reshard].located(graph_.label(reshard)), bytes, *machine_.scratch_limit);
+    routes_[reshard].undelivered.emplace();
+    memory_.stored[reshard] = {memory_.tensors.at(reshard)};
   }
 
   const Frame& frame_;
   const Graph& graph_;
-  const Segments& segments_;
+  const Machine& machine_;
   int rank_;
-  std::vector<bool> used_;
-  // Inputs, outputs and cuts, whether or not they are written yet.
-  std::map<ValueId, Piece> tensors_;
-  // What earlier steps have written.
-  Stored stored_;
+  LocalMemory memory_;
+  std::vector<bool> is_read_;
   std::map<ValueId, Route> routes_;
-  LocalProgram program_;
+  std::map<ValueId, Mailbags> mailbags_;
 };
 
 }  // namespace
 
-LocalProgram localize(const Frame& frame, const Segments& segments, int rank,
-                      const std::vector<View>& views) {
-  return Localizer(frame, segments, rank).run(views);
+LocalProgram localize(const Frame& frame, const Segments& segments, const Machine& machine,
+                      int rank, const std::vector<View>& views) {
+  return Localizer(frame, machine, rank, views).run(segments);
 }
 
 }  // namespace meshfuse

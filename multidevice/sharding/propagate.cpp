@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "ir/layout.h"
-#include "ir/ops/op.h"
+#include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
-#include "sharding/rules.h"
+#include "sharding/search.h"
 
 namespace meshfuse {
 namespace {
@@ -15,7 +15,7 @@ class Propagation {
  public:
   explicit Propagation(const Graph& graph) { result_.meshes = graph.meshes; }
 
-  ValueId add(Node node) {
+  ValueId add(Node node, std::optional<Choice> choice) {
     const Layout pinned = node.layout;
     if (node.op->kind == OpKind::Input) {
       node.layout = completed(pinned, Layout(), node);
@@ -23,18 +23,31 @@ class Propagation {
       result_.inputs.push_back(result_.size());
       return result_.append(std::move(node));
     }
-    infer_layout(node, result_);
+    node.layout = {};
+    if (choice && choice->is_computed_at_use) {
+      node.used_on = std::make_shared<Layout>(std::move(choice->placement.layout));
+    } else if (choice) {
+      node.layout = std::move(choice->placement.layout);
+      node.needs = std::move(choice->placement.needs);
+      node.reason = std::move(choice->reason);
+    }
+    // Rows are cut into parts by where they lie, so they go there first.
+    if (works_on_rows(node) && node.layout.mesh) bring(node.operands[0], node.needs[0]);
+    // A library takes a rank's share, and not the whole of a value that has no mesh.
+    for (size_t k = 0; node.op->kind == OpKind::Matmul && k < node.needs.size(); ++k) {
+      if (!result_[node.operands[k]].layout.mesh)
+        node.operands[k] = append_copy(node.operands[k], node.needs[k]);
+    }
     const bool cut = std::exchange(node.cut, false);
     ValueId id = result_.append(std::move(node));
-    if (pinned != Layout() || (cut && !result_[id].layout.mesh))
-      id = impose(id, pinned, pinned.mesh ? "pinned" : "");
+    if (pinned != Layout() || cut) id = impose(id, pinned, pinned.mesh ? "pinned" : "");
     result_.nodes[id].cut = cut;
     return id;
   }
 
   void deliver(const Output& output, ValueId id) {
     // The input's own buffer is the caller's.
-    if (result_[id].op->kind == OpKind::Input) id = append_copy(id);
+    if (result_[id].op->kind == OpKind::Input) id = append_twin(id);
     id = impose(id, output.layout, output.layout.mesh ? "asked for as an output" : "");
     result_.outputs.push_back({output.name, id, result_[id].layout, output.source});
   }
@@ -42,10 +55,27 @@ class Propagation {
   Graph take() { return std::move(result_); }
 
  private:
-  ValueId append_copy(ValueId id) {
+  ValueId append_twin(ValueId id) {
     Node copy = as_copy_of(result_[id], id);
     copy.cut = false;
     return result_.append(std::move(copy));
+  }
+
+  void bring(ValueId& value, const Layout& layout) {
+    const Node& present = result_[value];
+    if (present.layout.mesh && (present.layout.splits != layout.splits ||
+                                !same_shares(present.layout, layout, values_of(present.shape))))
+      value = append_copy(value, layout);
+  }
+
+  ValueId append_copy(ValueId value, const Layout& layout) {
+    Node copy;
+    copy.type = result_[value].type;
+    copy.shape = result_[value].shape;
+    copy.layout = layout;
+    copy.reason = "the next op needs it there";
+    copy.source = result_[value].source;
+    return result_.append(as_copy_of(std::move(copy), value));
   }
 
   // `wanted`, sharded as `present` if it names no mesh, or else replicated over the first.
@@ -62,7 +92,7 @@ class Propagation {
     const Layout present = result_[id].layout;
     const Layout wanted = completed(stated, present, result_[id]);
     if (!present.mesh || !same_shares(present, wanted, values_of(result_[id].shape)))
-      id = append_copy(id);
+      id = append_twin(id);
     Node& node = result_.nodes[id];
     node.layout = wanted;
     if (!reason.empty()) node.reason = reason;
@@ -74,7 +104,8 @@ class Propagation {
 
 }  // namespace
 
-Graph propagate_layouts(const Graph& graph) {
+Graph propagate_layouts(const Graph& graph, const Machine& machine) {
+  std::vector<std::optional<Choice>> choices = choose_placements(graph, machine);
   Propagation propagation(graph);
   const std::vector<bool> live = graph.live();
   std::vector<ValueId> image(graph.size());
@@ -82,7 +113,8 @@ Graph propagate_layouts(const Graph& graph) {
     Node node = graph[id];
     if (!live[id] && node.op->kind != OpKind::Input && node.op->kind != OpKind::Scalar) continue;
     for (ValueId& operand : node.operands) operand = image[operand];
-    image[id] = in_context(graph[id].source, [&] { return propagation.add(std::move(node)); });
+    image[id] = in_context(
+        graph[id].source, [&] { return propagation.add(std::move(node), std::move(choices[id])); });
   }
   for (const Output& output : graph.outputs) {
     in_context(output.source, [&] { propagation.deliver(output, image[output.value]); });

@@ -8,8 +8,6 @@
 namespace meshfuse {
 namespace {
 
-using Splits = std::vector<std::vector<Split>>;
-
 // Dimensions [begin, end) of a shape.
 struct Group {
   const Shape& shape;
@@ -35,6 +33,7 @@ struct Deal {
 // The size of the blocks that a split deals, unless its parts are unequal in another way.
 std::optional<int64_t> block_of(const Split& split, int64_t extent, int64_t ranks) {
   if (split.kind == Split::Kind::Cyclic) return split.arguments[0].value();
+  if (split.kind == Split::Kind::Repeated) return std::nullopt;
   const bool even =
       extent % ranks == 0 && (split.kind != Split::Kind::Listed ||
                               split.arguments == std::vector<Size>(ranks, extent / ranks));
@@ -97,27 +96,59 @@ bool write_deals(const std::vector<Deal>& deals, const Group& to, Splits& splits
          to.shape[to.leading()] * to.inside(to.leading()) % (deals[0].unit * deals[0].ranks) == 0;
 }
 
-// One split into unequal runs, on a dimension with only ones outside it.
-bool write_runs(const Layout& layout, const Group& from, const Group& to, Splits& splits) {
-  std::vector<int> divided;
-  for (size_t dim = from.begin; dim < from.end; ++dim)
-    divided.insert(divided.end(), layout.splits[dim].size(), static_cast<int>(dim));
-  if (divided.size() != 1 || divided[0] > static_cast<int>(from.leading())) return false;
-  const int dim = divided[0];
-  const Split& split = layout.splits[dim][0];
-  if (split.kind == Split::Kind::Cyclic) return false;
-  Split listed = {split.axis, Split::Kind::Listed};
-  bool fits = true;
-  for_each_place(*layout.mesh, axes_of(layout, {split}),
-                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
-                   const int64_t positions =
-                       size_of(owned_indices(layout, dim, from.shape[dim], place)) *
-                       from.inside(dim);
-                   fits = fits && positions % to.inside(to.leading()) == 0;
-                   listed.arguments.emplace_back(positions / to.inside(to.leading()));
-                 });
-  splits[to.leading()] = {listed};
-  return fits;
+// A split that deals runs of these many positions to its ranks in turn.
+struct Runs {
+  std::string axis;
+  std::vector<int64_t> lengths;
+
+  int64_t period() const { return std::accumulate(lengths.begin(), lengths.end(), int64_t{0}); }
+};
+
+std::optional<std::vector<Runs>> as_runs(const Layout& layout, const Group& from) {
+  std::vector<Runs> all;
+  for (size_t dim = from.begin; dim < from.end; ++dim) {
+    for (const Split& split : layout.splits[dim]) {
+      const bool repeats = split.kind >= Split::Kind::Cyclic;
+      if (!repeats && &split != layout.splits[dim].data()) return std::nullopt;
+      Runs runs = {split.axis, {}};
+      for_each_place(
+          *layout.mesh, axes_of(layout, {split}), std::vector<int>(layout.mesh->axes().size()),
+          [&](const std::vector<int>& place) {
+            const Span part = parts_along(layout, static_cast<int>(dim), from.shape[dim],
+                                          place)[&split - layout.splits[dim].data()];
+            const int64_t length =
+                repeats ? part.length
+                        : std::clamp<int64_t>(from.shape[dim] - part.start, 0, part.length);
+            runs.lengths.push_back(length * from.inside(dim));
+          });
+      // It must make whole rounds of all that the splits before it leave.
+      const auto is_whole = [&](int64_t length) { return length % runs.period() == 0; };
+      if (!is_whole(from.shape[dim] * from.inside(dim)) ||
+          (!all.empty() &&
+           !std::all_of(all.back().lengths.begin(), all.back().lengths.end(), is_whole)))
+        return std::nullopt;
+      all.push_back(std::move(runs));
+    }
+  }
+  return all;
+}
+
+bool write_runs(const std::vector<Runs>& all, const Group& to, Splits& splits) {
+  for (const Runs& runs : all) {
+    const auto holds = [&](size_t dim) {
+      return to.shape[dim] * to.inside(dim) % runs.period() == 0 &&
+             std::all_of(runs.lengths.begin(), runs.lengths.end(),
+                         [&](int64_t length) { return length % to.inside(dim) == 0; });
+    };
+    size_t dim = to.leading();
+    while (dim < to.end && !holds(dim)) ++dim;
+    if (dim == to.end) return false;
+    const bool once = splits[dim].empty() && to.shape[dim] * to.inside(dim) == runs.period();
+    Split& split = splits[dim].emplace_back(
+        Split{runs.axis, once ? Split::Kind::Listed : Split::Kind::Repeated});
+    for (const int64_t length : runs.lengths) split.arguments.emplace_back(length / to.inside(dim));
+  }
+  return true;
 }
 
 bool carry_group(const Layout& layout, const Group& from, const Group& to, Splits& splits) {
@@ -134,13 +165,14 @@ bool carry_group(const Layout& layout, const Group& from, const Group& to, Split
   const std::optional<std::vector<Deal>> deals = as_deals(layout, from);
   if (deals && write_deals(*deals, to, splits)) return true;
   std::fill(splits.begin() + to.begin, splits.begin() + to.end, std::vector<Split>());
-  return write_runs(layout, from, to, splits);
+  const std::optional<std::vector<Runs>> runs = as_runs(layout, from);
+  return runs && write_runs(*runs, to, splits);
 }
 
 // Each group has the fewest dimensions that hold as many elements on both sides. Ones go with the
 // group after them, or with the last.
-std::optional<Splits> carry(const Layout& layout, const Shape& from, const Shape& to) {
-  Splits splits(to.size());
+std::vector<std::pair<Group, Group>> groups_of(const Shape& from, const Shape& to) {
+  std::vector<std::pair<Group, Group>> groups;
   Group source = {from, 0, 0};
   Group target = {to, 0, 0};
   for (int64_t left = product(from); source.end < from.size() || target.end < to.size();) {
@@ -155,23 +187,49 @@ std::optional<Splits> carry(const Layout& layout, const Shape& from, const Shape
       source.end = from.size();
       target.end = to.size();
     }
-    if (!carry_group(layout, source, target, splits)) return std::nullopt;
+    groups.emplace_back(source, target);
+  }
+  return groups;
+}
+
+std::optional<Splits> carry(const Layout& layout, const Shape& from, const Shape& to,
+                            bool at_any_cost) {
+  Splits splits(to.size());
+  for (const auto& [source, target] : groups_of(from, to)) {
+    if (carry_group(layout, source, target, splits)) continue;
+    if (!at_any_cost) return std::nullopt;
+    std::fill(splits.begin() + target.begin, splits.begin() + target.end, std::vector<Split>());
+    // Each mesh axis takes a dimension of its own, from the outermost on, while there is one.
+    size_t next = target.leading();
+    for (size_t dim = source.begin; dim < source.end; ++dim) {
+      for (const Split& split : layout.splits[dim]) {
+        if (next < target.end) splits[next++].push_back({split.axis});
+      }
+    }
   }
   return splits;
 }
 
 }  // namespace
 
-std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, const Shape& to) {
+std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, const Shape& to,
+                                      bool at_any_cost) {
   if (product(from) == 0) return Splits(to.size());
   if (from == to) return layout.splits;
-  if (std::optional<Splits> splits = carry(layout, from, to)) return splits;
+  if (std::optional<Splits> splits = carry(layout, from, to, /*at_any_cost=*/false)) return splits;
   // A split over one rank divides nothing, and can be dropped.
   Layout divided = layout;
   for (std::vector<Split>& splits : divided.splits) {
     std::erase_if(splits, [&](const Split& split) { return ranks_along(layout, split) == 1; });
   }
-  return carry(divided, from, to);
+  return carry(divided, from, to, at_any_cost);
+}
+
+Shape merged_shape(const Shape& from, const Shape& to) {
+  Shape merged;
+  for (const auto& [source, target] : groups_of(from, to))
+    merged.push_back(product({from.begin() + source.begin, from.begin() + source.end}));
+  return merged;
 }
 
 }  // namespace meshfuse

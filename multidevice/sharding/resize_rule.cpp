@@ -13,21 +13,31 @@ namespace {
 
 class ResizeRule {
  public:
-  ResizeRule(const Node& node, const Graph& graph, const Mesh& mesh)
-      : node_(node), graph_(graph), mesh_(mesh), resizing_(node.op->resize(node, graph)) {
+  ResizeRule(const Node& node, const Graph& graph, const std::vector<const Layout*>& operands,
+             const Mesh& mesh)
+      : node_(node),
+        graph_(graph),
+        operands_(operands),
+        mesh_(mesh),
+        resizing_(node.op->resize(node, graph)) {
     for (const Stretch<Size>& stretch : resizing_.stretches) {
-      if (operand(stretch).layout.mesh) placed_.push_back(stretch);
+      if (layout_of(stretch).mesh) placed_.push_back(stretch);
     }
   }
 
-  std::optional<std::vector<Split>> find() const {
-    const Layout& first = operand(placed_[0]).layout;
+  std::optional<std::vector<Split>> find(const std::vector<Split>* wanted) const {
+    if (placed_.empty() || layout_of(placed_[0]).splits[resizing_.dim].empty()) return std::nullopt;
+    const Layout& first = layout_of(placed_[0]);
     const std::vector<Split>& splits = first.splits[resizing_.dim];
     for (const Stretch<Size>& stretch : placed_) {
-      const Layout& layout = operand(stretch).layout;
+      const Layout& layout = layout_of(stretch);
       if (!(*layout.mesh == mesh_) ||
           axes_of(layout, layout.splits[resizing_.dim]) != axes_of(first, splits))
         return std::nullopt;
+    }
+    if (wanted != nullptr) {
+      const bool keeps = axes_of(first, *wanted) == axes_of(first, splits) && keeps_owners(*wanted);
+      return keeps ? std::optional(*wanted) : std::nullopt;
     }
     std::vector<Split> candidate = splits;
     if (keeps_owners(candidate)) return candidate;
@@ -41,6 +51,10 @@ class ResizeRule {
  private:
   const Node& operand(const Stretch<Size>& stretch) const {
     return graph_[node_.operands[stretch.operand]];
+  }
+
+  const Layout& layout_of(const Stretch<Size>& stretch) const {
+    return *operands_[stretch.operand];
   }
 
   IndexMap owned(const Stretch<Size>& stretch, const Layout& layout,
@@ -70,7 +84,7 @@ class ResizeRule {
       place[axis] = part;
       int64_t end = covered;
       for (const Stretch<Size>& stretch : placed_) {
-        Layout layout = operand(stretch).layout;
+        Layout layout = layout_of(stretch);
         layout.splits[resizing_.dim].resize(1);
         for (const SpanPair& pair : carried(stretch, owned(stretch, layout, place))) {
           if (part == 0 && all.size() == 2)
@@ -104,7 +118,7 @@ class ResizeRule {
                      const IndexMap wanted = inverse(
                          owned_indices(result, resizing_.dim, resizing_.extent.value(), place));
                      for (const Stretch<Size>& stretch : placed_) {
-                       const IndexMap own = owned(stretch, operand(stretch).layout, place);
+                       const IndexMap own = owned(stretch, layout_of(stretch), place);
                        // Only a step of 1 is the same step between local indices, unless the share
                        // is one run.
                        if (!stretch.step.is(1) && stretch.length.value() > 1 &&
@@ -120,6 +134,7 @@ class ResizeRule {
 
   const Node& node_;
   const Graph& graph_;
+  const std::vector<const Layout*>& operands_;
   const Mesh& mesh_;
   Resizing resizing_;
   std::vector<Stretch<Size>> placed_;
@@ -128,8 +143,10 @@ class ResizeRule {
 }  // namespace
 
 std::optional<std::vector<Split>> resized_splits(const Node& node, const Graph& graph,
-                                                 const Mesh& mesh) {
-  return ResizeRule(node, graph, mesh).find();
+                                                 const std::vector<const Layout*>& operands,
+                                                 const Mesh& mesh,
+                                                 const std::vector<Split>* wanted) {
+  return ResizeRule(node, graph, operands, mesh).find(wanted);
 }
 
 }  // namespace meshfuse

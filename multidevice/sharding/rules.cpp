@@ -1,37 +1,74 @@
 #include "sharding/rules.h"
 
-#include <algorithm>
-#include <set>
-
 #include "access/ownership.h"
-#include "base/text.h"
 #include "ir/layout.h"
+#include "ir/ops/matmul.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
-#include "reshard/intersection.h"
 
 namespace meshfuse {
 namespace {
 
-bool divides_dim(const Layout& layout, int dim) {
-  return std::any_of(layout.splits[dim].begin(), layout.splits[dim].end(),
-                     [&](const Split& split) { return ranks_along(layout, split) > 1; });
+// The result's dimensions are the first factors. The others are those that the op runs over.
+Factors all_factors(const Node& node, const Graph& graph, size_t operand) {
+  Factors factors = node.op->factors(node, graph, operand);
+  const int first = static_cast<int>(node.shape.size());
+  const OpKind kind = node.op->kind;
+  if (kind == OpKind::Matmul) {
+    if (operand < 2) factors[contracted_dim(node, graph, operand)] = first;
+  } else if (kind == OpKind::Lookup) {
+    if (operand == 0) factors[looked_up_dim(node, graph)] = first;
+  } else if (sums_segments(node) && operand == 1) {
+    for (const int dim : sequence(factors.size()))
+      factors[dim] = first + reduced_dims(node, graph)[dim];
+  } else if ((works_on_rows(node) || kind == OpKind::OwnPart) && operand == 0) {
+    for (const int dim : sequence(factors.size()))
+      factors[dim] = factors[dim].value_or(first + dim);
+  }
+  return factors;
 }
 
-[[noreturn]] void refuse(const Node& node, const Node& operand, const std::string& action) {
-  throw UsageError(fmt::format(
-      "{}: {} of {} on {} would move elements between ranks, which {} cannot do. Pin a copy of "
-      "the operand to a layout that leaves them in place",
-      node.op->name, action, bracketed(operand.shape), ownership_of(operand.layout).to_string(),
-      node.op->name));
+// The operands that must be pending if `leader` is. None if the op is not linear in it.
+std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t leader,
+                                 const std::string& pending) {
+  const OpKind kind = node.op->kind;
+  if (kind == OpKind::Move || kind == OpKind::Reshape) return {leader};
+  if (kind == OpKind::Reduce)
+    return pending == node.op->name ? std::vector{leader} : std::vector<size_t>();
+  // Addends are not rounded again in a type that is narrower than their sum's accumulator.
+  const bool keeps_precision = size_of(node.type) >= 4 || node.type == DType::BF16;
+  if (pending != "sum" || !keeps_precision) return {};
+
+  std::vector<size_t> operands = {leader};
+  const Linearity linearity =
+      kind == OpKind::Elementwise ? node.op->scalar->linearity : Linearity::None;
+  if (linearity == Linearity::InAll || kind == OpKind::Resize) {
+    operands.resize(node.operands.size());
+    std::iota(operands.begin(), operands.end(), 0);
+    if (kind == OpKind::Resize && node.op->resize(node, graph).fill) {
+      const Node& fill = graph[node.operands[1]];
+      if (fill.op->kind != OpKind::Literal || as_complex(literal_value(fill)) != 0.0) return {};
+      operands.pop_back();
+    }
+  } else {
+    const bool in_first =
+        linearity == Linearity::InFirst || kind == OpKind::Cast || kind == OpKind::Segments;
+    const bool in_either = linearity == Linearity::InEach || kind == OpKind::Matmul;
+    if (leader >= (in_either ? 2 : in_first ? 1 : 0)) return {};
+  }
+  const DType type = kind == OpKind::Elementwise ? node.common : node.type;
+  const auto is_converted = [&](size_t k) { return graph[node.operands[k]].type != type; };
+  return std::any_of(operands.begin(), operands.end(), is_converted) ? std::vector<size_t>()
+                                                                     : operands;
 }
 
-// The operand's order in memory, with the dimensions that it lacks outermost.
-std::vector<int> inherited_order(const Node& node, const Graph& graph, size_t k) {
-  const Node& operand = graph[node.operands[k]];
-  const Factors factors = node.op->factors(node, graph, k);
+// The leader's order in memory, with the dimensions that it lacks outermost.
+std::vector<int> inherited_order(const Node& node, const Graph& graph, const Layout& layout,
+                                 size_t leader) {
+  if (node.op->kind == OpKind::Matmul) return {};
+  const Factors factors = node.op->factors(node, graph, leader);
   std::vector<int> order = sequence(node.shape.size());
-  for (const int dim : allocation_order(operand.layout, operand.shape.size())) {
+  for (const int dim : allocation_order(layout, factors.size())) {
     const std::optional<int> image = node.op->kind == OpKind::Resize ? dim : factors[dim];
     if (!image) continue;
     std::erase(order, *image);
@@ -40,55 +77,218 @@ std::vector<int> inherited_order(const Node& node, const Graph& graph, size_t k)
   return std::is_sorted(order.begin(), order.end()) ? std::vector<int>() : order;
 }
 
-// The operands that have a mesh, the largest first.
-std::vector<size_t> placed_operands(const Node& node, const Graph& graph) {
+std::optional<Placement> place_reshape(const Node& node, const Graph& graph, const Offer& offer) {
+  const Layout& given = *offer.operands[0];
+  const Shape from = values_of(graph[node.operands[0]].shape);
+  const Shape to = values_of(node.shape);
+  Placement placement = {replicated(*given.mesh, to.size()),
+                         {replicated(*given.mesh, from.size())}};
+  Layout& needed = placement.needs[0];
+  const std::optional<Splits> carried =
+      offer.wanted != nullptr ? std::nullopt : reshaped_splits(given, from, to);
+  if (carried) {
+    placement.layout.splits = *carried;
+    needed.splits = given.splits;
+  } else {
+    placement.layout.splits = offer.wanted != nullptr
+                                  ? offer.wanted->splits
+                                  : *reshaped_splits(given, from, to, /*at_any_cost=*/true);
+    const std::optional<Splits> back = reshaped_splits(placement.layout, to, from);
+    // An empty tensor has no elements to say whose its dimensions are.
+    if ((!back && offer.wanted != nullptr) || product(from) == 0 || offer.stays_pending)
+      return std::nullopt;
+    back ? needed.splits = *back : placement.layout.splits = Splits(to.size());
+  }
+  for (Layout* layout : {&placement.layout, &needed}) {
+    if (!offer.stays_pending) break;
+    layout->partial = given.partial;
+    layout->pending = given.pending;
+  }
+  return placement;
+}
+
+// Deals mesh axes to factors, each to the first that asks for it.
+class Placer {
+ public:
+  Placer(const Node& node, const Graph& graph, const Offer& offer)
+      : node_(node),
+        graph_(graph),
+        offer_(offer),
+        leader_(*offer.operands[offer.leader]),
+        mesh_(*leader_.mesh),
+        dims_(static_cast<int>(node.shape.size())) {
+    for (size_t k = 0; k < node.operands.size(); ++k)
+      factors_.push_back(all_factors(node, graph, k));
+  }
+
+  Placement run(const std::vector<size_t>& pending) {
+    if (offer_.stays_pending) used_.insert(leader_.partial.begin(), leader_.partial.end());
+    // Rows are reduced, and tables looked up, where they lie.
+    if (node_.op->kind != OpKind::Matmul) take_from(0, dims_);
+    if (node_.op->kind == OpKind::Resize) place_resized_dim();
+    for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim)
+      take(dim, offer_.wanted->splits[dim]);
+    const int first = offer_.wanted != nullptr ? dims_ : 0;
+    take_from(offer_.leader, first);
+    for (const size_t k : leaders_of(node_, graph_, offer_.operands)) take_from(k, first);
+
+    Placement placement = {result(), {}};
+    for (size_t k = 0; k < factors_.size(); ++k) placement.needs.push_back(need(k));
+    for (const size_t k : pending) {
+      placement.needs[k].partial = leader_.partial;
+      placement.needs[k].pending = leader_.pending;
+    }
+    return placement;
+  }
+
+ private:
+  void take(int factor, const std::vector<Split>& splits) {
+    if (!splits_[factor].empty()) return;
+    for (const Split& split : splits) {
+      if (!used_.insert(split.axis).second) break;
+      splits_[factor].push_back(split);
+    }
+  }
+
+  void take_from(size_t operand, int first_factor) {
+    const Layout& layout = *offer_.operands[operand];
+    if (!layout.mesh || !(*layout.mesh == mesh_)) return;
+    for (size_t dim = 0; dim < layout.splits.size(); ++dim) {
+      const std::optional<int> factor = factors_[operand][dim];
+      if (factor && *factor >= first_factor) take(*factor, layout.splits[dim]);
+    }
+  }
+
+  void place_resized_dim() {
+    resizing_ = node_.op->resize(node_, graph_);
+    const int dim = resizing_->dim;
+    const std::vector<Split>* wanted =
+        offer_.wanted != nullptr ? &offer_.wanted->splits[dim] : nullptr;
+    std::vector<Split> splits = wanted != nullptr ? *wanted : std::vector<Split>();
+    for (const size_t k : leaders_of(node_, graph_, offer_.operands)) {
+      const Layout& layout = *offer_.operands[k];
+      if (wanted == nullptr && splits.empty() && !layout.splits.empty() && *layout.mesh == mesh_)
+        splits = layout.splits[dim];
+    }
+    if (splits.empty()) return;
+    const auto kept = resized_splits(node_, graph_, offer_.operands, mesh_, wanted);
+    for (Split& split : splits) {
+      if (wanted == nullptr && split.kind == Split::Kind::Listed && !keeps_extent())
+        split = {split.axis};
+    }
+    take(dim, kept.value_or(splits));
+    keeps_owners_ = kept == splits_[dim];
+  }
+
+  bool keeps_extent() const {
+    return std::all_of(node_.operands.begin(), node_.operands.end(),
+                       [&](ValueId id) { return graph_[id].shape == node_.shape; });
+  }
+
+  Layout result() {
+    Layout layout = replicated(mesh_, dims_);
+    layout.order = inherited_order(node_, graph_, leader_, offer_.leader);
+    if (offer_.stays_pending) {
+      layout.partial = leader_.partial;
+      layout.pending = leader_.pending;
+    }
+    const OpKind kind = node_.op->kind;
+    for (const auto& [factor, splits] : splits_) {
+      for (const Split& split : splits) {
+        if (factor < dims_) {
+          layout.splits[factor].push_back(split);
+        } else if (ranks_along(layout, split) == 1) {
+          continue;
+        } else if (is_in_parts(node_)) {
+          layout.splits[reduced_dims(node_, graph_)[0]].push_back({split.axis});
+        } else if (kind != OpKind::Statistic && kind != OpKind::OwnPart) {
+          layout.partial.push_back(split.axis);
+          if (kind == OpKind::Reduce) layout.pending = node_.op->name;
+          if (kind == OpKind::Lookup) layout.pending = kPendingChoice;
+        }
+      }
+    }
+    return layout;
+  }
+
+  Layout need(size_t operand) {
+    const Layout& present = *offer_.operands[operand];
+    Layout needed = replicated(mesh_, factors_[operand].size());
+    needed.order =
+        present.strides.empty() ? present.order : allocation_order(present, needed.splits.size());
+    for (size_t dim = 0; dim < needed.splits.size(); ++dim) {
+      if (const std::optional<int> factor = factors_[operand][dim])
+        needed.splits[dim] = splits_[*factor];
+    }
+    if (!resizing_ || needed.splits.empty() || splits_[resizing_->dim].empty() || !present.mesh)
+      return needed;
+    needed.splits[resizing_->dim] =
+        keeps_owners_ ? present.splits[resizing_->dim] : splits_[resizing_->dim];
+    if (keeps_owners_) return needed;
+    Preimage preimage = {resizing_->dim, resizing_->extent.value(), {}};
+    for (const Stretch<Size>& stretch : resizing_->stretches) {
+      if (stretch.operand != static_cast<int>(operand) || stretch.length.is(0)) continue;
+      preimage.stretches.push_back({0, stretch.start.value(), stretch.length.value(),
+                                    stretch.source.value(), stretch.step.value()});
+    }
+    needed.preimage = std::make_shared<Preimage>(std::move(preimage));
+    return needed;
+  }
+
+  const Node& node_;
+  const Graph& graph_;
+  const Offer& offer_;
+  const Layout& leader_;
+  const Mesh& mesh_;
+  int dims_;
+  std::vector<Factors> factors_;
+  std::map<int, std::vector<Split>> splits_;
+  std::set<std::string> used_;
+  std::optional<Resizing> resizing_;
+  bool keeps_owners_ = false;
+};
+
+}  // namespace
+
+std::optional<Placement> place(const Node& node, const Graph& graph, const Offer& offer) {
+  std::vector<size_t> pending;
+  if (offer.stays_pending) {
+    pending = pending_with(node, graph, offer.leader, offer.operands[offer.leader]->pending);
+    const auto has_no_mesh = [&](size_t k) { return !offer.operands[k]->mesh; };
+    if (pending.empty() || std::any_of(pending.begin(), pending.end(), has_no_mesh))
+      return std::nullopt;
+  }
+  if (node.op->kind == OpKind::Reshape) return place_reshape(node, graph, offer);
+  return Placer(node, graph, offer).run(pending);
+}
+
+std::vector<size_t> leaders_of(const Node& node, const Graph& graph,
+                               const std::vector<const Layout*>& operands) {
   std::vector<size_t> placed;
-  for (size_t k = 0; k < node.operands.size(); ++k) {
-    if (graph[node.operands[k]].layout.mesh) placed.push_back(k);
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (operands[k]->mesh) placed.push_back(k);
   }
   const auto bytes = [&](size_t k) {
-    return product(values_of(graph[node.operands[k]].shape)) *
-           size_of(graph[node.operands[k]].type);
+    const Node& operand = graph[node.operands[k]];
+    return product(values_of(operand.shape)) * size_of(operand.type);
   };
-  // Rows are reduced where they lie.
-  if (works_on_rows(node)) return placed;
-  std::stable_sort(placed.begin(), placed.end(),
-                   [&](size_t a, size_t b) { return bytes(a) > bytes(b); });
+  if (placed.size() > 1 && !works_on_rows(node)) {
+    std::stable_sort(placed.begin(), placed.end(),
+                     [&](size_t a, size_t b) { return bytes(a) > bytes(b); });
+  }
   return placed;
 }
 
-// The dimension that an op does not carry by a factor, and so cannot reshard for itself.
-void place_own_dim(Node& node, const Graph& graph) {
-  const bool looks_up = node.op->kind == OpKind::Lookup;
-  if (!looks_up && node.op->kind != OpKind::Resize) return;
-  const int dim = looks_up ? looked_up_dim(node, graph) : node.op->resize(node, graph).dim;
-  for (size_t k = 0; k < (looks_up ? 1 : node.operands.size()); ++k) {
-    const Node& operand = graph[node.operands[k]];
-    if (!operand.layout.mesh || operand.shape.empty() || operand.layout.splits[dim].empty())
-      continue;
-    const std::optional<std::vector<Split>> splits =
-        looks_up ? std::nullopt : resized_splits(node, graph, *node.layout.mesh);
-    if (splits) {
-      node.layout.splits[dim] = *splits;
-      return;
-    }
-    if (divides_dim(operand.layout, dim)) refuse(node, operand, fmt::format("dimension {}", dim));
-  }
+void follow_operands(Node& node, const Graph& graph) {
+  Offer offer;
+  for (const ValueId operand : node.operands) offer.operands.push_back(&graph[operand].layout);
+  const std::vector<size_t> leaders = leaders_of(node, graph, offer.operands);
+  if (leaders.empty()) return;
+  offer.leader = leaders[0];
+  Placement placement = *place(node, graph, offer);
+  node.layout = std::move(placement.layout);
+  node.needs = std::move(placement.needs);
 }
-
-// Each rank reduces its own share. What is left to do is pending, or is a dimension of parts.
-void place_reduction(Node& node, const Graph& graph) {
-  for (const Split& split : splits_along_rows(node, graph)) {
-    if (node.op->kind == OpKind::ReduceParts || node.op->kind == OpKind::SegmentParts) {
-      node.layout.splits[reduced_dims(node, graph)[0]].push_back({split.axis});
-    } else {
-      node.layout.partial.push_back(split.axis);
-      if (reduces(node)) node.layout.pending = node.op->name;
-    }
-  }
-}
-
-}  // namespace
 
 std::vector<Split> splits_along_rows(const Node& node, const Graph& graph) {
   const Layout& layout = graph[node.operands[0]].layout;
@@ -99,74 +299,6 @@ std::vector<Split> splits_along_rows(const Node& node, const Graph& graph) {
                  [&](const Split& split) { return ranks_along(layout, split) > 1; });
   }
   return splits;
-}
-
-// Larger operands choose first, so that where two conflict the smaller one moves.
-void infer_layout(Node& node, const Graph& graph) {
-  const std::vector<size_t> placed = placed_operands(node, graph);
-  node.layout = {};
-  if (placed.empty()) return;
-  const Node& largest = graph[node.operands[placed[0]]];
-  node.layout = replicated(*largest.layout.mesh, node.shape.size());
-  node.reason = "follows " + (largest.name.empty() ? "its largest operand" : largest.name);
-  if (node.op->kind == OpKind::Reshape) {
-    const auto splits =
-        reshaped_splits(largest.layout, values_of(largest.shape), values_of(node.shape));
-    if (!splits) refuse(node, largest, "making " + bracketed(node.shape) + " out");
-    node.layout.splits = *splits;
-    return;
-  }
-  node.layout.order = inherited_order(node, graph, placed[0]);
-  place_own_dim(node, graph);
-  std::set<std::string> used;
-  for (const std::vector<Split>& splits : node.layout.splits) {
-    for (const Split& split : splits) used.insert(split.axis);
-  }
-  if (reduces(node) || sums_segments(node)) place_reduction(node, graph);
-  if (node.op->kind == OpKind::Statistic && node.op->factors == reduce_factors) {
-    for (const Split& split : splits_along_rows(node, graph)) used.insert(split.axis);
-  }
-  for (const size_t k : placed) {
-    const Layout& layout = graph[node.operands[k]].layout;
-    if (!(*layout.mesh == *node.layout.mesh)) continue;
-    const Factors factors = node.op->factors(node, graph, k);
-    for (size_t dim = 0; dim < factors.size(); ++dim) {
-      if (!factors[dim] || !node.layout.splits[*factors[dim]].empty()) continue;
-      for (const Split& split : layout.splits[dim]) {
-        if (!used.insert(split.axis).second) break;
-        node.layout.splits[*factors[dim]].push_back(split);
-      }
-    }
-  }
-}
-
-Layout needed_layout(const Node& node, const Graph& graph, size_t operand) {
-  const Layout& present = graph[node.operands[operand]].layout;
-  if (node.op->kind == OpKind::Reshape) return resolved(present);
-  Layout needed = replicated(*node.layout.mesh, present.splits.size());
-  needed.order = present.order;
-  const Factors factors = node.op->factors(node, graph, operand);
-  for (size_t dim = 0; dim < factors.size(); ++dim) {
-    if (factors[dim]) {
-      needed.splits[dim] = node.layout.splits[*factors[dim]];
-    } else if ((node.op->kind == OpKind::Resize && !node.layout.splits[dim].empty()) ||
-               ((works_on_rows(node) || node.op->kind == OpKind::OwnPart) && operand == 0)) {
-      needed.splits[dim] = present.splits[dim];
-    } else if (const Layout& terms = graph[node.operands[0]].layout;
-               sums_segments(node) && terms.mesh) {
-      needed.splits[dim] = terms.splits[reduced_dims(node, graph)[dim]];
-    }
-  }
-  // A copy leaves pending what its own layout does.
-  const std::vector<int> pending = partial_axes(present);
-  const std::vector<int> allowed = partial_axes(node.layout);
-  const bool stays =
-      (node.op->kind == OpKind::Move || node.op->kind == OpKind::Addend) &&
-      present.pending == node.layout.pending &&
-      std::includes(allowed.begin(), allowed.end(), pending.begin(), pending.end()) &&
-      !pending.empty() &&
-      same_shares(resolved(present), needed, values_of(graph[node.operands[operand]].shape));
-  return stays ? present : needed;
 }
 
 }  // namespace meshfuse

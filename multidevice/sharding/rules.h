@@ -5,22 +5,54 @@
 // How an op's layout and its operands' follow from each other.
 namespace meshfuse {
 
-/// Sets the layout that the node's operands give it; none if none of them has a mesh. Throws if the
-/// op would move elements between ranks by itself.
-void infer_layout(Node& node, const Graph& graph);
+/// One way to compute a node with no communication.
+struct Placement {
+  Layout layout;
+  /// For each operand, where it must be.
+  std::vector<Layout> needs;
+};
 
-/// Where a node that has its layout needs an operand that has a mesh.
-Layout needed_layout(const Node& node, const Graph& graph, size_t operand);
+/// What a placement is to start from.
+struct Offer {
+  /// For each operand, a layout that it can have. Some have no mesh.
+  std::vector<const Layout*> operands;
+  /// The operand that chooses first, where two would split different factors over one mesh axis.
+  size_t leader = 0;
+  /// Whether what is pending in the leader is to stay so.
+  bool stays_pending = false;
+  /// If set, the splits that the result is to have, on the leader's mesh.
+  const Layout* wanted = nullptr;
+};
 
-/// The splits, over more than one rank, of the dimensions that the node reduces.
+/// None if the op is not linear in what is to stay pending, or a reshape cannot give what is
+/// wanted.
+std::optional<Placement> place(const Node& node, const Graph& graph, const Offer& offer);
+
+/// The operands that have a mesh, from the one that would cost most to move.
+std::vector<size_t> leaders_of(const Node& node, const Graph& graph,
+                               const std::vector<const Layout*>& operands);
+
+/// Gives a node the placement that its operands' layouts suggest; none if none of them has a mesh.
+void follow_operands(Node& node, const Graph& graph);
+
+/// The splits, over more than one rank, of the dimensions that a placed node reduces.
 std::vector<Split> splits_along_rows(const Node& node, const Graph& graph);
 
-/// The splits of a reshape's result under which every element keeps its owner, if there are any.
-std::optional<std::vector<std::vector<Split>>> reshaped_splits(const Layout& layout,
-                                                               const Shape& from, const Shape& to);
+using Splits = std::vector<std::vector<Split>>;
 
-/// The same for the dimension that a resize op changes.
+/// The splits of a reshape's result under which every element keeps its owner, if there are any.
+/// With `at_any_cost`, dimensions for which there are none are split in plain blocks.
+std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, const Shape& to,
+                                      bool at_any_cost = false);
+
+/// The shape between a reshape's merging and its splitting.
+Shape merged_shape(const Shape& from, const Shape& to);
+
+/// Splits for the dimension that a resize op changes, under which every element keeps its owner:
+/// those `wanted`, or with none any.
 std::optional<std::vector<Split>> resized_splits(const Node& node, const Graph& graph,
-                                                 const Mesh& mesh);
+                                                 const std::vector<const Layout*>& operands,
+                                                 const Mesh& mesh,
+                                                 const std::vector<Split>* wanted);
 
 }  // namespace meshfuse

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/check.h"
 #include "transport/transport.h"
@@ -43,7 +44,12 @@ class CopyTransport : public Transport {
   }
 
   bool poll() override {
-    std::erase_if(expected_, [&](const Message& message) { return receive(message); });
+    std::set<int> silent;
+    std::erase_if(expected_, [&](const Message& message) {
+      if (!silent.contains(message.peer) && receive(message)) return true;
+      silent.insert(message.peer);
+      return false;
+    });
     if (!expected_.empty()) return false;
     const std::shared_ptr<Event> copied = taken_.empty() ? nullptr : device_.record();
     {

@@ -32,14 +32,19 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
                    std::shared_ptr<Mailboxes> mailboxes)
     : group_(std::move(group)), mailboxes_(std::move(mailboxes)) {
   or_fail([&] {
-    const std::vector<std::string> asked =
-        all_gather(fmt::format("device {} and transport {}", options.device, options.transport));
+    const std::vector<std::string> asked = all_gather(fmt::format(
+        "device {} and transport {}{}", options.device, options.transport,
+        options.scratch_limit ? fmt::format(" with a scratch limit of {}", *options.scratch_limit)
+                              : ""));
     for (size_t rank = 0; rank < asked.size(); ++rank) {
       MF_USER_CHECK(asked[rank] == asked[0], "rank 0 asks for {}, but rank {} for {}", asked[0],
                     rank, asked[rank]);
     }
     choose_device(options);
     agree([&] { choose_transport(options.transport); });
+    machine_.ranks = group_->size();
+    machine_.has_collectives = transport_name_ == "nccl";
+    machine_.scratch_limit = options.scratch_limit;
   });
 }
 
@@ -54,7 +59,11 @@ Endpoint::~Endpoint() {
 void Endpoint::choose_device(const WorldOptions& options) {
   const std::vector<std::string> hosts = all_gather(host_name());
   const int rank = group_->rank();
-  host_count_ = device_count_ = count_distinct(hosts);
+  std::map<std::string, int> numbers;
+  for (const std::string& host : hosts)
+    machine_.hosts.push_back(
+        numbers.try_emplace(host, static_cast<int>(numbers.size())).first->second);
+  host_count_ = device_count_ = static_cast<int>(numbers.size());
   const VisibleGpus gpus = options.device == "host" ? VisibleGpus() : visible_gpus();
   const std::vector<std::string> problems = all_gather(gpus.problem);
   const bool none =
@@ -73,16 +82,16 @@ void Endpoint::choose_device(const WorldOptions& options) {
   });
   if (on_host) return;
   device_count_ = count_distinct(all_gather(device_->identity()));
-  least_gpu_ = device_->properties();
+  machine_.gpu = device_->properties();
   for (const std::string& bytes :
-       all_gather({reinterpret_cast<const char*>(&least_gpu_), sizeof least_gpu_})) {
+       all_gather({reinterpret_cast<const char*>(&machine_.gpu), sizeof machine_.gpu})) {
     GpuProperties other;
     std::memcpy(&other, bytes.data(), sizeof other);
     for (int GpuProperties::*const field :
          {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
           &GpuProperties::shared_bytes_per_multiprocessor,
           &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks})
-      least_gpu_.*field = std::min(least_gpu_.*field, other.*field);
+      machine_.gpu.*field = std::min(machine_.gpu.*field, other.*field);
   }
 }
 
@@ -111,42 +120,57 @@ void Endpoint::choose_transport(const std::string& asked) {
   } else if (transport_name_ == "mpi") {
     MF_USER_CHECK(!ranks_are_threads(),
                   "cannot use transport mpi: the ranks are threads; start them with mpirun");
+  } else if (transport_name_ == "ucx") {
+    MF_USER_CHECK(MESHFUSE_HAS_UCX != 0,
+                  "cannot use transport ucx: meshfuse was built without UCX");
   } else {
     MF_USER_CHECK(transport_name_ == "copy",
-                  "unknown transport '{}'; the transports are auto, nccl, mpi and copy", asked);
+                  "unknown transport '{}'; the transports are auto, nccl, mpi, ucx and copy",
+                  asked);
     MF_USER_CHECK(ranks_are_threads(),
                   "cannot use transport copy: it joins threads, and the ranks are processes");
   }
 }
 
-void Endpoint::connect() {
-  if (transport_) return;
-  or_fail([&] {
-    if (transport_name_ == "copy")
-      transport_ = make_copy_transport(group_->rank(), *device_, mailboxes_);
-    if (transport_name_ == "mpi") transport_ = make_mpi_transport(*group_, *device_);
+std::unique_ptr<Transport> Endpoint::make_transport() const {
 #if MESHFUSE_HAS_NCCL
-    if (transport_name_ == "nccl") transport_ = make_nccl_transport(*group_, *device_);
+  if (transport_name_ == "nccl") return make_nccl_transport(*group_, *device_);
 #endif
-    group_->wait_until([&] { return transport_->poll(); }, "the transport to connect");
+#if MESHFUSE_HAS_UCX
+  if (transport_name_ == "ucx") return make_ucx_transport(*group_, *device_);
+#endif
+  if (transport_name_ == "mpi") return make_mpi_transport(*group_, *device_);
+  return make_copy_transport(group_->rank(), *device_, mailboxes_);
+}
+
+void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
+  or_fail([&] {
+    if (!transport_) transport_ = make_transport();
+    transport_->join(groups);
   });
 }
 
 void Endpoint::exchange(Exchange exchange, std::string_view what) {
-  connect();
+  const auto take_own = [&](std::vector<Message>& messages) {
+    const auto own = std::stable_partition(
+        messages.begin(), messages.end(),
+        [&](const Message& message) { return message.peer != group_->rank(); });
+    std::vector<Message> taken(own, messages.end());
+    messages.erase(own, messages.end());
+    return taken;
+  };
+  const std::vector<Message> kept = take_own(exchange.sends);
+  const std::vector<Message> places = take_own(exchange.receives);
   or_fail([&] {
-    const auto is_own = [&](const Message& message) { return message.peer == group_->rank(); };
-    const auto kept = std::find_if(exchange.sends.begin(), exchange.sends.end(), is_own);
-    if (kept != exchange.sends.end()) {
-      const auto place = std::find_if(exchange.receives.begin(), exchange.receives.end(), is_own);
-      device_->copy(place->data.get(), kept->data.get(), kept->bytes);
-      exchange.sends.erase(kept);
-      exchange.receives.erase(place);
-    }
+    for (size_t i = 0; i < kept.size(); ++i)
+      device_->copy(places[i].data.get(), kept[i].data.get(), kept[i].bytes);
+    if (exchange.sends.empty() && exchange.receives.empty() && exchange.collectives.empty()) return;
     transport_->start(exchange);
     group_->wait_until([&] { return transport_->poll(); }, what);
   });
   for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
+  for (const Collective& collective : exchange.collectives)
+    bytes_received_ += collective.bytes_received;
 }
 
 void Endpoint::synchronize() {

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/machine.h"
 #include "meshfuse/world.h"
 #include "transport/transport.h"
 
@@ -22,17 +23,17 @@ class Endpoint {
   Group& group() const { return *group_; }
   Device& device() const { return *device_; }
   const std::string& transport_name() const { return transport_name_; }
-  /// What every rank's GPU has at least, for decisions that they must all make alike.
-  const GpuProperties& least_gpu() const { return least_gpu_; }
+  const Machine& machine() const { return machine_; }
   int device_count() const { return device_count_; }
   bool ranks_are_threads() const { return mailboxes_ != nullptr; }
   int64_t bytes_received() const { return bytes_received_; }
 
-  /// Sets the transport up, the first time. Collective.
-  void connect();
+  /// Sets the transport up, the first time, and has it join groups as Transport::join does.
+  /// Collective.
+  void connect(const std::vector<std::vector<int>>& groups = {});
   /// Takes it down, once all ranks' work is done. Collective.
   void disconnect() { transport_.reset(); }
-  /// A message to this rank itself is copied.
+  /// Needs a connection. A message to this rank itself is copied.
   void exchange(Exchange exchange, std::string_view what);
   void synchronize();
   std::vector<std::string> all_gather(const std::string& bytes);
@@ -54,6 +55,7 @@ class Endpoint {
 
  private:
   void choose_device(const WorldOptions& options);
+  std::unique_ptr<Transport> make_transport() const;
   void choose_transport(const std::string& asked);
 
   std::unique_ptr<Group> group_;
@@ -61,7 +63,7 @@ class Endpoint {
   std::shared_ptr<Device> device_;
   std::unique_ptr<Transport> transport_;
   std::string transport_name_;
-  GpuProperties least_gpu_;
+  Machine machine_;
   int host_count_ = 1;
   int device_count_ = 1;
   int64_t bytes_received_ = 0;

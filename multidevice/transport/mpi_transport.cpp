@@ -1,10 +1,14 @@
-// MPI's sends and receives. A GPU's buffers are staged through pinned host memory.
+// MPI's sends and receives.
 #include <algorithm>
 #include <utility>
 
 #include "base/check.h"
+#include "transport/host_driven.h"
 #include "transport/mpi_group.h"
-#include "transport/transport.h"
+
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
 
 namespace meshfuse {
 namespace {
@@ -12,23 +16,27 @@ namespace {
 // MPI counts in int. Parts of one message arrive in order.
 constexpr int64_t kPartBytes = int64_t{1} << 30;
 
-class MpiTransport : public Transport {
+class MpiTransport : public HostDrivenTransport {
  public:
   MpiTransport(MPI_Comm communicator, Device& device)
-      : communicator_(communicator), device_(device) {}
+      : HostDrivenTransport(device), communicator_(communicator) {}
 
-  void start(const Exchange& exchange) override {
-    exchange_ = on_host_ = exchange;
-    if (!device_.is_host()) stage();
-    ready_ = device_.record();
+  void abort() override {
+    if (!requests_.empty()) abandon_to_mpi(std::make_shared<Exchange>(posted()));
+    requests_.clear();
   }
 
-  bool poll() override {
-    if (ready_) {
-      if (!ready_->reached()) return false;
-      ready_.reset();
-      post();
-    }
+ private:
+  // Before version 5, Open MPI cannot share the memory of a CUDA pool between processes.
+  bool reaches_gpu_memory() const override {
+#if defined(MPIX_CUDA_AWARE_SUPPORT) && MPIX_CUDA_AWARE_SUPPORT && OMPI_MAJOR_VERSION >= 5
+    return MPIX_Query_cuda_support() == 1;
+#else
+    return false;
+#endif
+  }
+
+  bool has_finished() override {
     int done = 0;
     std::vector<MPI_Status> statuses(requests_.size());
     check_mpi(
@@ -40,51 +48,19 @@ class MpiTransport : public Transport {
       check_mpi(MPI_Get_count(&statuses[i], MPI_BYTE, &count), "MPI_Get_count");
       check_message_size(statuses[i].MPI_SOURCE, count, expected_[i]);
     }
-    for (size_t i = 0; !device_.is_host() && i < exchange_.receives.size(); ++i) {
-      device_.copy(exchange_.receives[i].data.get(), on_host_.receives[i].data.get(),
-                   exchange_.receives[i].bytes);
-    }
-    exchange_ = on_host_ = {};
     requests_.clear();
     expected_.clear();
     return true;
   }
 
-  void abort() override {
-    if (!requests_.empty()) abandon_to_mpi(std::make_shared<Exchange>(on_host_));
-    requests_.clear();
-  }
-
- private:
-  // The staging buffer is free again once the stream reaches the next exchange.
-  void stage() {
-    int64_t needed = 0;
-    for (const auto* list : {&on_host_.sends, &on_host_.receives}) {
-      for (const Message& message : *list) needed += message.bytes;
-    }
-    if (needed > staging_bytes_) {
-      outgrown_ = std::exchange(staging_, device_.allocate_staging(needed));
-      staging_bytes_ = needed;
-    }
-    std::byte* next = staging_.get();
-    for (auto* list : {&on_host_.sends, &on_host_.receives}) {
-      for (Message& message : *list) {
-        if (list == &on_host_.sends) device_.copy(next, message.data.get(), message.bytes);
-        message.data = {staging_, next};
-        next += message.bytes;
-      }
-    }
-  }
-
-  void post() {
-    outgrown_.reset();
-    for (const auto* list : {&on_host_.receives, &on_host_.sends}) {
+  void post(const Exchange& exchange) override {
+    for (const auto* list : {&exchange.receives, &exchange.sends}) {
       for (const Message& message : *list) {
         for (int64_t start = 0; start < message.bytes; start += kPartBytes) {
           const int count = static_cast<int>(std::min(kPartBytes, message.bytes - start));
           std::byte* part = message.data.get() + start;
           MPI_Request* request = &requests_.emplace_back();
-          if (list == &on_host_.sends) {
+          if (list == &exchange.sends) {
             check_mpi(MPI_Isend(part, count, MPI_BYTE, message.peer, MpiGroup::kDataTag,
                                 communicator_, request),
                       "MPI_Isend");
@@ -100,14 +76,9 @@ class MpiTransport : public Transport {
   }
 
   MPI_Comm communicator_;
-  Device& device_;
-  Exchange exchange_, on_host_;
-  std::shared_ptr<Event> ready_;
   // Receives first, with their sizes.
   std::vector<MPI_Request> requests_;
   std::vector<int> expected_;
-  std::shared_ptr<std::byte> staging_, outgrown_;
-  int64_t staging_bytes_ = 0;
 };
 
 }  // namespace

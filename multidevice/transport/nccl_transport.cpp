@@ -1,94 +1,158 @@
-// One group of NCCL sends and receives for each exchange, on a non-blocking communicator.
 #include <nccl.h>
 
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "base/check.h"
+#include "base/integer.h"
 #include "transport/transport.h"
 
 namespace meshfuse {
 namespace {
 
+ncclDataType_t nccl_type(DType type) {
+  switch (type) {
+    case DType::U8: return ncclUint8;
+    case DType::I8: return ncclInt8;
+    case DType::I32: return ncclInt32;
+    case DType::I64: return ncclInt64;
+    case DType::BF16: return ncclBfloat16;
+    case DType::F32: return ncclFloat32;
+    default: MF_ASSERT(type == DType::F64); return ncclFloat64;
+  }
+}
+
+ncclResult_t enqueue(const Collective& call, ncclComm_t communicator, cudaStream_t stream) {
+  const ncclDataType_t type = nccl_type(call.type);
+  const ncclRedOp_t op = call.op == "max"    ? ncclMax
+                         : call.op == "min"  ? ncclMin
+                         : call.op == "prod" ? ncclProd
+                                             : ncclSum;
+  // A rank that only sends, or only receives, works in place.
+  void* const send = (call.send ? call.send : call.receive).get();
+  void* const receive = call.receive ? call.receive.get() : send;
+  switch (call.kind) {
+    case CollectiveKind::AllGather:
+      return ncclAllGather(send, receive, call.count, type, communicator, stream);
+    case CollectiveKind::Broadcast:
+      return ncclBroadcast(send, receive, call.count, type, call.root, communicator, stream);
+    case CollectiveKind::AllReduce:
+      return ncclAllReduce(send, receive, call.count, type, op, communicator, stream);
+    case CollectiveKind::ReduceScatter:
+      return ncclReduceScatter(send, receive, call.count, type, op, communicator, stream);
+    case CollectiveKind::Reduce: break;
+  }
+  return ncclReduce(send, receive, call.count, type, op, call.root, communicator, stream);
+}
+
+// One NCCL group for each exchange. The world and each group of ranks that has collectives get a
+// non-blocking communicator, which is kept.
 class NcclTransport : public Transport {
  public:
-  NcclTransport(Group& group, Device& device) : group_(group), device_(device) {
-    // NCCL takes the device whose context is current.
-    device.stream();
-    ncclUniqueId id = {};
-    if (group.rank() == 0) check_call(ncclGetUniqueId(&id), "ncclGetUniqueId");
-    const std::string own(reinterpret_cast<const char*>(&id), group.rank() == 0 ? sizeof id : 0);
-    std::memcpy(&id, group.all_gather(own)[0].data(), sizeof id);
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    check_call(ncclCommInitRankConfig(&communicator_, group.size(), id, group.rank(), &config),
-               "ncclCommInitRankConfig");
-  }
+  NcclTransport(Group& group, Device& device) : group_(group), device_(device) {}
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
 
   ~NcclTransport() override {
-    if (communicator_ == nullptr) return;
+    if (communicators_.empty()) return;
     try {
       group_.throw_if_failed(/*listen=*/false);
-      check_call(ncclCommFinalize(communicator_), "ncclCommFinalize");
+      for (const auto& entry : communicators_)
+        check_call(ncclCommFinalize(entry.second), "ncclCommFinalize");
       group_.wait_until([&] { return is_idle(); }, "NCCL to finish");
-      check_call(ncclCommDestroy(std::exchange(communicator_, nullptr)), "ncclCommDestroy");
+      while (!communicators_.empty())
+        check_call(ncclCommDestroy(communicators_.extract(communicators_.begin()).mapped()),
+                   "ncclCommDestroy");
     } catch (const std::exception& error) {
       if (!group_.has_failed()) notice(error.what());
-      abort_communicator();
+      abort_communicators();
+    }
+  }
+
+  void join(const std::vector<std::vector<int>>& groups) override {
+    // NCCL takes the device whose context is current.
+    device_.stream();
+    std::vector<std::vector<int>> wanted = {world_};
+    wanted.insert(wanted.end(), groups.begin(), groups.end());
+    std::set<std::vector<int>> seen;
+    std::vector<ncclUniqueId> ids(wanted.size());
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      if (communicators_.contains(wanted[i]) || !seen.insert(wanted[i]).second) wanted[i].clear();
+      if (!wanted[i].empty() && wanted[i][0] == group_.rank())
+        check_call(ncclGetUniqueId(&ids[i]), "ncclGetUniqueId");
+    }
+    const std::vector<std::string> all =
+        group_.all_gather({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof ids[0]});
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const std::vector<int>& ranks = wanted[i];
+      if (ranks.empty()) continue;
+      std::memcpy(&ids[i], &all[ranks[0]][i * sizeof ids[i]], sizeof ids[i]);
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      const auto position = std::find(ranks.begin(), ranks.end(), group_.rank()) - ranks.begin();
+      check_call(ncclCommInitRankConfig(&communicators_[ranks], static_cast<int>(ranks.size()),
+                                        ids[i], static_cast<int>(position), &config),
+                 "ncclCommInitRankConfig");
+      group_.wait_until([&] { return is_idle(); }, "NCCL to connect");
     }
   }
 
   void start(const Exchange& exchange) override {
     auto* const stream = static_cast<cudaStream_t>(device_.stream());
+    ncclComm_t world = communicators_.at(world_);
     check_call(ncclGroupStart(), "ncclGroupStart");
     // The group must be closed whatever happens, and then reports the first error.
     bool accepted = true;
     const auto note = [&](ncclResult_t result) {
       accepted = accepted && (result == ncclSuccess || result == ncclInProgress);
     };
-    for (const Message& message : exchange.sends) {
-      note(ncclSend(message.data.get(), message.bytes, ncclUint8, message.peer, communicator_,
-                    stream));
-    }
-    for (const Message& message : exchange.receives) {
-      note(ncclRecv(message.data.get(), message.bytes, ncclUint8, message.peer, communicator_,
-                    stream));
-    }
+    for (const Message& message : exchange.sends)
+      note(ncclSend(message.data.get(), message.bytes, ncclUint8, message.peer, world, stream));
+    for (const Message& message : exchange.receives)
+      note(ncclRecv(message.data.get(), message.bytes, ncclUint8, message.peer, world, stream));
+    for (const Collective& collective : exchange.collectives)
+      note(enqueue(collective, communicators_.at(collective.ranks), stream));
     check_call(ncclGroupEnd(), "ncclGroupEnd");
-    if (!accepted) check_call(ncclInvalidUsage, "ncclSend or ncclRecv");
+    if (!accepted) check_call(ncclInvalidUsage, "a call within an NCCL group");
   }
 
   // While a group is in progress its kernel may not be in the stream yet.
   bool poll() override { return is_idle(); }
   void check() override { is_idle(); }
-  void abort() override { abort_communicator(); }
+  void abort() override { abort_communicators(); }
 
  private:
-  void check_call(ncclResult_t result, const char* call) const {
+  static void check_call(ncclResult_t result, const char* call) {
     if (result == ncclSuccess || result == ncclInProgress) return;
     throw Error(fmt::format("{} failed: {}. {}", call, ncclGetErrorString(result),
-                            ncclGetLastError(communicator_)));
+                            ncclGetLastError(nullptr)));
   }
 
   bool is_idle() const {
-    ncclResult_t state = ncclSuccess;
-    check_call(ncclCommGetAsyncError(communicator_, &state), "ncclCommGetAsyncError");
-    check_call(state, "NCCL");
-    return state == ncclSuccess;
+    bool idle = true;
+    for (const auto& entry : communicators_) {
+      ncclResult_t state = ncclSuccess;
+      check_call(ncclCommGetAsyncError(entry.second, &state), "ncclCommGetAsyncError");
+      check_call(state, "NCCL");
+      idle = idle && state == ncclSuccess;
+    }
+    return idle;
   }
 
-  void abort_communicator() {
-    if (communicator_ == nullptr) return;
-    const ncclResult_t result = ncclCommAbort(std::exchange(communicator_, nullptr));
-    if (result != ncclSuccess)
-      notice(fmt::format("ncclCommAbort failed: {}", ncclGetErrorString(result)));
+  void abort_communicators() {
+    for (const auto& entry : std::exchange(communicators_, {})) {
+      const ncclResult_t result =
+          entry.second == nullptr ? ncclSuccess : ncclCommAbort(entry.second);
+      if (result != ncclSuccess)
+        notice(fmt::format("ncclCommAbort failed: {}", ncclGetErrorString(result)));
+    }
   }
 
   Group& group_;
   Device& device_;
-  ncclComm_t communicator_ = nullptr;
+  std::vector<int> world_ = sequence(group_.size());
+  std::map<std::vector<int>, ncclComm_t> communicators_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/check.h"
+#include "base/collective.h"
 #include "device/device.h"
 #include "transport/group.h"
 
@@ -16,10 +17,28 @@ struct Message {
   int64_t bytes;
 };
 
-/// One rank's messages in one step: none to itself, none empty, and at most one each way with a
-/// peer.
+struct Collective {
+  CollectiveKind kind;
+  /// A group that the transport has joined.
+  std::vector<int> ranks;
+  /// For a broadcast or a reduce, a position among those.
+  int root;
+  std::shared_ptr<std::byte> send, receive;
+  DType type;
+  /// The elements of one rank's block.
+  int64_t count;
+  /// A reduce op's name.
+  std::string op;
+  /// What that amounts to for this rank.
+  int64_t bytes_received;
+};
+
+/// One rank's part in one step. No message is empty or to itself. Those with one peer are matched
+/// in order.
 struct Exchange {
   std::vector<Message> sends, receives;
+  /// Only for a transport that has them.
+  std::vector<Collective> collectives{};
 };
 
 /// No call blocks. An exchange follows what is in the device's stream, and precedes what comes
@@ -28,8 +47,11 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
+  /// Makes ready for collectives among each group of ranks. Every rank lists as many, and for each
+  /// the group that it is in, or none. Collective, and the one call that waits.
+  virtual void join(const std::vector<std::vector<int>>& /*groups*/) {}
   virtual void start(const Exchange& exchange) = 0;
-  /// Moves the latest exchange, or the connection, along. True once the stream may be given more.
+  /// Moves the latest exchange along. True once the stream may be given more.
   virtual bool poll() = 0;
   /// Throws if work that is already in the stream has failed.
   virtual void check() {}
@@ -53,7 +75,8 @@ std::unique_ptr<Transport> make_copy_transport(int rank, Device& device,
 /// `group` must be an MpiGroup.
 std::unique_ptr<Transport> make_mpi_transport(Group& group, Device& device);
 
-/// Collective.
+/// These are collective.
+std::unique_ptr<Transport> make_ucx_transport(Group& group, Device& device);
 std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device);
 
 }  // namespace meshfuse

@@ -201,8 +201,11 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
     body.accesses.back().conditions = reference.conditions;
     for (size_t i = 0; reference.is_store && i < cells.size(); ++i) {
       int64_t points = 1;
-      for (const std::optional<int>& axis : plain_axes(reference.index, variables))
-        points *= axis ? cells[i].spans[*axis].size() : 1;
+      for (size_t axis = 0; axis < variables.size(); ++axis) {
+        const auto varies = [&](Expr entry) { return entry.depends_on(variables[axis]); };
+        if (std::any_of(reference.index.begin(), reference.index.end(), varies))
+          points *= cells[i].spans[axis].size();
+      }
       body.elements_written
           [(piecewise ? *cells[i].holders.at(&reference) : reference.storage->front()).buffer] +=
           points;

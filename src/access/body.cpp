@@ -20,7 +20,7 @@ std::vector<Use::Source> trace_task(Trace& trace, const Task& task, const Index&
   std::vector<Use::Source> results;
   for (const Task::Result& result : task.results)
     results.push_back(
-        {result.value, trace.need(result.value, trace.index_of(result.axes, variables))});
+        {result.value, trace.need_along(result.value, result.axes, variables, result.shaped_like)});
   trace.complete([&](ValueId value, const std::vector<Use>&) { return stored.contains(value); });
   return results;
 }
@@ -55,6 +55,20 @@ std::optional<std::vector<int>> spanning_axes(const Use& use, const Extents& ext
       points *= task.extents[axis].value;
   }
   return elements == points ? std::optional(axes) : std::nullopt;
+}
+
+// Whether a task can take a storage, whose dimensions have these axes, piece by piece.
+bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vector<int>& axes) {
+  const std::vector<Role>& roles = task.reductions.roles;
+  for (const Piece& piece : storage) {
+    for (size_t d = 0; d < axes.size() && !roles.empty(); ++d) {
+      if (axes[d] != kNoAxis &&
+          (task.reductions.needs_whole_tensors || roles[axes[d]] != Role::Across) &&
+          piece.dims[d].span.length != task.extents[axes[d]].value)
+        return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -95,6 +109,7 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   body.has_rows =
       !body.sums_segments && (body.reduces(Role::Along) || body.reduces(Role::Across) ||
                               std::any_of(task.results.begin(), task.results.end(), lacks_an_axis));
+  if (body.has_rows) body.task_roles = task.reductions.roles;
   for (Body::Axis& axis : body.axes) {
     const Role role =
         task.reductions.roles.empty() ? Role::Across : task.reductions.roles[axis.task_axis];
@@ -104,17 +119,9 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   return body;
 }
 
-bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vector<int>& axes) {
-  const std::vector<Role>& roles = task.reductions.roles;
-  for (const Piece& piece : storage) {
-    for (size_t d = 0; d < axes.size() && !roles.empty(); ++d) {
-      if (axes[d] != kNoAxis &&
-          (task.reductions.needs_whole_tensors || roles[axes[d]] != Role::Across) &&
-          piece.dims[d].span.length != task.extents[axes[d]].value)
-        return false;
-    }
-  }
-  return true;
+bool can_write(const Task& task, const Task::Result& result, const Frame& frame) {
+  if (!result.shaped_like) return keeps_rows_whole(task, result.storage, result.axes);
+  return is_one_box(result.storage) && elements_in(result.storage) == frame.elements(result.value);
 }
 
 std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task,

@@ -33,7 +33,7 @@ struct Reductions {
   std::map<ValueId, std::vector<int>> operand_axes;
   /// For each axis; empty if there are no reductions.
   std::vector<Role> roles;
-  /// Whether the task takes nothing in pieces, as it also adds across its rows.
+  /// Whether the task takes nothing in pieces, as a row's place among the others matters to it.
   bool needs_whole_tensors = false;
   /// Where ranks must get the same bits: the axes in their declared order in memory, outermost
   /// first. The schedule may then depend on no address.
@@ -48,6 +48,8 @@ struct Task {
     std::vector<int> axes;
     /// Only the points that these pieces hold are computed.
     Storage storage;
+    /// If set, `axes` are those of this value, which the result holds in another shape.
+    std::optional<ValueId> shaped_like{};
   };
   Extents extents;
   std::vector<Result> results;
@@ -145,6 +147,8 @@ struct Body {
   bool resizes = false;
   /// Whether its axes have roles: it reduces over some, or a result does not span them.
   bool has_rows = false;
+  /// With rows, the role of each of the task's axes, even of those that are one long here.
+  std::vector<Role> task_roles{};
   /// Whether it adds terms into slots by their ids.
   bool sums_segments = false;
   /// Whether it has reductions that are written out term by term.
@@ -175,8 +179,8 @@ struct Body {
 /// The task must have a point to compute, and `needing_whole_tensors` must find nothing.
 Body build_body(const Frame& frame, const Task& task, const Stored& stored);
 
-/// Whether a task can take a storage, whose dimensions have these axes, piece by piece.
-bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vector<int>& axes);
+/// Whether a task can write a result as its storage is.
+bool can_write(const Task& task, const Task::Result& result, const Frame& frame);
 
 /// The values that lie in several pieces, but that the task does not read a box at a time.
 std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task, const Stored& stored);

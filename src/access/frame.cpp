@@ -5,14 +5,6 @@
 #include "ir/sizes.h"
 
 namespace meshfuse {
-namespace {
-
-// How many of the owned indices lie below a global one.
-int64_t count_below(const IndexMap& owned, int64_t global) {
-  return size_of(compose(owned, {{interval(0, global), interval(0, global)}}));
-}
-
-}  // namespace
 
 std::optional<std::vector<int>> Frame::place(ValueId value) const {
   const std::optional<Mesh>& mesh = graph_[value].layout.mesh;
@@ -54,6 +46,10 @@ int64_t Frame::elements(ValueId value) const {
   return count;
 }
 
+bool Frame::is_first_addend(ValueId value) const {
+  return !place(value) || addend_index(graph_[value].layout, *rank_) == 0;
+}
+
 bool Frame::holds_zeros(ValueId value) const {
   const std::vector<int> already = partial_axes(graph_[graph_[value].operands[0]].layout);
   const std::vector<int> axes = partial_axes(graph_[value].layout);
@@ -78,6 +74,23 @@ Index Frame::global_index(ValueId value, Index index) const {
   return index;
 }
 
+std::optional<Expr> Frame::local_index(ValueId value, int dim, Expr global,
+                                       Conditions& conditions) const {
+  const std::optional<std::vector<int>> coordinates = place(value);
+  if (!coordinates || graph_[value].layout.splits[dim].empty()) return global;
+  const Node& node = graph_[value];
+  Expr index = global;
+  for (const Span& part : parts_along(node.layout, dim, node.shape[dim].value(), *coordinates)) {
+    index = index - Int(part.start, true);
+    const Expr within = part.count > 1 ? index % Int(part.step, true) : index;
+    if (!require(conditions, index) ||
+        !require(conditions, within * -1 + Int(part.length - 1, true)))
+      return std::nullopt;
+    if (part.count > 1) index = index / Int(part.step, true) * Int(part.length, true) + within;
+  }
+  return index;
+}
+
 std::vector<Stretch<Int>> Frame::stretches(ValueId value, const Resizing& resizing) const {
   const std::optional<IndexMap> result = owned(value, resizing.dim);
   std::vector<Stretch<Int>> local;
@@ -96,6 +109,14 @@ std::vector<Stretch<Int>> Frame::stretches(ValueId value, const Resizing& resizi
           owned(graph_[value].operands[whole.operand], resizing.dim);
       stretch.start = {first, true};
       stretch.source = {operand ? count_below(*operand, source) : source, true};
+      // An operand that was moved for this op holds just what it reads.
+      if (graph_[graph_[value].operands[whole.operand]].layout.preimage) {
+        const bool follows = !local.empty() && local.back().operand == whole.operand;
+        stretch.step = stretch.step.value < 0 ? -1 : 1;
+        stretch.source = stretch.step.value < 0 ? stretch.length - 1
+                         : follows              ? local.back().length
+                                                : 0;
+      }
     }
     if (stretch.length.value == 1) stretch.step = 1;
     if (stretch.length.value > 0) local.push_back(stretch);

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "access/ownership.h"
-#include "index/expr.h"
+#include "index/division.h"
 #include "ir/ops/op.h"
 
 namespace meshfuse {
@@ -23,9 +23,15 @@ class Frame {
   /// Zeros on a rank outside the value's mesh.
   const Extents& extents(ValueId value) const;
   int64_t elements(ValueId value) const;
+  /// Whether this rank comes first along the axes over which the value is partial.
+  bool is_first_addend(ValueId value) const;
   /// Whether an Addend op gives this rank zeros.
   bool holds_zeros(ValueId value) const;
   Index global_index(ValueId value, Index index) const;
+  /// The reverse along one dimension, where `conditions` get what it takes for this rank to hold
+  /// the index. None if it never does.
+  std::optional<Expr> local_index(ValueId value, int dim, Expr global,
+                                  Conditions& conditions) const;
   /// A resize op's stretches that are not empty here, in this frame's indices.
   std::vector<Stretch<Int>> stretches(ValueId value, const Resizing& resizing) const;
 

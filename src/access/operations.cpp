@@ -34,7 +34,7 @@ void OperationBuilder::store(const Use::Source& source, const Storage& storage) 
   const Use& use = use_of(source);
   Reference reference = {source.value, node.type, false, use.index, {}, &storage};
   if (node.op->kind == OpKind::SegmentParts && use.sources.size() > 1) {
-    reference.index[reduced_dims(node, frame_.graph())[0] + 1] = use.number;
+    reference.index[reduced_dims(node, frame_.graph())[0] + 1] = use.slot;
     reference.conditions = use.sources[1].when;
     value = add({Compute, node.type, {access(reference, {}), value}, 0, {}, node.op->scalar});
   }
@@ -75,7 +75,10 @@ int OperationBuilder::compute(const Use::Source& source) {
       // A choice, so that all ranks run one kernel.
       const int64_t holds_zeros = frame_.holds_zeros(source.value) ? 1 : 0;
       const int is_zero = convert(add({Argument, DType::I32, {}, 0, holds_zeros}), DType::Bool);
-      return add({Select, node.type, {is_zero, add({Constant, node.type}), operands[0]}});
+      return add({Select,
+                  node.type,
+                  {is_zero, add({Constant, node.type, {}, 0, round_to(node.type, kNoAddend)}),
+                   operands[0]}});
     }
     case OpKind::OwnPart:
     case OpKind::Move:
@@ -97,7 +100,14 @@ int OperationBuilder::compute(const Use::Source& source) {
     case OpKind::SegmentParts:
     case OpKind::Lookup:
       if (!operands.empty()) check_id(source);
-      return operands.size() > 1 ? operands[1] : add({Constant, node.type});
+      if (operands.size() < 2) return add({Constant, node.type});
+      if (node.op->kind == OpKind::SegmentParts || use.sources[1].when.empty()) return operands[1];
+      return add({Select,
+                  node.type,
+                  {add({Condition, DType::Bool, {}, 0, {}, nullptr, use.sources[1].when}),
+                   operands[1], add({Constant, node.type})}});
+    case OpKind::Matmul:
+      return operands.empty() ? add({Constant, node.type}) : convert(operands[0], node.type);
     default: return elementwise(node, operands);
   }
 }

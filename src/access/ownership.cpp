@@ -21,14 +21,18 @@ Span part_of(const Split& split, int64_t extent, int64_t ranks, int64_t part) {
       taken = interval(part * (extent / ranks) + std::min(part, extent % ranks),
                        extent / ranks + (part < extent % ranks ? 1 : 0));
       break;
-    case Split::Kind::Listed: {
+    case Split::Kind::Listed:
+    case Split::Kind::Repeated: {
       int64_t total = 0;
       for (int64_t i = 0; i < ranks; ++i) {
         if (i == part) taken = interval(total, split.arguments[i].value());
         total = checked_add(total, split.arguments[i].value());
       }
-      MF_USER_CHECK(total == extent, "{}:sizes({}) adds up to {}, but has {} elements to divide",
-                    split.axis, join(split.arguments), total, extent);
+      if (split.kind == Split::Kind::Repeated && taken.length > 0)
+        taken = {taken.start, taken.length, total, ceil_div(extent, total)};
+      MF_USER_CHECK(total == extent || split.kind == Split::Kind::Repeated,
+                    "{}:sizes({}) adds up to {}, but has {} elements to divide", split.axis,
+                    join(split.arguments), total, extent);
       break;
     }
     case Split::Kind::Cyclic: {
@@ -40,7 +44,42 @@ Span part_of(const Split& split, int64_t extent, int64_t ranks, int64_t part) {
   return taken;
 }
 
+Span mirrored(Span span, int64_t extent) {
+  span.start = extent - span.end();
+  return span;
+}
+
+// From local indices in a resize op's operand to its global ones, given those of the result.
+IndexMap pulled_back(IndexMap result, const Preimage& preimage) {
+  IndexMap sources;
+  int64_t first = preimage.extent;
+  for (Stretch<int64_t> stretch : preimage.stretches) {
+    if (stretch.step < 0) {
+      const int64_t share = size_of(result);
+      for (SpanPair& pair : result)
+        pair = {mirrored(pair.from, share), mirrored(pair.to, preimage.extent)};
+      std::reverse(result.begin(), result.end());
+      stretch.source += (stretch.length - 1) * stretch.step;
+      stretch.step = -stretch.step;
+    }
+    first = std::min(first, stretch.start);
+    sources.push_back(stretch.step == 1
+                          ? SpanPair{interval(stretch.start, stretch.length),
+                                     interval(stretch.source, stretch.length)}
+                          : SpanPair{{stretch.start, 1, 1, stretch.length},
+                                     {stretch.source, 1, stretch.step, stretch.length}});
+  }
+  IndexMap owned = compose(result, sources);
+  const int64_t before = count_below(result, first);
+  for (SpanPair& pair : owned) pair.from.start -= before;
+  return owned;
+}
+
 }  // namespace
+
+int64_t count_below(const IndexMap& owned, int64_t global) {
+  return size_of(compose(owned, {{interval(0, global), interval(0, global)}}));
+}
 
 std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits) {
   std::vector<int> axes;
@@ -66,12 +105,34 @@ std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
 
 IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
                        const std::vector<int>& coordinates) {
+  const bool is_resized = layout.preimage && layout.preimage->dim == dim;
+  if (is_resized) extent = layout.preimage->extent;
   IndexMap owned;
   if (extent > 0) owned.push_back({interval(0, extent), interval(0, extent)});
   for (const Span& part : parts_along(layout, dim, extent, coordinates)) {
     owned = compose({{{0, part.length, part.length, part.count}, part}}, owned);
   }
-  return owned;
+  return is_resized ? pulled_back(std::move(owned), *layout.preimage) : owned;
+}
+
+bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_t extent) {
+  if (!a.mesh) return !b.mesh || same_indices(b, b_dim, a, a_dim, extent);
+  if (!b.mesh) return same_indices(a, a_dim, replicated(*a.mesh, 1), 0, extent);
+  if (a.splits[a_dim] == b.splits[b_dim]) return true;
+  std::vector<int> axes = axes_of(a, a.splits[a_dim]);
+  for (const int axis : axes_of(b, b.splits[b_dim])) {
+    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) axes.push_back(axis);
+  }
+  bool same = true;
+  for_each_place(*a.mesh, axes, std::vector<int>(a.mesh->axes().size()),
+                 [&](const std::vector<int>& place) {
+                   if (!same) return;
+                   const IndexMap in_a = owned_indices(a, a_dim, extent, place);
+                   const IndexMap in_b = owned_indices(b, b_dim, extent, place);
+                   same = size_of(in_a) == size_of(in_b) &&
+                          size_of(compose(in_a, inverse(in_b))) == size_of(in_a);
+                 });
+  return same;
 }
 
 std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,

@@ -32,6 +32,10 @@ void for_each_place(const Mesh& mesh, const std::vector<int>& axes, std::vector<
   } while (advance(position, sizes));
 }
 
+/// Whether every rank holds the same indices of two dimensions of this size. The layouts have the
+/// same mesh, or one has none and so holds all.
+bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_t extent);
+
 /// The mesh axes that the splits use.
 std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits);
 int ranks_along(const Layout& layout, const Split& split);
@@ -47,6 +51,9 @@ Allocation allocation_of(const Layout& layout, const Extents& extents);
 /// The lowest and highest offsets that a non-empty strided box reaches from its index zero.
 std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,
                                      const std::vector<int64_t>& strides);
+
+/// How many of the owned indices lie below a global one.
+int64_t count_below(const IndexMap& owned, int64_t global);
 
 /// How many consecutive local indices from `local` on are consecutive globally too, and the
 /// global index of the first.

@@ -109,6 +109,18 @@ IndexMap inverse(IndexMap map) {
   return map;
 }
 
+IndexMap part_of(const IndexMap& map, int64_t begin, int64_t end) {
+  IndexMap kept;
+  int64_t position = 0;
+  for (const SpanPair& pair : map) {
+    const Span counted = {position, pair.from.length, pair.from.length, pair.from.count};
+    for (const Span& part : intersect(counted, interval(begin, end - begin)))
+      kept.push_back({carry(part, counted, pair.from), carry(part, counted, pair.to)});
+    position += counted.size();
+  }
+  return kept;
+}
+
 IndexMap compose(const IndexMap& first, const IndexMap& second) {
   IndexMap map;
   for (const SpanPair& a : first) {

@@ -21,6 +21,8 @@ using IndexMap = std::vector<SpanPair>;
 
 int64_t size_of(const IndexMap& map);
 IndexMap inverse(IndexMap map);
+/// The indices from the `begin`th up to the `end`th, counted through the pairs in order.
+IndexMap part_of(const IndexMap& map, int64_t begin, int64_t end);
 /// `first`, then `second`, wherever both are defined.
 IndexMap compose(const IndexMap& first, const IndexMap& second);
 

@@ -2,6 +2,7 @@
 
 #include "access/row_shape.h"
 #include "ir/ops/reduce.h"
+#include "ir/sizes.h"
 
 #include <algorithm>
 
@@ -65,6 +66,14 @@ int Trace::need(ValueId value, const Index& index, const Conditions& conditions)
   return static_cast<int>(uses.size()) - 1;
 }
 
+int Trace::need_along(ValueId value, const std::vector<int>& axes, const Index& variables,
+                      std::optional<ValueId> shaped_like) {
+  const Index index = index_of(axes, variables);
+  return need(value, shaped_like ? reshaped(index, frame_.extents(*shaped_like),
+                                            frame_.extents(value), pool_)
+                                 : index);
+}
+
 void Trace::complete(const std::function<bool(ValueId, const std::vector<Use>&)>& is_leaf) {
   // Operands come earlier in the map, so this walk meets what it adds.
   for (auto entry = uses_.end(); entry != uses_.begin();) {
@@ -97,6 +106,12 @@ void Trace::expand(ValueId value, int position, Use& use) {
     case OpKind::Reduce:
     case OpKind::ReduceParts: return expand_reduction(value, use);
     case OpKind::SegmentParts: return expand_segments(value, position, use);
+    // A kernel meets one only where it has no terms, so that it is its bias or zero.
+    case OpKind::Matmul:
+      if (node.operands.size() > 2 && frame_.is_first_addend(value))
+        use.sources = {
+            source(node.operands[2], along_factors(value, 2, use.index), use.conditions)};
+      return;
     case OpKind::OwnPart: {
       const ValueId parts = node.operands[0];
       Index index = along_factors(value, 0, use.index);
@@ -196,6 +211,7 @@ void Trace::expand_reduction(ValueId value, Use& use) {
   // A trace of whole tensors meets no more terms than any rank will.
   const LocalShape most = largest_share(frame_.graph()[operand]);
   for (const int dim : dims) counts.push_back(std::min(extents[dim].value, most[dim]));
+  MF_ASSERT(product(counts) <= kMostTerms);
   std::vector<int64_t> term(dims.size());
   do {
     for (size_t k = 0; k < dims.size(); ++k) index[dims[k]] = pool_.constant(term[k]);
@@ -234,10 +250,13 @@ void Trace::expand_segments(ValueId value, int position, Use& use) {
                           ? at->second
                           : frame_.global_index(node.operands[0], at->second);
   take_id(value, position, use, {whole.begin() + dims.front(), whole.begin() + dims.back() + 1},
-          frame_.extents(value)[dims[0] + 1]);
-  const Expr owner = use.index[dims[0] + 1];
-  const Expr apart = use.number % (owner.range().high + 1) - owner;
+          to_int(node.shape[dims[0] + 1]));
   Conditions owns;
+  const std::optional<Expr> slot = frame_.local_index(value, dims[0] + 1, use.number, owns);
+  if (!slot) return;
+  use.slot = *slot;
+  const Expr owner = use.index[dims[0] + 1];
+  const Expr apart = *slot % (owner.range().high + 1) - owner;
   if (!require(owns, use.number) || !require(owns, apart) || !require(owns, apart * -1)) return;
   use.sources.push_back(source(node.operands[0], at->second, owns));
   use.sources.back().when = owns;
@@ -246,13 +265,20 @@ void Trace::expand_segments(ValueId value, int position, Use& use) {
 void Trace::expand_lookup(ValueId value, int position, Use& use) {
   const Node& node = frame_.graph()[value];
   const int dim = looked_up_dim(node, frame_.graph());
+  const ValueId table = node.operands[0];
   take_id(value, position, use, along_factors(value, 1, use.index),
-          frame_.extents(node.operands[0])[dim]);
-  Index index = along_factors(value, 0, use.index);
-  index[dim] = use.number;
+          to_int(frame_.graph()[table].shape[dim]));
   Conditions conditions = use.conditions;
-  if (require(conditions, use.number))
-    use.sources.push_back(source(node.operands[0], index, conditions));
+  Conditions held;
+  const std::optional<Expr> local = frame_.local_index(table, dim, use.number, held);
+  bool is_possible =
+      local && frame_.extents(table)[dim].value > 0 && require(conditions, use.number);
+  for (const Expr& condition : held) is_possible = is_possible && require(conditions, condition);
+  if (!is_possible) return;
+  Index index = along_factors(value, 0, use.index);
+  index[dim] = *local;
+  use.sources.push_back(source(table, index, conditions));
+  use.sources.back().when = held;
 }
 
 Index variables_over(const std::vector<Span>& box, ExprPool& pool) {

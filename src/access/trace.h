@@ -10,6 +10,9 @@
 // Follows index maps from results back to the values that they read.
 namespace meshfuse {
 
+/// The most terms of a reduction that are taken one by one.
+inline constexpr int64_t kMostTerms = 16;
+
 /// A value at one index.
 struct Use {
   /// One of an operand's uses.
@@ -30,6 +33,8 @@ struct Use {
   bool over_axes = false;
   /// For an op that takes ids: the size that they index.
   Int extent{};
+  /// For a segment sum: the id as an index into this rank's slots.
+  Expr slot{};
 };
 
 class Trace {
@@ -38,6 +43,10 @@ class Trace {
 
   /// Asks for a value at an index. Returns the position among the value's uses.
   int need(ValueId value, const Index& index, const Conditions& conditions = {});
+  /// Asks for a value along the given axes: its own, or those of another that it is a reshape of.
+  int need_along(ValueId value, const std::vector<int>& axes, const Index& variables,
+                 std::optional<ValueId> shaped_like);
+
   /// Has a reduction take its operand at this index, whose variables the kernel runs through, for
   /// the uses that agree with it. Any other use takes each term at an index of its own.
   void reduce_at(ValueId value, Index index) { reduced_at_[value] = std::move(index); }

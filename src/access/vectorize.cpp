@@ -35,6 +35,7 @@ std::variant<VectorAccess, std::string> join_lanes(const ScalarAccess& scalar,
     return fmt::format("its addresses are not consecutive within {} elements", lanes);
   if (step.value > 1 || step.value < least_step ||
       (step.value == 0 && scalar.kind != ScalarAccess::Kind::Load)) {
+    if (step.value == 0) return std::string("it has one element for all of a thread's lanes");
     return fmt::format("its elements lie {} apart along the innermost loop", step.value);
   }
   access.lanes = lanes;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/gemm.h"
 #include "base/gpu.h"
 #include "kernel/kernel.h"
 
@@ -43,6 +44,14 @@ class LoadedKernel {
   virtual void launch(const Launch& launch) const = 0;
 };
 
+/// A matrix product that a device's library has made ready.
+class LoadedProduct {
+ public:
+  virtual ~LoadedProduct() = default;
+  virtual void run(const std::byte* a, const std::byte* b, const std::byte* bias,
+                   std::byte* c) const = 0;
+};
+
 /// A point in a device's stream.
 class Event {
  public:
@@ -76,6 +85,7 @@ class Device {
   /// `source` is the kernel as CUDA. May be called from several threads.
   virtual std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& source) = 0;
 
+  virtual std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) = 0;
   virtual std::shared_ptr<Event> record() = 0;
   /// Makes the stream wait for an event of another rank's device of the same kind.
   virtual void wait(const Event& event) = 0;

@@ -149,6 +149,12 @@ Value var(const Value& a, const std::vector<int>& dims, bool keepdim, const Size
 }
 Value argmax(const Value& a, int dim) { return call("argmax", {{a}, {{dim}}}); }
 Value argmin(const Value& a, int dim) { return call("argmin", {{a}, {{dim}}}); }
+Value matmul(const Value& a, const Value& b) { return call("matmul", {{a, b}}); }
+Value linear(const Value& x, const Value& w) { return call("linear", {{x, w}}); }
+Value linear(const Value& x, const Value& w, const Value& bias) {
+  return call("linear", {{x, w, bias}});
+}
+
 Value softmax(const Value& a, int dim) { return call("softmax", {{a}, {{dim}}}); }
 Value log_softmax(const Value& a, int dim) { return call("log_softmax", {{a}, {{dim}}}); }
 Value rms_norm(const Value& a, const Operand& w, const Operand& eps) {

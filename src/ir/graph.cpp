@@ -41,6 +41,7 @@ Node as_copy_of(Node node, ValueId value) {
   node.op = &find_op("copy");
   node.operands = {value};
   node.integers.clear();
+  node.needs.clear();
   return node;
 }
 

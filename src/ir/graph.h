@@ -36,6 +36,10 @@ struct Node {
   /// What the user pinned; after propagation, the whole layout. A value that depends on no input
   /// then still has no mesh: it is computed wherever it is used.
   Layout layout;
+  /// After propagation, where each operand that has a mesh must be.
+  std::vector<Layout> needs;
+  /// For a value with no mesh: where its first user computes it, for `explain`.
+  std::shared_ptr<const Layout> used_on;
   std::vector<DomainStep> schedule;
   bool cut = false;
   /// Why the value has its layout, for `explain`.

@@ -14,6 +14,8 @@ std::string split_to_string(const Split& split) {
     case Split::Kind::Block: return split.axis;
     case Split::Kind::Balanced: return split.axis + ":balanced";
     case Split::Kind::Listed: return fmt::format("{}:sizes({})", split.axis, join(split.arguments));
+    case Split::Kind::Repeated:
+      return fmt::format("{}:repeat({})", split.axis, join(split.arguments));
     case Split::Kind::Cyclic: break;
   }
   return fmt::format("{}:cyclic({})", split.axis, join(split.arguments));
@@ -29,7 +31,11 @@ void check_split(const Split& split, const MeshAxis& axis) {
     MF_USER_CHECK(split.arguments.size() == 1 && at_least(split.arguments, 1),
                   "{} needs one block size of at least 1", split_to_string(split));
   }
-  if (split.kind == Split::Kind::Listed) {
+  if (split.kind == Split::Kind::Repeated) {
+    MF_USER_CHECK(split.arguments != std::vector<Size>(split.arguments.size()),
+                  "{} needs a size of at least 1", split_to_string(split));
+  }
+  if (split.kind == Split::Kind::Listed || split.kind == Split::Kind::Repeated) {
     MF_USER_CHECK(at_least(split.arguments, 0), "{} lists a negative size", split_to_string(split));
     MF_USER_CHECK(!axis.size || !axis.size->known() || axis.size->is(std::ssize(split.arguments)),
                   "{} lists {} sizes for {} ranks", split_to_string(split), split.arguments.size(),
@@ -109,6 +115,14 @@ int replicas_of(const Layout& layout) {
   return replicas;
 }
 
+int addend_index(const Layout& layout, int rank) {
+  const std::optional<std::vector<int>> place = layout.mesh->coordinates_of(rank);
+  int index = 0;
+  for (const int axis : partial_axes(layout))
+    index = index * layout.mesh->axis_size(axis) + (place ? (*place)[axis] : 0);
+  return index;
+}
+
 Layout resolved(Layout layout) {
   layout.partial.clear();
   layout.pending = Layout().pending;
@@ -139,6 +153,7 @@ Layout ownership_of(const Layout& layout) {
   ownership.splits = layout.splits;
   ownership.partial = layout.partial;
   ownership.pending = layout.pending;
+  ownership.preimage = layout.preimage;
   return ownership;
 }
 
@@ -178,6 +193,13 @@ std::string Layout::to_string() const {
     if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
   };
   add(pending == "sum" ? "partial" : ("partial_" + pending).c_str(), partial);
+  if (preimage) {
+    const auto to_text = [](const Stretch<int64_t>& read) {
+      return fmt::format("{} from {} by {} at {}", read.length, read.source, read.step, read.start);
+    };
+    parts.push_back(fmt::format("resized(dimension {} to {}: {})", preimage->dim, preimage->extent,
+                                join(preimage->stretches, ", ", to_text)));
+  }
   add("order", order);
   add("halo", halo);
   add("padding", padding);

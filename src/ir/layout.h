@@ -4,6 +4,25 @@
 
 namespace meshfuse {
 
+/// Result index `start + i` is operand index `source + i * step`, for each i below `length`.
+template <class Integer>
+struct Stretch {
+  int operand;
+  Integer start, length, source, step = 1;
+};
+
+/// Makes a layout that of a resize op's operand. Along `dim` the splits divide the op's result, and
+/// a rank holds what its part of that is made of: in the result's order, or reversed for a negative
+/// step.
+struct Preimage {
+  int dim;
+  int64_t extent;
+  std::vector<Stretch<int64_t>> stretches;
+};
+
+/// What is pending where one rank holds each element, and the others zero bits in its place.
+inline constexpr const char* kPendingChoice = "choice";
+
 /// Checks a layout against a tensor's number of dimensions, and spells DIDx and its like by the
 /// axes' own names. Sizes that are still names pass.
 Layout checked_layout(Layout layout, size_t dimensions);
@@ -19,6 +38,9 @@ std::vector<int> partial_axes(const Layout& layout);
 
 /// How many ranks hold each share, or each addend of one.
 int replicas_of(const Layout& layout);
+
+/// A rank's position among those that hold addends of its share; 0 if nothing is pending.
+int addend_index(const Layout& layout, int rank);
 
 /// With nothing pending, and replicated where something was.
 Layout resolved(Layout layout);

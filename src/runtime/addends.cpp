@@ -1,25 +1,16 @@
 #include "runtime/addends.h"
 
-#include <cstring>
-
 #include "ir/layout.h"
 #include "ir/ops/strided_loops.h"
 #include "scalar/scalar_ops.h"
 
 namespace meshfuse {
 
-int addend_index(const Layout& layout, int rank) {
-  const std::optional<std::vector<int>> place = layout.mesh->coordinates_of(rank);
-  int index = 0;
-  for (const int axis : partial_axes(layout))
-    index = index * layout.mesh->axis_size(axis) + (place ? (*place)[axis] : 0);
-  return index;
-}
-
 void write_value(const Tensor& tensor, const Tensor::RunHandler& produce) {
   if (addend_index(tensor.layout(), tensor.world().rank()) == 0) return tensor.write(produce);
   tensor.write([&](int64_t /*position*/, int64_t count, std::byte* elements) {
-    std::memset(elements, 0, count * size_of(tensor.type()));
+    for (int64_t i = 0; i < count; ++i)
+      write_number(tensor.type(), kNoAddend, elements + i * size_of(tensor.type()));
   });
 }
 

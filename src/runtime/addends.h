@@ -5,9 +5,6 @@
 // Tensors whose layouts are partial, as the host reads and writes them.
 namespace meshfuse {
 
-/// This rank's position among those that hold addends of its share; 0 if nothing is pending.
-int addend_index(const Layout& layout, int rank);
-
 /// Sets a tensor from runs of its global value, of which every addend but the first holds zeros.
 void write_value(const Tensor& tensor, const Tensor::RunHandler& produce);
 

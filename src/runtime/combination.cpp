@@ -1,5 +1,6 @@
 #include "runtime/combination.h"
 
+#include <bit>
 #include <utility>
 
 #include "ir/builder.h"
@@ -8,16 +9,25 @@ namespace meshfuse {
 
 void add_combination(const Node& source, const Combination& combination, const GpuProperties& gpu,
                      RankPlan& plan) {
+  // A choice among zeros is a sum of integers, which keeps every bit.
+  const bool is_choice = source.layout.pending == kPendingChoice;
+  constexpr DType kIntegers[] = {DType::U8, DType::I16, DType::I32, DType::I64, DType::I64};
+  const DType type =
+      is_choice ? kIntegers[std::countr_zero<unsigned>(size_of(source.type))] : source.type;
+  const int64_t scale = size_of(source.type) / size_of(type);
+
   Fusion fusion;
   const Value addends = fusion.input(
-      "addends", source.type, {combination.count, Size::at_run_time(combination.result.elements)});
-  const Value total =
-      apply(fusion.graph(), find_op(source.layout.pending), {{addends}, {{0}, {false}}});
-  fusion.output("total", as_type(total, source.type));
-  RankPlan own = plan_rank(plan_shared(*fusion.graph(), {}, 1, gpu), 0,
-                           {{{combination.pitch, 1}}, {{1}, combination.result.address}}, gpu);
+      "addends", type, {combination.count, Size::at_run_time(combination.result.elements * scale)});
+  const Value total = apply(fusion.graph(), find_op(is_choice ? "sum" : source.layout.pending),
+                            {{addends}, {{0}, {false}}});
+  fusion.output("total", as_type(total, type));
+  RankPlan own =
+      plan_rank(plan_shared(*fusion.graph(), {}, {1, gpu}), 0,
+                {{{combination.pitch * scale, 1}, combination.first_addend.address * scale},
+                 {{1}, combination.result.address * scale}});
 
-  std::vector<BufferId> images = {combination.addends, combination.result.buffer};
+  std::vector<BufferId> images = {combination.first_addend.buffer, combination.result.buffer};
   while (images.size() < own.buffers.size()) {
     plan.buffers.push_back(own.buffers[images.size()]);
     images.push_back(static_cast<BufferId>(plan.buffers.size()) - 1);

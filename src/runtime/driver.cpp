@@ -11,11 +11,14 @@
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
 #include "reshard/intersection.h"
+#include "reshard/pattern.h"
 #include "reshard/reduction.h"
 #include "runtime/combination.h"
 #include "schedule/kernels.h"
 #include "sharding/decompose.h"
+#include "sharding/exchanges.h"
 #include "sharding/insert_reshards.h"
+#include "sharding/open_up.h"
 #include "sharding/propagate.h"
 
 namespace meshfuse {
@@ -99,16 +102,16 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
 
 }  // namespace
 
-SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size,
-                       const GpuProperties& gpu) {
+SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");
-  SharedPlan shared = {world_size, checked("bind", bind_sizes(graph, sizes, world_size)), {}};
-  shared.graph = checked("propagate", propagate_layouts(shared.graph));
-  shared.graph = checked("decompose", decompose_reductions(shared.graph, gpu));
+  SharedPlan shared = {machine, checked("bind", bind_sizes(graph, sizes, machine.ranks)), {}};
+  shared.graph = checked("open up", open_up_ops(shared.graph));
+  shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
+  shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
   shared.graph = checked("merge", merge_repeats(shared.graph));
   shared.graph = checked("reshard", insert_reshards(shared.graph));
   verify_operands_are_local(shared.graph);
-  shared.segments = segment(shared.graph, gpu);
+  shared.segments = segment(shared.graph, machine.gpu);
   dump("segment", [&] { return to_string(shared.segments, shared.graph); });
   return shared;
 }
@@ -116,14 +119,14 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size,
 Body first_body(const SharedPlan& shared) {
   const Frame frame(shared.graph, 0);
   const auto compute = std::get<LocalCompute>(
-      localize(frame, shared.segments, 0, default_views(shared, 0)).steps.at(0));
+      localize(frame, shared.segments, shared.machine, 0, default_views(shared, 0)).steps.at(0));
   return build_body(frame, compute.tasks[0], compute.stored);
 }
 
-RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views,
-                   const GpuProperties& gpu) {
+RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views) {
+  const GpuProperties& gpu = shared.machine.gpu;
   const Frame frame(shared.graph, rank);
-  LocalProgram local = localize(frame, shared.segments, rank, views);
+  LocalProgram local = localize(frame, shared.segments, shared.machine, rank, views);
   RankPlan plan = {local.buffers, {}, 0, {}};
   for (auto& step : local.steps) {
     if (const auto* compute = std::get_if<LocalCompute>(&step)) {
@@ -134,6 +137,8 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
     } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
       add_combination(shared.graph[shared.graph[combining->reshard].operands[0]],
                       combining->combination, gpu, plan);
+    } else if (auto* product = std::get_if<LocalProduct>(&step)) {
+      plan.steps.emplace_back(std::move(*product));
     } else {
       plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
     }
@@ -162,6 +167,18 @@ std::vector<ValueId> SharedPlan::arguments() const {
   std::vector<ValueId> values = graph.inputs;
   for (const Output& output : graph.outputs) values.push_back(output.value);
   return values;
+}
+
+std::vector<std::vector<int>> SharedPlan::groups_of(int rank) const {
+  std::vector<std::vector<int>> groups;
+  for (ValueId id = 0; id < graph.size() && machine.has_collectives; ++id) {
+    const Node& node = graph[id];
+    if (node.op->kind == OpKind::Reshard && library_form(id, graph)) {
+      groups.push_back(collective_ranks(graph[node.operands[0]].layout, node.layout,
+                                        values_of(node.shape), rank));
+    }
+  }
+  return groups;
 }
 
 int64_t SharedPlan::wire_bytes() const {

@@ -13,13 +13,15 @@ namespace meshfuse {
 
 /// What every rank works out alike.
 struct SharedPlan {
-  int world_size;
+  Machine machine;
   Graph graph;
   Segments segments;
 
   /// The inputs and then the outputs.
   std::vector<ValueId> arguments() const;
   int64_t wire_bytes() const;
+  /// For each reshard that may be left to the transport, those that `rank` does it with.
+  std::vector<std::vector<int>> groups_of(int rank) const;
 };
 
 struct KernelStep {
@@ -40,18 +42,15 @@ struct RankPlan {
   /// For each buffer that is scratch, where it starts in the workspace.
   std::vector<int64_t> workspace_offsets;
   int64_t workspace_bytes = 0;
-  std::vector<std::variant<KernelStep, LocalExchange>> steps;
+  std::vector<std::variant<KernelStep, LocalProduct, LocalExchange>> steps;
 };
 
-/// All ranks must give the same `gpu`.
-SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, int world_size,
-                       const GpuProperties& gpu = {});
+SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine);
 
 /// The first task of a one-rank program, for tests and tools that schedule it themselves.
 Body first_body(const SharedPlan& shared);
 
-RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views,
-                   const GpuProperties& gpu);
+RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views);
 
 /// The arguments as their layouts store them.
 std::vector<View> default_views(const SharedPlan& shared, int rank);

@@ -42,7 +42,7 @@ void check_apart(std::string_view name, ByteRange written, const Tensors& others
 Executor::Executor(World world, const Graph& graph, Sizes sizes)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
-      shared_(plan_shared(graph, sizes_, world_.size(), world_.state().endpoint.least_gpu())),
+      shared_(plan_shared(graph, sizes_, world_.state().endpoint.machine())),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
   for (const Node& node : shared_.graph.nodes) {
@@ -120,10 +120,10 @@ std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) cons
 const RankPlan& Executor::compile(const Tensors* inputs) {
   return plan_for(inputs != nullptr ? checked_inputs(*inputs)
                                     : std::vector<const Tensor*>(arguments_.size()))
-      .plan;
+      .plan();
 }
 
-Executor::LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tensors) {
+LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tensors) {
   std::vector<View> views = default_views_;
   for (size_t i = 0; i < views.size(); ++i) {
     if (tensors[i] == nullptr || tensors[i]->local_elements() == 0) continue;
@@ -132,59 +132,9 @@ Executor::LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tenso
   }
   const auto known = plans_.find(views);
   if (known != plans_.end()) return known->second;
-  // With the same properties, replicas on different GPUs sum in the same order.
-  const GpuProperties& gpu = world_.state().endpoint.least_gpu();
-  return plans_.emplace(views, load(plan_rank(shared_, world_.rank(), views, gpu))).first->second;
-}
-
-Executor::LoadedPlan Executor::load(RankPlan plan) const {
-  WorldState& state = world_.state();
-  Device& device = state.endpoint.device();
-  std::map<std::string_view, const Kernel*> missing;
-  for (const auto& step : plan.steps) {
-    const auto* kernel = std::get_if<KernelStep>(&step);
-    if (kernel != nullptr && !state.kernels.contains(kernel->description.cuda))
-      missing[kernel->description.cuda] = &kernel->lowered.kernel;
-  }
-  const std::vector<std::pair<std::string, const Kernel*>> work(missing.begin(), missing.end());
-  std::vector<std::shared_ptr<LoadedKernel>> kernels(work.size());
-  parallel_for(std::ssize(work), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) kernels[i] = device.load(*work[i].second, work[i].first);
-  });
-  for (size_t i = 0; i < work.size(); ++i) state.kernels[work[i].first] = kernels[i];
-
-  std::vector<LoadedStep> steps;
-  for (const auto& step : plan.steps) {
-    LoadedStep& loaded = steps.emplace_back();
-    const auto* kernel = std::get_if<KernelStep>(&step);
-    if (kernel == nullptr) continue;
-    const LoweredKernel& lowered = kernel->lowered;
-    loaded.kernel = state.kernels.at(kernel->description.cuda);
-    loaded.launch = {lowered.blocks, lowered.arguments, {}};
-    for (const BufferId buffer : lowered.buffers) {
-      const auto written = kernel->elements_written.find(buffer);
-      loaded.launch.buffers.push_back(
-          {nullptr, plan.buffers[buffer].begin, plan.buffers[buffer].end,
-           written == kernel->elements_written.end() ? 0 : written->second});
-    }
-    for (const LoweredKernel::SiteSlot& site : lowered.site_slots) {
-      const Node& lookup = shared_.graph[site.lookup];
-      const std::string place = lookup.located(
-          lookup.origin != nullptr
-              ? std::string(lookup.origin->name)
-              : fmt::format("{} of {}", lookup.op->name, shared_.graph.label(lookup.operands[0])));
-      loaded.launch.arguments[site.slot] = state.site_number(place, site.extent);
-      loaded.launch.fault = state.fault_slot();
-    }
-    if (lowered.table.empty()) continue;
-    const auto table = std::as_bytes(std::span(lowered.table));
-    loaded.table = device.allocate(std::ssize(table));
-    // A copy from pageable memory may wait for the stream, with no deadline.
-    state.endpoint.synchronize();
-    device.copy(loaded.table.get(), table.data(), std::ssize(table));
-    loaded.launch.table = loaded.table.get();
-  }
-  return {std::move(plan), std::move(steps)};
+  return plans_
+      .try_emplace(views, plan_rank(shared_, world_.rank(), views), shared_.graph, world_.state())
+      .first->second;
 }
 
 Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
@@ -203,7 +153,7 @@ Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors out
     tensors[i] = &outputs.try_emplace(name, world_, outputs_.at(name)).first->second;
   }
   LoadedPlan& loaded = plan_for(tensors);
-  const RankPlan& plan = loaded.plan;
+  const RankPlan& plan = loaded.plan();
   MF_USER_CHECK(!workspace.memory || workspace.bytes >= plan.workspace_bytes,
                 "the workspace has {} bytes, but these tensors need {}", workspace.bytes,
                 plan.workspace_bytes);
@@ -216,44 +166,8 @@ Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors out
     buffers.emplace_back(tensor->data(), tensor->data().get() - bytes_past_sector(*tensor));
   for (size_t i = tensors.size(); i < plan.buffers.size(); ++i)
     buffers.emplace_back(scratch, scratch.get() + plan.workspace_offsets[i]);
-  execute(loaded, checked_scalars(scalars), buffers);
+  loaded.run(checked_scalars(scalars), buffers);
   return outputs;
-}
-
-void Executor::execute(LoadedPlan& loaded, const std::map<ValueId, Number>& scalars,
-                       const std::vector<std::shared_ptr<std::byte>>& buffers) const {
-  WorldState& state = world_.state();
-  for (size_t i = 0; i < loaded.steps.size(); ++i) {
-    LoadedStep& step = loaded.steps[i];
-    if (const auto* kernel = std::get_if<KernelStep>(&loaded.plan.steps[i])) {
-      for (size_t k = 0; k < step.launch.buffers.size(); ++k)
-        step.launch.buffers[k].pointer = buffers[kernel->lowered.buffers[k]].get();
-      for (const LoweredKernel::ScalarSlot& slot : kernel->lowered.scalar_slots) {
-        const Number& value = scalars.at(slot.scalar);
-        const double part = slot.imaginary ? as_complex(value).imag() : as_complex(value).real();
-        step.launch.arguments[slot.slot] = std::holds_alternative<int64_t>(value)
-                                               ? std::get<int64_t>(value)
-                                               : std::bit_cast<int64_t>(part);
-      }
-      step.kernel->launch(step.launch);
-      ++state.launches;
-      continue;
-    }
-    const auto& local = std::get<LocalExchange>(loaded.plan.steps[i]);
-    const int size = size_of(shared_.graph[local.reshard].type);
-    const auto resolve = [&](const std::vector<LocalMessage>& list) {
-      std::vector<Message> messages;
-      for (const LocalMessage& message : list) {
-        const std::shared_ptr<std::byte>& buffer = buffers[message.buffer];
-        messages.push_back({message.peer,
-                            {buffer, buffer.get() + message.address * size},
-                            message.elements * size});
-      }
-      return messages;
-    };
-    state.endpoint.exchange({resolve(local.messages.sends), resolve(local.messages.receives)},
-                            "the exchange of " + shared_.graph.label(local.reshard));
-  }
 }
 
 }  // namespace meshfuse

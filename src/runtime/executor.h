@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "meshfuse/tensor.h"
-#include "runtime/driver.h"
+#include "runtime/loaded_plan.h"
 #include "runtime/world_state.h"
 
 namespace meshfuse {
@@ -44,22 +44,9 @@ class Executor {
     std::string name;
     LocalBox share;
   };
-  struct LoadedStep {
-    std::shared_ptr<LoadedKernel> kernel;
-    Launch launch;
-    std::shared_ptr<std::byte> table;
-  };
-  struct LoadedPlan {
-    RankPlan plan;
-    // One for each of the plan's steps; empty for an exchange.
-    std::vector<LoadedStep> steps;
-  };
 
   std::vector<const Tensor*> checked_inputs(const Tensors& inputs) const;
   LoadedPlan& plan_for(const std::vector<const Tensor*>& tensors);
-  LoadedPlan load(RankPlan plan) const;
-  void execute(LoadedPlan& loaded, const std::map<ValueId, Number>& scalars,
-               const std::vector<std::shared_ptr<std::byte>>& buffers) const;
 
   World world_;
   Sizes sizes_;

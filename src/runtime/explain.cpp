@@ -14,8 +14,9 @@ namespace {
 Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int rank) {
   const Node& node = shared.graph[id];
   const Shape shape = values_of(node.shape);
-  const Layout layout =
-      node.layout.mesh ? node.layout : replicated(shared.graph.meshes[0], shape.size());
+  const Layout layout = node.layout.mesh ? node.layout
+                        : node.used_on   ? *node.used_on
+                                         : replicated(shared.graph.meshes[0], shape.size());
   const LocalBox box = local_box(layout, shape, rank);
   std::string reason = node.layout.mesh ? node.reason : "computed wherever it is used";
   if (const auto cut = shared.segments.cuts.find(id); cut != shared.segments.cuts.end()) {
@@ -31,22 +32,31 @@ Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int
           reason};
 }
 
-Explanation::Step describe_reshard(const Graph& graph, ValueId reshard) {
-  const Node& target = graph[reshard];
-  const Node& source = graph[target.operands[0]];
-  return {"collective",
-          std::string(collective_name(source.layout, target.layout, values_of(target.shape))),
-          fmt::format("from {} to {}: {}", ownership_of(source.layout).to_string(),
-                      ownership_of(target.layout).to_string(), target.reason),
-          {graph.label(target.operands[0])},
-          {graph.label(reshard)}};
+Explanation::Step describe_exchange(const Graph& graph, const LocalExchange& exchange) {
+  Explanation::Step step = {"collective", "", ""};
+  for (const LocalExchange::Part& part : exchange.parts) {
+    const Node& target = graph[part.reshard];
+    const Node& source = graph[target.operands[0]];
+    step.name = collective_name(source.layout, target.layout, values_of(target.shape));
+    step.reason += fmt::format("{}from {} to {}: {}", step.reason.empty() ? "" : "; ",
+                               ownership_of(source.layout).to_string(),
+                               ownership_of(target.layout).to_string(), target.reason);
+    step.reads.push_back(graph.label(target.operands[0]));
+    step.writes.push_back(graph.label(part.reshard));
+  }
+  return step;
 }
 
-int64_t bytes_with_others(const std::vector<LocalMessage>& messages, DType type, int rank) {
-  int64_t elements = 0;
-  for (const LocalMessage& message : messages)
-    elements += message.peer == rank ? 0 : message.elements;
-  return elements * size_of(type);
+Explanation::Step describe_product(const Graph& graph, const LocalProduct& product) {
+  const Gemm& gemm = product.gemm;
+  Explanation::Step step = {
+      "library", "matmul",
+      fmt::format("{} call(s) of {} product(s), {}x{} by {}x{}{}", product.calls.size(), gemm.batch,
+                  gemm.m, gemm.k, gemm.k, gemm.n, gemm.has_bias ? ", with the bias" : "")};
+  for (const ValueId operand : graph[product.value].operands)
+    step.reads.push_back(graph.label(operand));
+  step.writes = {graph.label(product.value)};
+  return step;
 }
 
 // The exchanges and kernels that resolve a partial value count as one collective.
@@ -54,7 +64,6 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
                                               int rank) {
   const Graph& graph = shared.graph;
   std::vector<Explanation::Step> steps;
-  std::optional<ValueId> last_reshard;
   for (const auto& step : plan.steps) {
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
       if (kernel->is_within_collective) continue;
@@ -65,11 +74,18 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
       }
       continue;
     }
-    const auto& [reshard, messages] = std::get<LocalExchange>(step);
-    if (std::exchange(last_reshard, reshard) != reshard)
-      steps.push_back(describe_reshard(graph, reshard));
-    steps.back().bytes_sent += bytes_with_others(messages.sends, graph[reshard].type, rank);
-    steps.back().bytes_received += bytes_with_others(messages.receives, graph[reshard].type, rank);
+    if (const auto* product = std::get_if<LocalProduct>(&step)) {
+      steps.push_back(describe_product(graph, *product));
+      continue;
+    }
+    const auto& exchange = std::get<LocalExchange>(step);
+    if (!exchange.continues) steps.push_back(describe_exchange(graph, exchange));
+    for (const auto& [reshard, messages, collective] : exchange.parts) {
+      steps.back().bytes_sent +=
+          elements_with_others(messages.sends, rank) * size_of(graph[reshard].type);
+      steps.back().bytes_received +=
+          elements_with_others(messages.receives, rank) * size_of(graph[reshard].type);
+    }
   }
   return steps;
 }
@@ -79,9 +95,17 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
   for (const auto& step : plan.steps) {
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
       for (const auto& [buffer, elements] : kernel->elements_read) read[buffer] += elements;
+    } else if (const auto* product = std::get_if<LocalProduct>(&step)) {
+      const Gemm& gemm = product->gemm;
+      const int64_t count = gemm.batch * std::ssize(product->calls);
+      read[product->a] += count * gemm.m * gemm.k;
+      read[product->b] += count * gemm.k * gemm.n;
+      if (product->bias) read[product->bias->first] += gemm.n;
     } else {
-      for (const LocalMessage& message : std::get<LocalExchange>(step).messages.sends)
-        read[message.buffer] += message.elements;
+      for (const LocalExchange::Part& part : std::get<LocalExchange>(step).parts) {
+        for (const LocalMessage& message : part.messages.sends)
+          read[message.buffer] += message.elements;
+      }
     }
   }
   const Frame frame(shared.graph, rank);
@@ -120,7 +144,7 @@ int fewest_ranks(const Graph& graph, const Sizes& sizes) {
 
 Explanation explain(const SharedPlan& shared, const RankPlan& plan, int rank) {
   Explanation explanation;
-  explanation.ranks = shared.world_size;
+  explanation.ranks = shared.machine.ranks;
   explanation.rank = rank;
   explanation.wire_bytes = shared.wire_bytes();
   explanation.floor_bytes = floor_bytes(shared, plan, rank);
@@ -143,8 +167,17 @@ Explanation explain(const Fusion& fusion, const ExplainOptions& options) {
                 "the number of ranks must be from 1 to {}, not {}", kMaxRanks, ranks);
   MF_USER_CHECK(options.rank >= 0 && options.rank < ranks, "rank {} is not among {} ranks",
                 options.rank, ranks);
-  const SharedPlan shared = plan_shared(graph, solve_sizes(graph, {}, options.sizes, ranks), ranks);
-  return explain(shared, plan_rank(shared, options.rank, default_views(shared, options.rank), {}),
+  MF_USER_CHECK(options.ranks_per_host >= 1 && options.scratch_limit.value_or(1) >= 1,
+                "the ranks for each host and the scratch limit must be positive");
+  Machine machine = {ranks,
+                     {},
+                     sequence(ranks),
+                     options.transport == "auto" || options.transport == "nccl",
+                     options.scratch_limit};
+  for (int& host : machine.hosts) host /= options.ranks_per_host;
+  const SharedPlan shared =
+      plan_shared(graph, solve_sizes(graph, {}, options.sizes, ranks), machine);
+  return explain(shared, plan_rank(shared, options.rank, default_views(shared, options.rank)),
                  options.rank);
 }
 

@@ -20,7 +20,8 @@ std::string Explanation::to_string() const {
   for (const Step& step : steps) {
     text += fmt::format("  {}. {} {}: {} -> {}\n      {}\n", ++number, step.name, step.kind,
                         join(step.reads), join(step.writes), step.reason);
-    if (step.kind != "kernel") {
+    if (step.kind == "library") continue;
+    if (step.kind == "collective") {
       text +=
           fmt::format("      sends {} bytes, receives {}\n", step.bytes_sent, step.bytes_received);
       continue;
@@ -77,10 +78,10 @@ std::string Explanation::to_json(bool cuda) const {
                     {"stages", step.stages}});
       if (cuda) entry["cuda"] = step.cuda;
     } else {
-      entry.update({{"name", step.name},
-                    {"bytes_sent", step.bytes_sent},
-                    {"bytes_received", step.bytes_received}});
+      entry["name"] = step.name;
     }
+    if (step.kind == "collective")
+      entry.update({{"bytes_sent", step.bytes_sent}, {"bytes_received", step.bytes_received}});
     entry.update({{"reads", step.reads}, {"writes", step.writes}, {"reason", step.reason}});
     json["steps"].push_back(std::move(entry));
   }

@@ -95,7 +95,7 @@ Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors*
   });
   const SharedPlan& shared = executor->shared();
   check_ranks_agree(world_, print(shared.graph));
-  if (shared.wire_bytes() > 0) world_.state().endpoint.connect();
+  if (shared.wire_bytes() > 0) world_.state().endpoint.connect(shared.groups_of(world_.rank()));
   return plans_.emplace(std::pair(sizes, shapes), Plan(executor)).first->second;
 }
 

@@ -2,7 +2,6 @@
 #include <numbers>
 
 #include "meshfuse/testing.h"
-#include "runtime/addends.h"
 #include "runtime/executor.h"
 
 namespace meshfuse::testing {

@@ -15,6 +15,7 @@
 #include "base/dtype_traits.h"
 #include "base/integer.h"
 #include "base/text.h"
+#include "ir/layout.h"
 #include "runtime/addends.h"
 #include "runtime/share.h"
 

@@ -19,7 +19,8 @@ constexpr double kShake = 16;
 // Math libraries differ in their last bits, which can tip a narrow type's rounding.
 double rounding_error(DType type, double more_steps = 0) {
   if (!is_floating(type)) return 0;
-  return std::ldexp((size_of(type) < 4 ? 2 : 64) + more_steps, -traits(type).fraction_bits);
+  return std::ldexp(size_of(type) < 4 ? (more_steps > 0 ? 4 : 2) : 64 + more_steps,
+                    -traits(type).fraction_bits);
 }
 
 // Cancellation leaves errors in proportion to typical elements rather than to each.
@@ -36,21 +37,37 @@ double typical_magnitude(const Array& array) {
 
 // Errors add up as a random walk does.
 double walk_of(const Node& node, const Graph& graph) {
-  return std::sqrt(static_cast<double>(reduced_count(node, graph).value()));
+  const Size terms = node.op->kind == OpKind::Matmul ? graph[node.operands[0]].shape.back()
+                                                     : reduced_count(node, graph);
+  return std::sqrt(static_cast<double>(terms.value()));
 }
 
 // Whether the order of its terms changes a result.
 bool rounds_along_rows(const Node& node) {
   const ScalarOp* const combiner = node.op->scalar;
-  return works_on_rows(node) &&
+  return (works_on_rows(node) || node.op->kind == OpKind::Matmul) &&
          (combiner == nullptr || combiner->name == "add" || combiner->name == "mul");
+}
+
+// The size of what may cancel in a result that rounds along rows.
+double size_of_terms(const Node& node, const Graph& graph, const std::vector<Array>& operands) {
+  const double typical = typical_magnitude(operands[0]);
+  const std::string_view name = node.op->name;
+  if (name == "prod" || name == "softmax") return 0;
+  if (name == "var")
+    return std::ldexp(kShake * typical * typical, -traits(node.type).fraction_bits);
+  if (node.op->kind == OpKind::Statistic) return 1 + typical;
+  return walk_of(node, graph) * typical *
+         (node.op->kind == OpKind::Matmul ? typical_magnitude(operands[1]) : 1);
 }
 
 // Moves each element by its last bits, and by those of `terms`, the size of what it was summed
 // from.
 void shake(const Array& array, double terms, int64_t seed) {
-  if (!is_floating(array.type()) || size_of(array.type()) < 4) return;
-  const double unit = std::ldexp(kShake, -traits(array.type()).fraction_bits);
+  // A narrow type is only rounded to, but its addends may have been rounded one by one.
+  if (!is_floating(array.type()) || (size_of(array.type()) < 4 && terms == 0)) return;
+  const double unit =
+      std::ldexp(size_of(array.type()) < 4 ? 2 : kShake, -traits(array.type()).fraction_bits);
   for_each_element(array.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
     const Complex value = array.get(position);
     const std::array<uint32_t, 4> random = philox(seed, position);
@@ -76,9 +93,7 @@ Arrays shaken_reference(const Fusion& fusion, Arrays inputs, const Sizes& sizes,
         const Node& node = graph[id];
         const ScalarOp* const op = node.op->scalar;
         if (rounds_along_rows(node)) {
-          const bool adds = op != nullptr && op->name == "add";
-          shake(result, adds ? walk_of(node, graph) * typical_magnitude(operands[0]) : 0,
-                seed + id);
+          shake(result, size_of_terms(node, graph, operands), seed + id);
         } else if (op != nullptr && (op->rule == TypeRule::Floating || op->name == "pow")) {
           shake(result, 0, seed + id);
         }

@@ -16,6 +16,8 @@ constexpr int kMaxThreadRanks = 1024;
 void check_options(const WorldOptions& options) {
   MF_USER_CHECK(options.timeout_seconds > 0, "the timeout must be positive, not {}",
                 options.timeout_seconds);
+  MF_USER_CHECK(options.scratch_limit.value_or(1) > 0, "the scratch limit must be positive, not {}",
+                *options.scratch_limit);
   MF_USER_CHECK(options.ranks >= 0, "the number of ranks must be positive, not {}", options.ranks);
 }
 

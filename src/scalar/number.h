@@ -27,6 +27,9 @@ void write_number(DType type, const Number& number, std::byte* element);
 /// `number` as it is after being stored in `type`.
 Number round_to(DType type, const Number& number);
 
+/// What changes nothing when it is added: -0, which keeps the sign of any zero.
+inline constexpr Complex kNoAddend = {-0.0, -0.0};
+
 Complex as_complex(const Number& number);
 
 /// Text that reads back as the same number.

@@ -20,6 +20,9 @@ uint64_t integer_power(int64_t base, int64_t exponent) {
   return result;
 }
 
+// With 0 above -0, a maximum does not depend on the order of its operands.
+bool is_above(double a, double b) { return a > b || (a == b && std::signbit(b)); }
+
 double real_mod(double a, double b) {
   const double rest = std::fmod(a, b);
   if (rest == 0) return std::copysign(0.0, b);
@@ -38,18 +41,19 @@ double real_floordiv(double a, double b) {
   {[]<class T>([[maybe_unused]] T a, [[maybe_unused]] T b) -> T { return T(host); }, cuda}
 
 using enum TypeRule;
+using enum Linearity;
 
 // clang-format off
 constexpr ScalarOp kOps[] = {
-  // name, arity, rule, then the forms for integers, reals and complex numbers
+  // name, arity, rule, then the forms for integers, reals and complex numbers, then linearity
   {"add", 2, Same, FORM(bits(a) + bits(b), "($U)$0 + ($U)$1"), FORM(a + b, "$0 + $1"),
-                   FORM(a + b, "$T{$0.re + $1.re, $0.im + $1.im}")},
+                   FORM(a + b, "$T{$0.re + $1.re, $0.im + $1.im}"), InAll},
   {"sub", 2, Same, FORM(bits(a) - bits(b), "($U)$0 - ($U)$1"), FORM(a - b, "$0 - $1"),
-                   FORM(a - b, "$T{$0.re - $1.re, $0.im - $1.im}")},
+                   FORM(a - b, "$T{$0.re - $1.re, $0.im - $1.im}"), InAll},
   {"mul", 2, Same, FORM(bits(a) * bits(b), "($U)$0 * ($U)$1"), FORM(a * b, "$0 * $1"),
-                   FORM(a * b, "complex_mul($0, $1)")},
-  {"div", 2, Floating, {}, FORM(a / b, "$0 / $1"), FORM(a / b, "complex_div($0, $1)")},
-  {"neg", 1, Same, FORM(0 - bits(a), "0 - ($U)$0"), FORM(-a, "-$0"), FORM(-a, "$T{-$0.re, -$0.im}")},
+                   FORM(a * b, "complex_mul($0, $1)"), InEach},
+  {"div", 2, Floating, {}, FORM(a / b, "$0 / $1"), FORM(a / b, "complex_div($0, $1)"), InFirst},
+  {"neg", 1, Same, FORM(0 - bits(a), "0 - ($U)$0"), FORM(-a, "-$0"), FORM(-a, "$T{-$0.re, -$0.im}"), InAll},
   {"abs", 1, RealPart, FORM(a < 0 ? 0 - bits(a) : a, "$0 < 0 ? 0 - ($U)$0 : ($U)$0"),
                        FORM(std::abs(a), "fabs($0)"), FORM(std::abs(a), "$T{hypot($0.re, $0.im), 0}")},
   {"exp", 1, Floating, {}, FORM(std::exp(a), "exp($0)"),
@@ -75,9 +79,9 @@ constexpr ScalarOp kOps[] = {
                         "$1 == 0 || $1 == -1 ? 0 : $0 % $1 + ($0 % $1 != 0 && ($0 ^ $1) < 0 ? $1 : 0)"),
                    FORM(real_mod(a, b), "real_mod($0, $1)"), {}},
   {"maximum", 2, Same, FORM(a > b ? a : b, "pick<$T>($0 > $1, $0, $1)"),
-                       FORM(a > b || std::isnan(a) ? a : b, "maximum($0, $1)"), {}},
+                       FORM(is_above(a, b) || std::isnan(a) ? a : b, "maximum($0, $1)"), {}},
   {"minimum", 2, Same, FORM(a < b ? a : b, "pick<$T>($0 < $1, $0, $1)"),
-                       FORM(a < b || std::isnan(a) ? a : b, "minimum($0, $1)"), {}},
+                       FORM(is_above(b, a) || std::isnan(a) ? a : b, "minimum($0, $1)"), {}},
   {"lt", 2, Comparison, FORM(a < b, "$0 < $1"), FORM(a < b, "$0 < $1"), {}},
   {"le", 2, Comparison, FORM(a <= b, "$0 <= $1"), FORM(a <= b, "$0 <= $1"), {}},
   {"gt", 2, Comparison, FORM(a > b, "$0 > $1"), FORM(a > b, "$0 > $1"), {}},
@@ -100,9 +104,9 @@ constexpr ScalarOp kOps[] = {
   {"logical_xor", 2, Logical, FORM(a ^ b, "$0 ^ $1"), {}, {}},
   {"logical_not", 1, Logical, FORM(a ^ 1, "$0 ^ 1"), {}, {}},
   {"complex", 2, MakeComplex, {}, {}, FORM(Complex(a.real(), b.real()), "$T{$0.re, $1.re}")},
-  {"real", 1, RealPart, FORM(a, "$0"), FORM(a, "$0"), FORM(a, "$0")},
-  {"imag", 1, RealPart, FORM(0, "0"), FORM(0, "0"), FORM(a.imag(), "$T{$0.im, 0}")},
-  {"conj", 1, Same, FORM(a, "$0"), FORM(a, "$0"), FORM(std::conj(a), "$T{$0.re, -$0.im}")},
+  {"real", 1, RealPart, FORM(a, "$0"), FORM(a, "$0"), FORM(a, "$0"), InAll},
+  {"imag", 1, RealPart, FORM(0, "0"), FORM(0, "0"), FORM(a.imag(), "$T{$0.im, 0}"), InAll},
+  {"conj", 1, Same, FORM(a, "$0"), FORM(a, "$0"), FORM(std::conj(a), "$T{$0.re, -$0.im}"), InAll},
 };
 // clang-format on
 

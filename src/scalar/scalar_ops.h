@@ -22,6 +22,16 @@ enum class TypeRule {
   MakeComplex,
 };
 
+/// How an op commutes with sums of its operands.
+enum class Linearity {
+  None,
+  /// In all of them together.
+  InAll,
+  /// In any one, for a fixed other.
+  InEach,
+  InFirst,
+};
+
 /// An op on one category of number. In `cuda`, $0 and $1 are the operands, $T is their type and
 /// $U its unsigned twin. An op with one operand ignores the second.
 template <class T>
@@ -39,6 +49,7 @@ struct ScalarOp {
   ScalarForm<int64_t> integer;
   ScalarForm<double> real;
   ScalarForm<Complex> complex;
+  Linearity linearity = Linearity::None;
 
   /// Empty if the op is not defined on `type`.
   std::string_view cuda(DType type) const;

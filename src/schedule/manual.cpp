@@ -51,7 +51,9 @@ class HandScheduler {
       for (const int axis : sequence(body.axes.size())) {
         if (body.axes[axis].task_axis == task_axis) parts.push_back(axis);
       }
-      axes_.push_back({loop_.merge(parts), ""});
+      const bool has_role = task_axis != kNoAxis && !body.task_roles.empty();
+      axes_.push_back(
+          {loop_.merge(parts, has_role ? body.task_roles[task_axis] : Role::Across), ""});
     }
     const std::vector<int64_t> ranks = ranks_within_splits(node);
     for (size_t i = 0; i < ranks.size(); ++i)
@@ -175,6 +177,7 @@ std::optional<int64_t> blocks_along_rows(const Node& reduction, const Graph& gra
     node = &graph[*same];
   }
   if (node->cut) return std::nullopt;
+  if (row_shape(reduction, graph).length == 1) return 1;
 
   // The steps run on a body that has the largest share's axes and nothing else.
   auto pool = std::make_unique<ExprPool>();
@@ -193,9 +196,10 @@ Schedule schedule_by_hand(const Body& body, const Graph& graph) {
   const Body::HandSchedule& first = body.hand_schedules[0];
   const Node& node = graph[first.value];
   for (const Body::HandSchedule& other : body.hand_schedules) {
-    MF_USER_CHECK(other.task_axes,
-                  "{} does not span its kernel's iteration space; schedule an output, or cut there",
-                  graph.label(other.value));
+    MF_USER_CHECK(
+        other.task_axes, "{} does not span its kernel's iteration space; {}",
+        graph.label(other.value),
+        body.has_rows ? "schedule what the kernel reduces" : "schedule an output, or cut there");
     MF_USER_CHECK(
         other.task_axes == first.task_axes && graph[other.value].schedule == node.schedule,
         "{} is in the same kernel, with another schedule", graph.label(other.value));

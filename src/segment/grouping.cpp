@@ -76,8 +76,7 @@ void Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
 
 // Small reductions share a kernel with any that have the same axes, to save launches.
 std::optional<std::string> Grouping::form_if_small(const RootGroup& alone) const {
-  if (alone.reductions.roles.empty() || alone.reductions.needs_whole_tensors ||
-      graph_[alone.roots[0].value].op->kind == OpKind::ReduceParts)
+  if (alone.reductions.roles.empty() || is_in_parts(graph_[alone.roots[0].value]))
     return std::nullopt;
   const auto& [reduction, axes] = *alone.reductions.operand_axes.begin();
   const Node& operand = graph_[graph_[reduction].operands[0]];
@@ -156,17 +155,9 @@ bool Grouping::assign_roles(RootGroup& group, int part) const {
   return true;
 }
 
-// A root that spans the space must be written in the order in which the rows are read.
 bool Grouping::is_in_order(const RootGroup& group, const Root& root) const {
   const auto& [reduction, axes] = *group.reductions.operand_axes.begin();
-  const auto count = [](const std::vector<int>& list) {
-    return std::ssize(list) - std::count(list.begin(), list.end(), kNoAxis);
-  };
-  const Node& node = graph_[root.value];
-  if (count(root.axes) < count(axes) || node.op->kind == OpKind::ReduceParts) return true;
-  const std::optional<int> read = innermost_dim(graph_[graph_[reduction].operands[0]]);
-  const std::optional<int> written = innermost_dim(node);
-  return !read || !written || axes[*read] == root.axes[*written];
+  return is_written_as_read(root, graph_[graph_[reduction].operands[0]], axes, graph_);
 }
 
 void Grouping::fix_order(RootGroup& group) const {
@@ -176,6 +167,9 @@ void Grouping::fix_order(RootGroup& group) const {
   std::vector<int> order = mapped(allocation_order(layout, axes.size()), axes);
   std::erase(order, kNoAxis);
   group.reductions.fixed_order = order;
+  // Rows of an odd length are aligned by their index, which pieces would count from elsewhere.
+  if (row_shape(graph_[reduction], graph_).length % kVectorBytes != 0)
+    group.reductions.needs_whole_tensors = true;
 }
 
 Grouping::Grouping(const Graph& graph, const GpuProperties& gpu) : graph_(graph), gpu_(gpu) {

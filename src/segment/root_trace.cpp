@@ -1,5 +1,6 @@
 #include "segment/root_trace.h"
 
+#include "access/matrices.h"
 #include "access/row_shape.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"
@@ -12,15 +13,6 @@ constexpr int64_t kMostIndices = 8;
 // Rearrangements that do not cancel double the work of an index at each step.
 constexpr int64_t kLongestIndex = 200;
 
-const std::vector<Split>& splits_of(const Node& node, int dim) {
-  static const std::vector<Split> none;
-  return node.layout.mesh ? node.layout.splits[dim] : none;
-}
-
-bool is_in_parts(const Node& node) {
-  return node.op->kind == OpKind::ReduceParts || node.op->kind == OpKind::SegmentParts;
-}
-
 bool has(const std::vector<int>& list, int entry) {
   return std::find(list.begin(), list.end(), entry) != list.end();
 }
@@ -28,19 +20,36 @@ bool has(const std::vector<int>& list, int entry) {
 }  // namespace
 
 bool needs_axis(const Node& node, int dim) {
-  return !node.shape[dim].is(1) || !splits_of(node, dim).empty();
+  return !node.shape[dim].is(1) || !same_indices(node.layout, dim, Layout(), 0, 1);
+}
+
+bool is_written_as_read(const Root& root, const Node& operand, const std::vector<int>& axes,
+                        const Graph& graph) {
+  const auto spans = [&](int axis) { return axis == kNoAxis || has(root.axes, axis); };
+  if (!std::all_of(axes.begin(), axes.end(), spans)) return true;
+  const std::optional<int> read = innermost_dim(operand);
+  std::optional<int> written = innermost_dim(graph[root.value]);
+  if (!read || !written) return true;
+  if (!root.shaped_like) return axes[*read] == root.axes[*written];
+  // A reshape keeps the order of row-major tensors.
+  const auto last =
+      std::find_if(root.axes.rbegin(), root.axes.rend(), [](int axis) { return axis != kNoAxis; });
+  return graph[root.value].layout.order.empty() && axes[*read] == *last;
 }
 
 // One trace. It starts with the root's dimensions for axes, and the first reduction may add more.
 class RootTracer::Attempt {
  public:
-  Attempt(const RootTracer& tracer, ValueId root, std::map<ValueId, std::string> cuts)
+  Attempt(const RootTracer& tracer, ValueId root, std::optional<ValueId> shaped_like,
+          std::map<ValueId, std::string> cuts)
       : tracer_(tracer), graph_(tracer.graph_), root_(root), trace_(tracer.whole_, pool_) {
     result_.cuts = std::move(cuts);
     std::vector<int> axes;
-    for (const int dim : sequence(graph_[root].shape.size())) axes.push_back(add_axis(root, dim));
-    trace_.need(root, trace_.index_of(axes, variables_));
-    result_.group.roots = {{root, std::nullopt, axes}};
+    const ValueId shaper = shaped_like.value_or(root);
+    for (const int dim : sequence(graph_[shaper].shape.size()))
+      axes.push_back(add_axis(shaper, dim));
+    trace_.need_along(root, axes, variables_, shaped_like);
+    result_.group.roots = {{root, std::nullopt, axes, shaped_like}};
     if (!is_in_parts(graph_[root])) return;
     part_ = axes[reduced_dims(graph_[root], graph_)[0]];
     if (part_ != kNoAxis) trace_.set_part(variables_[part_]);
@@ -48,6 +57,10 @@ class RootTracer::Attempt {
   }
 
   RootTrace run(const std::function<bool(ValueId)>& is_stored) {
+    if (graph_[root_].op->kind == OpKind::Matmul) {
+      for (const ValueId operand : graph_[root_].operands) read_by_library(operand, is_stored);
+      return std::move(result_);
+    }
     trace_.complete([&](ValueId id, const std::vector<Use>& uses) {
       const bool is_read = is_stored(id) || result_.cuts.contains(id) || !can_compute(id, uses);
       (is_read ? result_.reads : result_.computes).push_back(id);
@@ -64,6 +77,14 @@ class RootTracer::Attempt {
   }
 
  private:
+  // A library reads a view of a stored value where that lies.
+  void read_by_library(ValueId operand, const std::function<bool(ValueId)>& is_stored) {
+    ValueId base = operand;
+    while (!is_stored(base) && is_view_op(graph_[base], graph_)) base = graph_[base].operands[0];
+    if (!is_stored(base)) cut(base = operand, "a library reads it");
+    result_.reads.push_back(base);
+  }
+
   int add_axis(ValueId value, int dim) {
     if (!needs_axis(graph_[value], dim)) return kNoAxis;
     result_.group.axes.emplace_back(value, dim);
@@ -89,7 +110,7 @@ class RootTracer::Attempt {
   bool fits(const Node& node, int dim, int axis) const {
     const auto [value, own] = result_.group.axes[axis];
     return node.shape[dim] == graph_[value].shape[own] &&
-           splits_of(node, dim) == splits_of(graph_[value], own);
+           same_indices(node.layout, dim, graph_[value].layout, own, node.shape[dim].value());
   }
 
   std::optional<std::vector<int>> spanning_axes(ValueId id, const Use& use) const {
@@ -110,6 +131,7 @@ class RootTracer::Attempt {
   }
 
   bool cut(ValueId id, std::string reason) {
+    MF_ASSERT(id != root_);
     result_.cuts.emplace(id, std::move(reason));
     return false;
   }
@@ -145,11 +167,12 @@ class RootTracer::Attempt {
     const RowShape shape = row_shape(graph_[id], graph_);
     if (shape.length == 0 || shape.rows == 0) return true;
     if (tracer_.follows_schedule_[id]) return shape.length == 1;
+    const int64_t most_terms = tracer_.is_view_[graph_[id].operands[0]] ? kMostTerms : kMostIndices;
     const auto is_repeated = [&](Expr variable) {
       return std::none_of(uses[0].index.begin(), uses[0].index.end(),
                           [&](Expr entry) { return entry.depends_on(variable); });
     };
-    return shape.length == 1 || (shape.length <= kMostIndices && !shape.runs_along_rows &&
+    return shape.length == 1 || (shape.length <= most_terms && !shape.runs_along_rows &&
                                  std::none_of(variables_.begin(), variables_.end(), is_repeated));
   }
 
@@ -209,12 +232,7 @@ class RootTracer::Attempt {
       free.erase(match);
     }
     if (!free.empty()) return unlike;
-    // A root that spans the rows must be written in the order in which they are read.
-    const std::vector<int>& own = result_.group.roots[0].axes;
-    const std::optional<int> read = innermost_dim(operand);
-    const std::optional<int> written = innermost_dim(graph_[root_]);
-    if (read && written && has(own, axes[dims.back()]) && own[*written] != axes[*read] &&
-        graph_[root_].op->kind != OpKind::ReduceParts)
+    if (!is_written_as_read(result_.group.roots[0], operand, axes, graph_))
       return "it is a reduction whose user is stored in another order";
     return nullptr;
   }
@@ -230,6 +248,20 @@ class RootTracer::Attempt {
   RootTrace result_;
 };
 
+ValueId RootTracer::find_value_before_reshape(ValueId id) const {
+  const Node& node = graph_[id];
+  for (const ValueId operand : node.operands) {
+    const Node& earlier = graph_[operand];
+    if (earlier.layout.mesh.has_value() != node.layout.mesh.has_value()) continue;
+    if (node.op->kind == OpKind::Reshape)
+      return earlier.op->kind == OpKind::Reshape ? before_reshape_[operand] : operand;
+    if (node.op->factors == broadcast_factors && node.op->kind != OpKind::Reshard &&
+        earlier.shape == node.shape && before_reshape_[operand] != operand)
+      return before_reshape_[operand];
+  }
+  return id;
+}
+
 RootTracer::RootTracer(const Graph& graph)
     : graph_(graph), whole_(graph, std::nullopt), epilogue_(sequence(graph.size())) {
   using enum OpKind;
@@ -238,17 +270,16 @@ RootTracer::RootTracer(const Graph& graph)
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const OpKind kind = node.op->kind;
-    const bool one_source = kind == Resize && node.operands.size() == 1 &&
-                            node.op->resize(node, graph).stretches.size() == 1;
     is_view_.push_back(node.operands.empty() || node.weak || node.cut || kind == Reshard ||
-                       ((kind == Move || kind == Reshape || kind == Cast || one_source) &&
-                        is_view_[node.operands[0]]));
+                       kind == Matmul ||
+                       ((kind == Cast || is_view_op(node, graph)) && is_view_[node.operands[0]]));
+    before_reshape_.push_back(find_value_before_reshape(id));
     bool scheduled = schedules_kernel(node.schedule);
     for (const ValueId operand : node.operands) {
       users[operand].insert(id);
       scheduled = scheduled || (follows_schedule_[operand] && !graph[operand].cut);
     }
-    follows_schedule_.push_back(scheduled && kind != Reshard);
+    follows_schedule_.push_back(scheduled && kind != Reshard && kind != Matmul);
   }
   for (ValueId id = graph.size(); id-- > 0;) {
     if (users[id].size() != 1) continue;
@@ -261,9 +292,10 @@ RootTracer::RootTracer(const Graph& graph)
 }
 
 // A cut after a reduction's epilogue is at a value that the trace has passed, so it starts again.
-RootTrace RootTracer::trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const {
+RootTrace RootTracer::trace_as(ValueId root, std::optional<ValueId> shaped_like,
+                               const std::function<bool(ValueId)>& is_stored) const {
   for (std::map<ValueId, std::string> cuts;;) {
-    RootTrace traced = Attempt(*this, root, cuts).run(is_stored);
+    RootTrace traced = Attempt(*this, root, shaped_like, cuts).run(is_stored);
     if (std::none_of(traced.computes.begin(), traced.computes.end(),
                      [&](ValueId id) { return traced.cuts.contains(id); })) {
       std::erase_if(traced.cuts, [&](const auto& cut) { return !has(traced.reads, cut.first); });
@@ -271,6 +303,15 @@ RootTrace RootTracer::trace(ValueId root, const std::function<bool(ValueId)>& is
     }
     cuts = std::move(traced.cuts);
   }
+}
+
+// Rows that a reshape hides from the root are plain in the shape before it.
+RootTrace RootTracer::trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const {
+  RootTrace own = trace_as(root, std::nullopt, is_stored);
+  const ValueId before = before_reshape_[root];
+  if (own.cuts.empty() || before == root || !has(own.computes, before)) return own;
+  RootTrace other = trace_as(root, before, is_stored);
+  return other.cuts.size() < own.cuts.size() && !other.group.reductions.roles.empty() ? other : own;
 }
 
 }  // namespace meshfuse

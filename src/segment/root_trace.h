@@ -26,6 +26,10 @@ class RootTracer {
  private:
   class Attempt;
 
+  RootTrace trace_as(ValueId root, std::optional<ValueId> shaped_like,
+                     const std::function<bool(ValueId)>& is_stored) const;
+  ValueId find_value_before_reshape(ValueId id) const;
+
   const Graph& graph_;
   Frame whole_;
   // Whether computing a value is no more work than reading a stored copy would be.
@@ -34,7 +38,13 @@ class RootTracer {
   std::vector<bool> follows_schedule_;
   // The last of the ops that work on a value alone, element by element.
   std::vector<ValueId> epilogue_;
+  // What the last reshape before a value was made of, with only elementwise ops since; else itself.
+  std::vector<ValueId> before_reshape_;
 };
+
+/// Whether a root, if it spans the axes of a reduction's operand, is stored in that one's order.
+bool is_written_as_read(const Root& root, const Node& operand, const std::vector<int>& axes,
+                        const Graph& graph);
 
 /// Whether a dimension needs an axis: it is not of size one on every rank.
 bool needs_axis(const Node& node, int dim);

@@ -20,8 +20,10 @@ class Segmenter {
   Segmenter(const Graph& graph, const GpuProperties& gpu)
       : graph_(graph), tracer_(graph), grouping_(graph, gpu), phase_(graph.size()) {
     for (const Output& output : graph.outputs) tensors_.insert(output.value);
+    const std::vector<bool> live = graph.live();
     for (ValueId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
+      if (node.op->kind == OpKind::Matmul && live[id]) cut(id, "a library computes it");
       elements_.push_back(product(largest_share(node)));
       if (node.op->kind == OpKind::Reshard) reshards_of_[node.operands[0]].push_back(id);
       if (node.cut && node.op->kind != OpKind::Input) cut(id, "the program cuts there");
@@ -40,7 +42,11 @@ class Segmenter {
       Phase& phase = result_.phases.emplace_back();
       for (const ValueId root : roots) {
         const RootTrace trace = last_trace(root);
-        if (tensors_.contains(root)) grouping_.add(trace, std::nullopt);
+        if (graph_[root].op->kind == OpKind::Matmul) {
+          phase.products.push_back(root);
+        } else if (tensors_.contains(root)) {
+          grouping_.add(trace, std::nullopt);
+        }
         for (const ValueId reshard : reshards_of_[root]) {
           grouping_.add(trace, reshard);
           phase.reshards.push_back(reshard);
@@ -198,6 +204,7 @@ Segments segment(const Graph& graph, const GpuProperties& gpu) {
 std::string to_string(const Segments& segments, const Graph& graph) {
   std::string text;
   for (const Phase& phase : segments.phases) {
+    for (const ValueId product : phase.products) text += "product: " + graph.label(product) + "\n";
     for (const RootGroup& group : phase.groups) {
       const auto describe = [&](const Root& root) {
         return graph.label(root.value) + (root.reshard ? " for " + graph.label(*root.reshard) : "");

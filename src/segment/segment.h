@@ -16,6 +16,8 @@ struct Root {
   std::optional<ValueId> reshard;
   /// For each of the value's dimensions, its axis of the group's iteration space, or kNoAxis.
   std::vector<int> axes;
+  /// If set, `axes` are those of this value, which the root holds in another shape.
+  std::optional<ValueId> shaped_like{};
 };
 
 /// Roots that share an iteration space.
@@ -29,6 +31,8 @@ struct RootGroup {
 /// Groups that need nothing from each other, then the reshards that they feed. A value that an
 /// earlier phase stored is read, and any other is computed.
 struct Phase {
+  /// Matmuls, which come first.
+  std::vector<ValueId> products;
   std::vector<RootGroup> groups;
   std::vector<ValueId> reshards;
 };

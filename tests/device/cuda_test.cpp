@@ -18,8 +18,8 @@ void expect_compiles([[maybe_unused]] const std::vector<std::string>& programs) 
         const GpuProperties gpu = architecture == 80 ? kA100 : GpuProperties();
         const Fusion fusion = Fusion::parse(programs[i]);
         const int ranks = explain(fusion).ranks;
-        const SharedPlan shared = plan_shared(*fusion.graph(), {}, ranks, gpu);
-        for (const auto& step : plan_rank(shared, 0, default_views(shared, 0), gpu).steps) {
+        const SharedPlan shared = plan_shared(*fusion.graph(), {}, {ranks, gpu});
+        for (const auto& step : plan_rank(shared, 0, default_views(shared, 0)).steps) {
           const auto* kernel = std::get_if<KernelStep>(&step);
           if (kernel == nullptr) continue;
           EXPECT_EQ(error_of([&] { compile_cuda(kernel->description.cuda, architecture); }),

@@ -14,6 +14,7 @@ class ChainMaker {
       : reduces_(reduces),
         dice_(seed),
         mesh_(dice_.mesh("m", ranks)),
+        other_mesh_(dice_.mesh("n", ranks)),
         type_(dice_.pick<DType>({DType::I8, DType::BF16, DType::F32, DType::I64})) {}
 
   Fusion make() {
@@ -30,10 +31,13 @@ class ChainMaker {
     for (int step = dice_.between(1, 6); step > 0; --step) {
       const Value next = reduces_ && dice_.one_in(2) ? reduce(value) : apply(value);
       if (product(shape_of(next)) <= 100000 && next.shape().size() <= 6) value = next;
+      if (dice_.one_in(8))
+        value =
+            copy(value).pin(dice_.layout(dice_.one_in(3) ? other_mesh_ : mesh_, shape_of(value)));
       if (dice_.one_in(8)) fusion_.output(fmt::format("early{}", step), value = copy(value));
     }
     const Shape last = shape_of(value);
-    Layout layout = dice_.one_in(4) ? dice_.layout(mesh_, last) : Layout();
+    Layout layout = dice_.one_in(2) ? dice_.layout(mesh_, last) : Layout();
     if (dice_.one_in(4)) layout.order = dice_.permutation(last.size());
     if (reduces_ && dice_.one_in(4)) make_partial(layout);
     if (dice_.one_in(6)) layout.halo.assign(last.size(), 1);
@@ -54,7 +58,7 @@ class ChainMaker {
 
   Value input(const Shape& shape, DType type, bool holds_ids = false) {
     Layout layout = dice_.layout(mesh_, shape);
-    if (dice_.one_in(2)) layout.splits.assign(shape.size(), {});
+    if (dice_.one_in(4)) layout.splits.assign(shape.size(), {});
     if (reduces_ && !holds_ids && type != DType::BF16 && dice_.one_in(6)) make_partial(layout);
     if (dice_.one_in(3)) layout.offset = dice_.between(1, 9);
     if (dice_.one_in(3)) {
@@ -99,7 +103,7 @@ class ChainMaker {
     const bool keep = dice_.one_in(2);
     if (product(shape) == 0) return sum(a, dims, keep);
     const bool is_exact = !is_floating(a.type());
-    switch (dice_.between(0, 12)) {
+    switch (dice_.between(0, 16)) {
       case 0: return sum(a, dims, keep);
       case 1: return max(a, dims, keep);
       case 2: return a - min(a, dims, true);
@@ -114,6 +118,15 @@ class ChainMaker {
       case 10:
         fusion_.output(fmt::format("beside{}", inputs_++), sum(abs(a), {dim}));
         return a + max(a, {-1}, true);
+      case 13: return matmul(a, input({shape.back(), dice_.between(1, 40)}, type_));
+      case 14: {
+        const int64_t columns = dice_.between(1, 40);
+        const Value w = input({columns, shape.back()}, type_);
+        return linear(a, w, input({columns}, type_));
+      }
+      case 15:
+        return shape.size() < 2 ? matmul(a, a) : matmul(transpose(a, -1, -2), input(shape, type_));
+      case 16: return sum(a, dims, keep) * 3 - sum(input(shape, type_), dims, keep);
       case 11:
         shape.pop_back();
         return cross_entropy(cast(a, DType::F64), input(shape, DType::I64, true));
@@ -176,7 +189,7 @@ class ChainMaker {
 
   bool reduces_;
   Dice dice_;
-  Mesh mesh_;
+  Mesh mesh_, other_mesh_;
   DType type_;
   Fusion fusion_;
   int inputs_ = 0;
@@ -186,15 +199,11 @@ void run_chains(const World& world, bool reduces) {
   const int rounds = world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
                      : world.size() == 1      ? 1500
                                               : 300;
-  int ran = 0;
   for (int round = 0; round < rounds; ++round) {
     const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size(), reduces).make();
     const std::string error = error_of([&] { run_checked(world, fusion.to_string()); });
-    if (error.find("would move elements between ranks") != std::string::npos) continue;
     if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));
-    ++ran;
   }
-  EXPECT_GE(ran, rounds / (world.size() == 1 ? 1 : 3));
 }
 
 RANK_TEST(Chains, GiveTheReferenceResult) { run_chains(world, /*reduces=*/false); }

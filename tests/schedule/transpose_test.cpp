@@ -15,7 +15,7 @@ class Permutation {
  public:
   Permutation(std::string_view type, const Numbers& shape, const std::vector<int>& dims)
       : fusion_(Fusion::parse(permutation_program(type, shape, dims))),
-        shared_(plan_shared(*fusion_.graph(), {}, 1)),
+        shared_(plan_shared(*fusion_.graph(), {}, {})),
         body_(first_body(shared_)),
         input_(unshard(testing::seeded(
             checked_host(),

@@ -11,7 +11,8 @@ std::vector<int> owners(const Split& split, int64_t count, int ranks) {
   for (int part = 0; std::ssize(owner) < count; part = (part + 1) % ranks) {
     int64_t take = (count + ranks - 1) / ranks;
     if (split.kind == Split::Kind::Balanced) take = count / ranks + (part < count % ranks ? 1 : 0);
-    if (split.kind == Split::Kind::Listed) take = split.arguments[part].value();
+    if (split.kind == Split::Kind::Listed || split.kind == Split::Kind::Repeated)
+      take = split.arguments[part].value();
     if (split.kind == Split::Kind::Cyclic) take = split.arguments[0].value();
     owner.insert(owner.end(), take, part);
   }
@@ -129,6 +130,10 @@ Layout Dice::layout(const Mesh& mesh, const Shape& shape) {
         mesh.axes()[axis].name,
         pick<Split::Kind>({Split::Kind::Block, Split::Kind::Balanced, Split::Kind::Cyclic})};
     if (split.kind == Split::Kind::Cyclic) split.arguments = {between(1, 5)};
+    if (one_in(8)) {
+      split = {split.axis, Split::Kind::Repeated, std::vector<Size>(mesh.axis_size(axis))};
+      for (Size& size : split.arguments) size = between(&size == split.arguments.data() ? 1 : 0, 4);
+    }
     if (layout.splits[dim].empty() && one_in(4)) {
       split = {split.axis, Split::Kind::Listed, std::vector<Size>(mesh.axis_size(axis))};
       for (int left = static_cast<int>(shape[dim]); left > 0;) {

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "device/cuda/compiler.h"
+#include "device/cuda/cublas.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/printer.h"
 
@@ -217,6 +218,11 @@ class CudaDevice : public Device {
                                         *compile_cuda(source, context_->architecture));
   }
 
+  std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
+    if (!cublas_) cublas_ = make_cublas(*this);
+    return load_on_cublas(cublas_, gemm);
+  }
+
   std::shared_ptr<Event> record() override { return std::make_shared<CudaEvent>(context_); }
 
   void wait(const Event& event) override {
@@ -232,6 +238,7 @@ class CudaDevice : public Device {
   }
 
   std::shared_ptr<Context> context_;
+  std::shared_ptr<Cublas> cublas_;
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "device/cuda/driver.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
 
 #include "base/check.h"
@@ -15,36 +13,23 @@ std::string describe(const CudaDriver& driver, CUresult result, const char* call
   return fmt::format("{} failed: {} ({})", call, text, static_cast<int>(result));
 }
 
-CudaDriver load_driver() {
-  CudaDriver driver;
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (library == nullptr) {
-    driver.problem = "no NVIDIA driver is installed";
-    return driver;
-  }
-  const auto find = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr)
-      driver.problem = fmt::format("the NVIDIA driver is too old: it lacks {}", name);
-  };
-#define MF_QUOTE(name) #name
-#define MF_FIND(name) find(driver.name, MF_QUOTE(name));
-  MF_CUDA_FUNCTIONS(MF_FIND)
-#undef MF_FIND
-#undef MF_QUOTE
-  if (!driver.problem.empty()) return driver;
-  if (const CUresult result = driver.cuInit(0); result != CUDA_SUCCESS) {
-    driver.problem = describe(driver, result, "cuInit");
-  } else if (driver.cuDeviceGetCount(&driver.gpus) != CUDA_SUCCESS || driver.gpus == 0) {
-    driver.problem = "the NVIDIA driver sees no GPU";
-  }
-  return driver;
-}
-
 }  // namespace
 
+CudaDriver::CudaDriver() {
+  SharedLibrary library("libcuda.so.1");
+  MF_CUDA_FUNCTIONS(MF_FIND_FUNCTION)
+  if (!library.problem().empty()) {
+    problem = library.is_loaded() ? "the NVIDIA driver is too old: " + library.problem()
+                                  : "no NVIDIA driver is installed";
+  } else if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    problem = describe(*this, result, "cuInit");
+  } else if (cuDeviceGetCount(&gpus) != CUDA_SUCCESS || gpus == 0) {
+    problem = "the NVIDIA driver sees no GPU";
+  }
+}
+
 const CudaDriver& cuda_driver() {
-  static const CudaDriver driver = load_driver();
+  static const CudaDriver driver;
   return driver;
 }
 

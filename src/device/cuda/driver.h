@@ -4,10 +4,11 @@
 
 #include <string>
 
+#include "base/shared_library.h"
+
 // The CUDA driver, loaded at run time so that a CUDA build starts on a machine without one.
 namespace meshfuse {
 
-// cuda.h turns some of these names into those of their current versions, here as at each call.
 // clang-format off
 #define MF_CUDA_FUNCTIONS(X)                                                                      \
   X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                   \
@@ -21,10 +22,9 @@ namespace meshfuse {
 // clang-format on
 
 struct CudaDriver {
-#define MF_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  MF_CUDA_FUNCTIONS(MF_DECLARE)
-#undef MF_DECLARE
+  CudaDriver();
 
+  MF_CUDA_FUNCTIONS(MF_DECLARE_FUNCTION)
   int gpus = 0;
   /// Why there are none.
   std::string problem;

@@ -76,10 +76,12 @@ INLINE f32 fast_exp(f32 a) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) :
     {"sigmoid", R"(INLINE f64 sigmoid(f64 a) { return 1 / (1 + exp(-a)); }
 INLINE f32 sigmoid(f32 a) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(1 + fast_exp(-a))); return r; }
 )"},
-    {"maximum", R"(INLINE f64 maximum(f64 a, f64 b) { return a > b || a != a ? a : b; }
+    {"maximum",
+     R"(INLINE f64 maximum(f64 a, f64 b) { return a > b || a != a || (a == b && __double2hiint(b) < 0) ? a : b; }
 INLINE f32 maximum(f32 a, f32 b) { f32 r; asm("max.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 )"},
-    {"minimum", R"(INLINE f64 minimum(f64 a, f64 b) { return a < b || a != a ? a : b; }
+    {"minimum",
+     R"(INLINE f64 minimum(f64 a, f64 b) { return a < b || a != a || (a == b && __double2hiint(a) < 0) ? a : b; }
 INLINE f32 minimum(f32 a, f32 b) { f32 r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r; }
 )"},
     {"complex_mul", R"(template <class C> INLINE C complex_mul(C a, C b) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/host.h"
+#include "device/host/blas.h"
 #include "device/host/executor.h"
 
 namespace meshfuse {
@@ -57,6 +58,9 @@ class HostDevice : public Device {
   }
   std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& /*source*/) override {
     return std::make_shared<HostKernel>(kernel, checked_);
+  }
+  std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
+    return load_on_blas(gemm);
   }
   std::shared_ptr<Event> record() override { return std::make_shared<HostEvent>(); }
   void wait(const Event& /*event*/) override {}

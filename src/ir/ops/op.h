@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/layout.h"
 #include "meshfuse/array.h"
 #include "scalar/scalar_ops.h"
 
@@ -40,6 +41,8 @@ enum class OpKind {
   /// SegmentParts, which has slots for each of several parts of the slices.
   Segments,
   SegmentParts,
+  /// A product of matrices, which a library computes.
+  Matmul,
   /// Becomes reductions and other ops once its layout is known.
   Statistic,
   /// Becomes other ops when it is called, so no node has it.
@@ -57,6 +60,8 @@ struct Parameter {
   std::string_view name;
   Kind kind = Kind::Tensor;
   std::optional<int> by_default{};
+  /// Whether a last tensor may be left out.
+  bool is_optional = false;
 };
 
 /// An op's arguments, sorted by kind and each kind in the order of its parameters.
@@ -68,13 +73,6 @@ struct Arguments {
 
 /// For each dimension of an operand, the result's dimension that it runs along, if any.
 using Factors = std::vector<std::optional<int>>;
-
-/// Result index `start + i` is operand index `source + i * step`, for each i below `length`.
-template <class Integer>
-struct Stretch {
-  int operand;
-  Integer start, length, source, step = 1;
-};
 
 struct Resizing {
   int dim;
@@ -119,6 +117,7 @@ std::vector<Op> create_ops();
 std::vector<Op> reduce_ops();
 std::vector<Op> statistic_ops();
 std::vector<Op> segment_ops();
+std::vector<Op> matmul_ops();
 std::vector<Op> composite_ops();
 
 /// A dimension counted from the front. Throws if it is out of range.

@@ -13,6 +13,10 @@ inline bool sums_segments(const Node& node) {
   return node.op->kind == OpKind::Segments || node.op->kind == OpKind::SegmentParts;
 }
 
+inline bool is_in_parts(const Node& node) {
+  return node.op->kind == OpKind::ReduceParts || node.op->kind == OpKind::SegmentParts;
+}
+
 inline bool works_on_rows(const Node& node) {
   return reduces(node) || sums_segments(node) || node.op->kind == OpKind::Statistic;
 }

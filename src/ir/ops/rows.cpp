@@ -7,14 +7,13 @@
 
 namespace meshfuse {
 
-Rows::Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts, bool sharded)
+Rows::Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts)
     : graph_(std::move(graph)),
       dims_(to_sizes(reduced_dims(node, *graph_))),
       shape_((*graph_)[node.operands[0]].shape),
       result_shape_(node.shape),
       count_(reduced_count(node, *graph_)),
-      parts_(std::move(parts)),
-      sharded_(sharded) {}
+      parts_(std::move(parts)) {}
 
 Value Rows::indices() const {
   std::vector<Size> shape(shape_.size(), 1);

@@ -11,10 +11,9 @@ class Rows {
  public:
   /// `node` is not in `graph` yet, but its operands are. `parts` counts those of all ranks; with
   /// none the rows are whole.
-  Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts, bool sharded);
+  Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts);
 
   bool are_whole() const { return !parts_; }
-  bool are_sharded() const { return sharded_; }
   /// The elements in a row.
   const Size& count() const { return count_; }
   /// Each element's index along the first reduced dimension.
@@ -34,7 +33,6 @@ class Rows {
   std::vector<Size> dims_, shape_, result_shape_;
   Size count_;
   std::optional<Size> parts_;
-  bool sharded_;
 };
 
 }  // namespace meshfuse

@@ -57,8 +57,12 @@ Value decompose_var(const Node& node, const std::vector<Value>& operands, const 
   // Ones that depend on `a`, so that they are counted in the same kernel.
   const Value counts = rows.part("sum", where(true, 1, a));
   const auto mean_of = [](const Value& sum, const Value& count) { return sum / maximum(count, 1); };
-  const Value within = rows.part("sum", squared(a - mean_of(rows.own(sums), rows.own(counts))));
-  const Value between = where(gt(counts, 0), counts * squared(mean_of(sums, counts) - mean), 0);
+  const Value deviations = a - mean_of(rows.own(sums), rows.own(counts));
+  const Value within = rows.part("sum", squared(deviations));
+  // The deviations sum to what rounding took from the part's mean.
+  const Value apart = mean_of(sums, counts) - mean;
+  const Value between =
+      where(gt(counts, 0), apart * (counts * apart + 2 * rows.part("sum", deviations)), 0);
   return rows.finish("sum", within + between) / freedom;
 }
 
@@ -185,14 +189,7 @@ Value decompose_cross_entropy(const Node& /*node*/, const std::vector<Value>& op
                               const Rows& rows) {
   const Value& logits = operands[0];
   const auto [top, total] = exponentials_of(logits, rows);
-  const Value ids = reshape(operands[1], top.shape());
-  // Where the row is spread over ranks, its owner finds the logit. The lookup checks the id.
-  const Value chosen =
-      rows.are_sharded()
-          ? rows.join("sum",
-                      rows.part("sum", where(eq(rows.indices(), gather(rows.indices(), -1, ids)),
-                                             logits, 0)))
-          : gather(logits, -1, ids);
+  const Value chosen = gather(logits, -1, reshape(operands[1], top.shape()));
   return reshape(log(total) - (chosen - top), operands[1].shape());
 }
 

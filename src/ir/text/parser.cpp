@@ -200,7 +200,9 @@ class Parser {
       return {axis, Split::Kind::Listed, expressions_.integers("(", ")")};
     if (tokens_.accept("cyclic"))
       return {axis, Split::Kind::Cyclic, expressions_.integers("(", ")")};
-    tokens_.fail_expecting("balanced, sizes(..) or cyclic(..)");
+    if (tokens_.accept("repeat"))
+      return {axis, Split::Kind::Repeated, expressions_.integers("(", ")")};
+    tokens_.fail_expecting("balanced, sizes(..), cyclic(..) or repeat(..)");
   }
 
   void storage(Layout& layout) {

@@ -92,7 +92,9 @@ class Printer {
       }
       return std::string(name_of(node.type));
     };
-    return fmt::format("{}({})", node.op->name, join(node.op->parameters, ", ", argument));
+    std::vector<Parameter> given = node.op->parameters;
+    if (given.back().is_optional && node.operands.size() < given.size()) given.pop_back();
+    return fmt::format("{}({})", node.op->name, join(given, ", ", argument));
   }
 
   const Graph& graph_;

@@ -41,6 +41,17 @@ std::vector<int> axes_in_order(const Body& body, const Task& task, const Access&
   return order;
 }
 
+// An access of the narrowest type to a tensor that is dense in the given order.
+Access as_if_dense(const Body& body, const std::vector<int>& order) {
+  Access dense = *std::min_element(
+      body.accesses.begin(), body.accesses.end(),
+      [](const Access& a, const Access& b) { return size_of(a.type) < size_of(b.type); });
+  dense.address = body.pool->constant(0);
+  for (const int axis : order)
+    dense.address = dense.address * body.axes[axis].extent + body.axes[axis].variable;
+  return dense;
+}
+
 // A thread that keeps totals of columns must meet the same ones in all its rows.
 bool can_align(const Body& body, const Access& main, int innermost, const std::vector<int>& order) {
   if (!body.stride(main, innermost).is(1) || !main.address.atoms(AtomKind::Lookup).empty())
@@ -65,8 +76,9 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     : body(reducing), domain(reducing) {
   const bool is_fixed = task.reductions.fixed_order.has_value();
   const bool has_columns = body.reduces(Role::Across);
-  const Access& main = body.accesses[main_access(body)];
+  Access main = body.accesses[main_access(body)];
   const std::vector<int> order = axes_in_order(body, task, main);
+  if (is_fixed) main = as_if_dense(body, order);
   const std::vector<Dependence> dependences = dependences_of(body);
   if (!order.empty() && !has_columns) inner = body.axes[order.back()].role;
 
@@ -75,7 +87,7 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
   for (const int axis : order) outer[body.axes[axis].role].push_back(axis);
   std::vector<AxisId> run;
   for (auto axis = order.rbegin(); axis != order.rend() && body.axes[*axis].role == inner; ++axis) {
-    if (!run.empty() && !is_fixed &&
+    if (!run.empty() &&
         !(body.stride(main, *axis) - body.stride(main, run[0]) * body.axes[run[0]].extent).is(0))
       break;
     run.insert(run.begin(), *axis);
@@ -114,7 +126,8 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     lanes = std::gcd(lanes, length.known_divisor());
   }
   if (lanes > 1 && length.range().high * narrowest_bytes >= kFewestRaggedLoads * kVectorBytes &&
-      lanes * narrowest_bytes == kVectorBytes && inner == Role::Along && !is_fixed &&
+      lanes * narrowest_bytes == kVectorBytes && inner == Role::Along &&
+      (!is_fixed || task.reductions.needs_whole_tensors) &&
       can_align(body, main, run.back(), order)) {
     const int64_t size = size_of(main.type);
     is_aligned_by_row =

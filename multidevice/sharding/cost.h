@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/machine.h"
+#include "ir/graph.h"
+
+// Predicted times, in microseconds. They only rank alternatives, and are not fitted to a machine.
+namespace meshfuse {
+
+/// The latency of a step, and the bytes that a rank receives over its links' bandwidth. Links
+/// between hosts are slower than those within one. Zero if nothing moves.
+double move_time(const Layout& from, const Layout& to, const Shape& shape, DType type,
+                 const Machine& machine);
+
+/// The most that a rank receives, judged on a few ranks.
+double elements_received(const Layout& from, const Layout& to, const Shape& shape);
+
+/// A rank's work for a node that has these layouts.
+double compute_time(const Node& node, const Graph& graph, const Layout& layout,
+                    const std::vector<Layout>& needs);
+
+}  // namespace meshfuse

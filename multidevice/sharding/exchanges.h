@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/machine.h"
+#include "ir/graph.h"
+#include "reshard/route.h"
+
+// What all ranks decide alike about a graph's reshards.
+namespace meshfuse {
+
+/// The reshards in steps. Small ones of one kind go together.
+std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, const Graph& graph,
+                                          const Machine& machine);
+
+/// In how many chunks a reshard goes, to stay within the machine's limit on scratch memory.
+int64_t chunks_of(ValueId reshard, const Graph& graph, const Machine& machine);
+
+/// How a library takes the elements of a collective.
+struct LibraryForm {
+  DType type;
+  /// Of that type, for each of the value's.
+  int count;
+  /// A reduce op's name, or nothing.
+  std::string op;
+};
+
+/// None for a reshard that is no collective, or whose type and op a library would get wrong.
+std::optional<LibraryForm> library_form(ValueId reshard, const Graph& graph);
+
+}  // namespace meshfuse

@@ -1,0 +1,115 @@
+#include "sharding/memory.h"
+
+#include <utility>
+
+#include "access/addresses.h"
+#include "base/gpu.h"
+#include "ir/layout.h"
+
+namespace meshfuse {
+
+LocalMemory::LocalMemory(const Frame& rank_frame, const std::vector<View>& views)
+    : frame(rank_frame) {
+  const Graph& graph = frame.graph();
+  std::vector<ValueId> arguments = graph.inputs;
+  for (const Output& output : graph.outputs) arguments.push_back(output.value);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const ValueId value = arguments[i];
+    const Allocation declared = allocation_of(graph[value].layout, frame.extents(value));
+    if (views[i].misalignment != declared.offset % (kSectorBytes / size_of(graph[value].type)))
+      undeclared_.insert(value);
+    // A stride is compiled in if it is the one that the program's literals imply.
+    std::vector<Int> strides = declared.strides;
+    for (size_t d = 0; d < strides.size(); ++d) {
+      if (strides[d].value == views[i].strides[d]) continue;
+      strides[d] = {views[i].strides[d], views[i].strides[d] != 1};
+      undeclared_.insert(value);
+    }
+    tensors.emplace(value, add_buffer(value, {views[i].misalignment, true}, strides));
+  }
+  for (const ValueId input : graph.inputs) stored[input] = {tensors.at(input)};
+}
+
+Piece LocalMemory::add_buffer(ValueId value, Int base, const std::vector<Int>& strides) {
+  Piece piece = whole_piece(static_cast<BufferId>(program.buffers.size()), base,
+                            frame.extents(value), strides);
+  const auto [lowest, highest] = piece.reach();
+  program.buffers.push_back(
+      {frame.graph()[value].type, lowest, frame.elements(value) == 0 ? lowest : highest + 1});
+  return piece;
+}
+
+Piece LocalMemory::add_scratch(ValueId value, bool row_major) {
+  Layout dense;
+  if (!row_major) dense.order = frame.graph()[value].layout.order;
+  return add_buffer(value, 0, allocation_of(dense, frame.extents(value)).strides);
+}
+
+std::optional<Piece> LocalMemory::add_scratch_as_declared(ValueId value) {
+  const Layout& layout = frame.graph()[value].layout;
+  // Stated strides may put several elements in one place, which no kernel can write.
+  if (!layout.strides.empty() || undeclared_.erase(value) == 0) return std::nullopt;
+  const Allocation declared = allocation_of(layout, frame.extents(value));
+  return add_buffer(value, {declared.offset, true}, declared.strides);
+}
+
+Task LocalMemory::task_for(ValueId value, Storage storage) const {
+  const Extents& extents = frame.extents(value);
+  return {extents, {{value, sequence(extents.size()), std::move(storage)}}};
+}
+
+void LocalMemory::compute(std::vector<Task> tasks) {
+  unpack_for(tasks);
+  std::vector<Task> copies;
+  Stored written;
+  for (Task& task : tasks) {
+    for (Task::Result& result : task.results) {
+      if (can_write(task, result, frame)) continue;
+      const Storage whole = {add_scratch(result.value)};
+      copies.push_back(task_for(result.value, std::exchange(result.storage, whole)));
+      written[result.value] = whole;
+    }
+  }
+  add_step(std::move(tasks));
+  if (!copies.empty())
+    program.steps.emplace_back(LocalCompute{std::move(copies), std::move(written)});
+}
+
+void LocalMemory::move_to(ValueId value, const Piece& piece) {
+  compute({task_for(value, {piece})});
+  stored[value] = {piece};
+}
+
+void LocalMemory::unpack_for(const std::vector<Task>& tasks) {
+  const auto in_pieces = [](const auto& entry) {
+    return !entry.second.empty() && !is_one_box(entry.second);
+  };
+  if (tasks.empty() || std::none_of(stored.begin(), stored.end(), in_pieces)) return;
+  std::set<ValueId> values;
+  for (const Task& task : tasks) values.merge(needing_whole_tensors(frame, task, stored));
+  std::vector<Task> copies;
+  for (const ValueId value : values) copies.push_back(task_for(value, {add_scratch(value)}));
+  add_step(copies);
+  for (const Task& copy : copies) stored[copy.results[0].value] = copy.results[0].storage;
+}
+
+void LocalMemory::add_step(std::vector<Task> tasks) {
+  if (tasks.empty()) return;
+  // Only what the tasks read is kept, so that many steps cost linear time.
+  Stored read;
+  std::set<ValueId> open;
+  for (const Task& task : tasks) {
+    for (const Task::Result& result : task.results) open.insert(result.value);
+  }
+  while (!open.empty()) {
+    const ValueId value = open.extract(std::prev(open.end())).value();
+    if (const auto found = stored.find(value); found != stored.end()) {
+      read.insert(*found);
+    } else {
+      open.insert(frame.graph()[value].operands.begin(), frame.graph()[value].operands.end());
+    }
+  }
+  program.steps.emplace_back(LocalCompute{std::move(tasks), std::move(read)});
+}
+
+}  // namespace meshfuse

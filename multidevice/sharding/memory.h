@@ -1,0 +1,40 @@
+#pragma once
+
+#include "sharding/local_program.h"
+
+namespace meshfuse {
+
+/// A rank's program as it grows, with where each value lies so far.
+class LocalMemory {
+ public:
+  /// `views` has the inputs and then the outputs.
+  LocalMemory(const Frame& frame, const std::vector<View>& views);
+
+  /// Dense, in the value's order unless that is to be row-major.
+  Piece add_scratch(ValueId value, bool row_major = false);
+  /// If the caller holds a value otherwise than its layout says, scratch that is as it says.
+  std::optional<Piece> add_scratch_as_declared(ValueId value);
+
+  /// A task that writes one value and nothing else.
+  Task task_for(ValueId value, Storage storage) const;
+  /// Adds the tasks, with whatever copies it takes for them to read and write what is in pieces.
+  void compute(std::vector<Task> tasks);
+  /// Has later steps read the value from a copy of it.
+  void move_to(ValueId value, const Piece& piece);
+
+  const Frame& frame;
+  LocalProgram program;
+  /// Inputs, outputs and cuts, whether or not they are written yet.
+  std::map<ValueId, Piece> tensors;
+  /// What earlier steps have written.
+  Stored stored;
+
+ private:
+  Piece add_buffer(ValueId value, Int base, const std::vector<Int>& strides);
+  void unpack_for(const std::vector<Task>& tasks);
+  void add_step(std::vector<Task> tasks);
+
+  std::set<ValueId> undeclared_;
+};
+
+}  // namespace meshfuse

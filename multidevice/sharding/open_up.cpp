@@ -1,0 +1,60 @@
+#include "sharding/open_up.h"
+
+#include "ir/ops/op.h"
+#include "ir/sizes.h"
+#include "sharding/rules.h"
+
+namespace meshfuse {
+namespace {
+
+// The node without what the user said of its value.
+Node first_half(const Node& node) {
+  Node half;
+  half.op = node.op;
+  half.operands = node.operands;
+  half.type = node.type;
+  half.shape = node.shape;
+  half.source = node.source;
+  return half;
+}
+
+// Any layout can be written on merged dimensions, so a move between two of those is direct.
+void open_up_reshape(Node& node, Graph& result) {
+  const std::vector<Size>& from = result[node.operands[0]].shape;
+  const Shape to = values_of(node.shape);
+  if (product(to) == 0) return;
+  const Shape merged = merged_shape(values_of(from), to);
+  const auto count = [](const Shape& shape) {
+    return std::ssize(shape) - std::count(shape.begin(), shape.end(), 1);
+  };
+  if (count(merged) == count(to) || count(merged) == count(values_of(from))) return;
+  const bool is_named = std::any_of(from.begin(), from.end(), std::mem_fn(&Size::is_run_time));
+  Node half = first_half(node);
+  half.shape.clear();
+  for (const int64_t size : merged) half.shape.push_back(is_named ? Size::at_run_time(size) : size);
+  half.integers = {half.shape};
+  node.operands = {result.append(std::move(half))};
+}
+
+void open_up_product(Node& node, Graph& result) {
+  Node half = first_half(node);
+  half.type = DType::F32;
+  node.op = &find_op("cast");
+  node.operands = {result.append(std::move(half))};
+}
+
+}  // namespace
+
+Graph open_up_ops(const Graph& graph) {
+  const auto is_single = [](const Mesh& mesh) { return mesh.size() == 1; };
+  if (std::all_of(graph.meshes.begin(), graph.meshes.end(), is_single)) return graph;
+  Graph result;
+  rewrite(graph, result, [&](Node node) {
+    if (node.op->kind == OpKind::Reshape) open_up_reshape(node, result);
+    if (node.op->kind == OpKind::Matmul && node.type == DType::F16) open_up_product(node, result);
+    return result.append(std::move(node));
+  });
+  return result;
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "device/device.h"
+
+namespace meshfuse {
+
+/// A cuBLASLt handle with its workspace, for one device's stream.
+class Cublas;
+
+std::shared_ptr<Cublas> make_cublas(Device& device);
+
+/// The product must not be run once the device is gone.
+std::shared_ptr<LoadedProduct> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm);
+
+}  // namespace meshfuse

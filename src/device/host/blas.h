@@ -1,0 +1,10 @@
+#pragma once
+
+#include "device/device.h"
+
+namespace meshfuse {
+
+/// On OpenBLAS. Types that it lacks go through f32.
+std::shared_ptr<LoadedProduct> load_on_blas(const Gemm& gemm);
+
+}  // namespace meshfuse
