@@ -38,6 +38,23 @@ if(meshfuse_has_cuda)
   set_tests_properties(ranks.cuda.mpirun.staged PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS cuda)
 endif()
 
+# The transports' own tests, on those that are no default.
+set(conformance $<TARGET_FILE:rank_tests> --gtest_filter=Transport.*:Collectives.*)
+if(meshfuse_has_ucx)
+  foreach(device ${devices})
+    foreach(ranks 2 3)
+      set(options --device=${device} --transport=ucx)
+      add_test(NAME ucx.${device}.threads.${ranks} COMMAND ${conformance} ${options} --ranks=${ranks})
+      add_test(NAME ucx.${device}.mpirun.${ranks} COMMAND ${mpirun} ${ranks} ${conformance} ${options})
+      set_tests_properties(ucx.${device}.threads.${ranks} ucx.${device}.mpirun.${ranks}
+                           PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS ${device})
+    endforeach()
+  endforeach()
+  # Open MPI passes UCX over, unless told that any of its transports will do.
+  add_test(NAME ucx.host.under_mpi COMMAND ${mpirun} 2 --mca pml ucx --mca pml_ucx_tls any
+           --mca pml_ucx_devices any ${conformance} --device=host --transport=mpi)
+endif()
+
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/command)
 set_tests_properties(command PROPERTIES ENVIRONMENT MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

@@ -1,9 +1,9 @@
 #include "reshard/intersection.h"
 
 #include <algorithm>
-#include "ir/layout.h"
 
 #include "access/storage.h"
+#include "ir/layout.h"
 
 namespace meshfuse {
 namespace {
@@ -143,7 +143,12 @@ int64_t elements_moved(const Layout& source, const Layout& target, const Shape& 
 bool same_shares(const Layout& a, const Layout& b, const Shape& shape) {
   if (!(*a.mesh == *b.mesh) || partial_axes(a) != partial_axes(b) || a.pending != b.pending)
     return false;
-  if (a.preimage || b.preimage) return ownership_of(a).to_string() == ownership_of(b).to_string();
+  if (a.preimage && b.preimage) return ownership_of(a).to_string() == ownership_of(b).to_string();
+  if (a.preimage) return same_shares(b, a, shape);
+  if (b.preimage) {
+    const std::optional<Layout> plain = without_preimage(b, shape[b.preimage->dim]);
+    return plain && same_shares(a, *plain, shape);
+  }
   if (a.splits == b.splits) return true;
   // Dimension by dimension, so that empty shares have the same shape too.
   for (const int dim : sequence(shape.size())) {

@@ -110,9 +110,7 @@ bool messages_are_runs(const Layout& source, const Layout& target, const Shape& 
   for (const int dim : order) {
     if (shape[dim] == 1) continue;
     const std::vector<Split> made = change_of(source, target, dim).made;
-    const auto is_cyclic = [](const Split& split) { return split.kind >= Split::Kind::Cyclic; };
-    if (!made.empty() && (!outermost || std::any_of(made.begin(), made.end(), is_cyclic)))
-      return false;
+    if (!made.empty() && (!outermost || !gives_one_run(made))) return false;
     outermost = false;
   }
   return true;

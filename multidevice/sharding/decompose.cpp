@@ -81,7 +81,7 @@ class Decomposer {
       Node& made = result_->nodes[id];
       made.source = node.source;
       made.origin = node.origin;
-      follow_operands(made, *result_);
+      follow_operands(made, *result_, node.op->kind != OpKind::Statistic);
       if (sums_segments(made) && node.layout.mesh) {
         const int dim = reduced_dims(made, *result_)[0];
         made.layout.splits[dim + 1] = node.layout.splits[dim];

@@ -3,6 +3,7 @@
 #include "access/row_shape.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
+#include "reshard/intersection.h"
 #include "reshard/pattern.h"
 #include "sharding/cost.h"
 
@@ -51,6 +52,8 @@ int64_t chunks_of(ValueId reshard, const Graph& graph, const Machine& machine) {
   const Node& target = graph[reshard];
   const Node& source = graph[target.operands[0]];
   const int64_t copies = partial_axes(source.layout).empty() ? 1 : 2;
+  if (copies == 1 && elements_moved(source.layout, target.layout, values_of(target.shape)) == 0)
+    return 1;
   const int64_t most = (copies * product(largest_share(source)) + product(largest_share(target))) *
                        size_of(target.type);
   // Chunks are whole rows, which may be up to twice their share.

@@ -31,12 +31,10 @@ class Propagation {
       node.needs = std::move(choice->placement.needs);
       node.reason = std::move(choice->reason);
     }
-    // Rows are cut into parts by where they lie, so they go there first.
-    if (works_on_rows(node) && node.layout.mesh) bring(node.operands[0], node.needs[0]);
-    // A library takes a rank's share, and not the whole of a value that has no mesh.
-    for (size_t k = 0; node.op->kind == OpKind::Matmul && k < node.needs.size(); ++k) {
-      if (!result_[node.operands[k]].layout.mesh)
-        node.operands[k] = append_copy(node.operands[k], node.needs[k]);
+    // Rows are cut into parts by where they lie, and a library takes a rank's share and not the
+    // whole of a value that has no mesh. So their operands go to their places first.
+    if (works_on_rows(node) || node.op->kind == OpKind::Matmul) {
+      for (size_t k = 0; k < node.needs.size(); ++k) bring(node.operands[k], node.needs[k]);
     }
     const bool cut = std::exchange(node.cut, false);
     ValueId id = result_.append(std::move(node));
@@ -63,8 +61,8 @@ class Propagation {
 
   void bring(ValueId& value, const Layout& layout) {
     const Node& present = result_[value];
-    if (present.layout.mesh && (present.layout.splits != layout.splits ||
-                                !same_shares(present.layout, layout, values_of(present.shape))))
+    if (!present.layout.mesh || present.layout.splits != layout.splits ||
+        !same_shares(present.layout, layout, values_of(present.shape)))
       value = append_copy(value, layout);
   }
 

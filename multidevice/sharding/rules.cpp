@@ -33,8 +33,10 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
                                  const std::string& pending) {
   const OpKind kind = node.op->kind;
   if (kind == OpKind::Move || kind == OpKind::Reshape) return {leader};
-  if (kind == OpKind::Reduce)
-    return pending == node.op->name ? std::vector{leader} : std::vector<size_t>();
+  if (reduces(node) || sums_segments(node)) {
+    const bool is_alike = pending != kPendingChoice && find_op(pending).scalar == node.op->scalar;
+    return is_alike && leader == 0 ? std::vector{leader} : std::vector<size_t>();
+  }
   // Addends are not rounded again in a type that is narrower than their sum's accumulator.
   const bool keeps_precision = size_of(node.type) >= 4 || node.type == DType::BF16;
   if (pending != "sum" || !keeps_precision) return {};
@@ -51,8 +53,7 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
       operands.pop_back();
     }
   } else {
-    const bool in_first =
-        linearity == Linearity::InFirst || kind == OpKind::Cast || kind == OpKind::Segments;
+    const bool in_first = linearity == Linearity::InFirst || kind == OpKind::Cast;
     const bool in_either = linearity == Linearity::InEach || kind == OpKind::Matmul;
     if (leader >= (in_either ? 2 : in_first ? 1 : 0)) return {};
   }
@@ -279,12 +280,13 @@ std::vector<size_t> leaders_of(const Node& node, const Graph& graph,
   return placed;
 }
 
-void follow_operands(Node& node, const Graph& graph) {
+void follow_operands(Node& node, const Graph& graph, bool stays_pending) {
   Offer offer;
   for (const ValueId operand : node.operands) offer.operands.push_back(&graph[operand].layout);
   const std::vector<size_t> leaders = leaders_of(node, graph, offer.operands);
   if (leaders.empty()) return;
   offer.leader = leaders[0];
+  offer.stays_pending = stays_pending && !partial_axes(*offer.operands[offer.leader]).empty();
   Placement placement = *place(node, graph, offer);
   node.layout = std::move(placement.layout);
   node.needs = std::move(placement.needs);

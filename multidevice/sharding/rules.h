@@ -33,7 +33,8 @@ std::vector<size_t> leaders_of(const Node& node, const Graph& graph,
                                const std::vector<const Layout*>& operands);
 
 /// Gives a node the placement that its operands' layouts suggest; none if none of them has a mesh.
-void follow_operands(Node& node, const Graph& graph);
+/// With `stays_pending`, the op must be linear in what is.
+void follow_operands(Node& node, const Graph& graph, bool stays_pending);
 
 /// The splits, over more than one rank, of the dimensions that a placed node reduces.
 std::vector<Split> splits_along_rows(const Node& node, const Graph& graph);

@@ -1,5 +1,6 @@
 #include "sharding/search.h"
 
+#include "access/ownership.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
@@ -98,15 +99,20 @@ class Search {
     return least / value.users;
   }
 
-  double cost_of(ValueId id, const Placement& placement) {
-    const Node& node = graph_[id];
-    double cost = compute_time(node, graph_, placement.layout, placement.needs);
+  double time_to_supply(const Node& node, const Placement& placement) {
+    double time = 0;
     for (size_t k = 0; k < node.operands.size(); ++k) {
       const bool is_repeat = k > 0 && node.operands[k] == node.operands[k - 1] &&
                              same_holders(placement.needs[k], placement.needs[k - 1]);
-      if (!is_repeat) cost += time_to_supply(node.operands[k], placement.needs[k]);
+      if (!is_repeat) time += time_to_supply(node.operands[k], placement.needs[k]);
     }
-    return cost;
+    return time;
+  }
+
+  double cost_of(ValueId id, const Placement& placement) {
+    const Node& node = graph_[id];
+    return compute_time(node, graph_, placement.layout, placement.needs) +
+           time_to_supply(node, placement);
   }
 
   // Calls `visit` with each offer of each of the first leaders, the others at their cheapest.
@@ -194,6 +200,15 @@ class Search {
     return time;
   }
 
+  // By computing a value where it is wished for, and not moving it there.
+  int launches_added(ValueId id, const Layout& wish) {
+    const Placement& cheapest = values_[id].options[0].placement;
+    if (time_to_move(id, cheapest.layout, resolved(wish)) == 0) return 0;
+    // What stays of a resize op's operand is read where it lies.
+    if (graph_[id].op->kind == OpKind::Resize) return -1;
+    return time_to_supply(graph_[id], cheapest) > kLaunch ? 0 : 1;
+  }
+
   std::optional<Choice> choose(ValueId id) {
     const Node& node = graph_[id];
     State& value = values_[id];
@@ -210,7 +225,9 @@ class Search {
     };
     for (const Option& option : value.options) consider(option.placement, option.reason, 0);
     for (size_t i = 0; i < std::min(wishes.size(), kMostOptions); ++i) {
-      const Layout& wish = wishes[i];
+      Layout wish = wishes[i];
+      if (wish.preimage)
+        wish = without_preimage(wish, node.shape[wish.preimage->dim].value()).value_or(wish);
       const auto is_tried = [&](const Option& option) {
         return same_holders(option.placement.layout, wish);
       };
@@ -221,12 +238,7 @@ class Search {
         offer.wanted = &wish;
         const std::optional<Placement> placement = place(node, graph_, offer);
         if (!placement) return;
-        // A resize op that moves its operand saves a pass: what stays is read where it lies.
-        const bool moves = time_to_move(id, value.options[0].placement.layout, resolved(wish)) > 0;
-        consider(*placement, "it is wanted there",
-                 !moves                            ? 0
-                 : node.op->kind == OpKind::Resize ? -kLaunch
-                                                   : kLaunch);
+        consider(*placement, "it is wanted there", launches_added(id, wish) * kLaunch);
       });
     }
     record_needs(node, best->placement);

@@ -165,8 +165,14 @@ void Endpoint::exchange(Exchange exchange, std::string_view what) {
     for (size_t i = 0; i < kept.size(); ++i)
       device_->copy(places[i].data.get(), kept[i].data.get(), kept[i].bytes);
     if (exchange.sends.empty() && exchange.receives.empty() && exchange.collectives.empty()) return;
-    transport_->start(exchange);
-    group_->wait_until([&] { return transport_->poll(); }, what);
+    try {
+      transport_->start(exchange);
+      group_->wait_until([&] { return transport_->poll(); }, what);
+    } catch (const Error&) {
+      // A peer that has failed closes its connections, and its reason says more than that.
+      group_->throw_if_failed(/*listen=*/true);
+      throw;
+    }
   });
   for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
   for (const Collective& collective : exchange.collectives)

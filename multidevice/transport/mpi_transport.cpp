@@ -39,9 +39,15 @@ class MpiTransport : public HostDrivenTransport {
   bool has_finished() override {
     int done = 0;
     std::vector<MPI_Status> statuses(requests_.size());
-    check_mpi(
-        MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, statuses.data()),
-        "MPI_Testall");
+    const int result =
+        MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, statuses.data());
+    for (size_t i = 0; result == MPI_ERR_IN_STATUS && i < statuses.size(); ++i) {
+      if (statuses[i].MPI_ERROR == MPI_ERR_TRUNCATE)
+        check_message_size(statuses[i].MPI_SOURCE, std::nullopt, expected_[i]);
+      if (statuses[i].MPI_ERROR != MPI_ERR_PENDING)
+        check_mpi(statuses[i].MPI_ERROR, "a send or receive");
+    }
+    check_mpi(result, "MPI_Testall");
     if (done == 0) return false;
     for (size_t i = 0; i < expected_.size(); ++i) {
       int count = 0;

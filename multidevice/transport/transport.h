@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/check.h"
@@ -59,11 +60,12 @@ class Transport {
   virtual void abort() {}
 };
 
-inline void check_message_size(int sender, int64_t sent, int64_t expected) {
+/// With no `sent`, the library has only said that the message was too long.
+inline void check_message_size(int sender, std::optional<int64_t> sent, int64_t expected) {
   if (sent == expected) return;
   throw Error(fmt::format(
       "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
-      sender, sent, expected));
+      sender, sent ? std::to_string(*sent) : "more", expected));
 }
 
 /// Where thread ranks leave each other their messages.

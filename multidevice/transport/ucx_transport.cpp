@@ -51,7 +51,7 @@ Owned<ucp_context_h> make_context() {
   MF_UCX(ucp_config_read, nullptr, nullptr, &config);
   const Owned<ucp_config_t*> owner(config, ucx().ucp_config_release);
   // Otherwise an endpoint that handles errors cannot use shared memory.
-  MF_UCX(ucp_config_modify, config, "ERROR_HANDLING", "y");
+  MF_UCX(ucp_config_modify, config, "MM_ERROR_HANDLING", "y");
   ucp_params_t parameters = {};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
   parameters.features = UCP_FEATURE_TAG;
@@ -155,6 +155,8 @@ class UcxTransport : public HostDrivenTransport {
       const ucs_status_t status = request.expected > 0
                                       ? ucx().ucp_tag_recv_request_test(request.handle, &received)
                                       : ucx().ucp_request_check_status(request.handle);
+      if (status == UCS_ERR_MESSAGE_TRUNCATED)
+        check_message_size(request.peer, std::nullopt, request.expected);
       // A receive is tied to no endpoint, so it would outwait a peer that has gone.
       check_peer(status == UCS_INPROGRESS ? peers_.at(request.peer).status : status, request.peer);
       if (status == UCS_INPROGRESS) return false;

@@ -108,18 +108,20 @@ std::vector<Stretch<Int>> Frame::stretches(ValueId value, const Resizing& resizi
       const std::optional<IndexMap> operand =
           owned(graph_[value].operands[whole.operand], resizing.dim);
       stretch.start = {first, true};
-      stretch.source = {operand ? count_below(*operand, source) : source, true};
-      // An operand that was moved for this op holds just what it reads.
-      if (graph_[graph_[value].operands[whole.operand]].layout.preimage) {
-        const bool follows = !local.empty() && local.back().operand == whole.operand;
+      const IndexMap read = {{interval(0, 1), interval(source, 1)}};
+      stretch.source = {operand ? compose(read, inverse(*operand)).at(0).to.start : source, true};
+      // An operand that was moved for this op holds nothing between what it reads.
+      if (graph_[graph_[value].operands[whole.operand]].layout.preimage)
         stretch.step = stretch.step.value < 0 ? -1 : 1;
-        stretch.source = stretch.step.value < 0 ? stretch.length - 1
-                         : follows              ? local.back().length
-                                                : 0;
-      }
     }
     if (stretch.length.value == 1) stretch.step = 1;
-    if (stretch.length.value > 0) local.push_back(stretch);
+    // A roll's two stretches lie one after the other in an operand that was moved for it.
+    if (result && !local.empty() && local.back().operand == stretch.operand &&
+        local.back().source.value + local.back().length.value == stretch.source.value) {
+      local.back().length = local.back().length + stretch.length;
+    } else if (stretch.length.value > 0) {
+      local.push_back(stretch);
+    }
   }
   return local;
 }

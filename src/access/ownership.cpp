@@ -51,6 +51,10 @@ Span mirrored(Span span, int64_t extent) {
 
 // From local indices in a resize op's operand to its global ones, given those of the result.
 IndexMap pulled_back(IndexMap result, const Preimage& preimage) {
+  if (preimage.reach > 0 && !result.empty()) {
+    const int64_t length = size_of(result) + preimage.reach;
+    result = {{interval(0, length), interval(result[0].to.start, length)}};
+  }
   IndexMap sources;
   int64_t first = preimage.extent;
   for (Stretch<int64_t> stretch : preimage.stretches) {
@@ -113,6 +117,34 @@ IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
     owned = compose({{{0, part.length, part.length, part.count}, part}}, owned);
   }
   return is_resized ? pulled_back(std::move(owned), *layout.preimage) : owned;
+}
+
+int64_t largest_extent(const Layout& layout, int dim, int64_t extent) {
+  if (!layout.mesh || layout.splits[dim].empty()) return extent;
+  int64_t most = 0;
+  for_each_place(*layout.mesh, axes_of(layout, layout.splits[dim]),
+                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
+                   most = std::max(most, size_of(owned_indices(layout, dim, extent, place)));
+                 });
+  return most;
+}
+
+std::optional<Layout> without_preimage(const Layout& layout, int64_t extent) {
+  const auto& [dim, result_extent, stretches, reach] = *layout.preimage;
+  const std::vector<Split>& splits = layout.splits[dim];
+  if (splits.size() != 1 || !gives_one_run(splits) || reach > 0 || stretches.size() != 1 ||
+      stretches[0].step != 1 || stretches[0].length != extent)
+    return std::nullopt;
+  Split listed = {splits[0].axis, Split::Kind::Listed};
+  for_each_place(*layout.mesh, axes_of(layout, splits),
+                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
+                   listed.arguments.emplace_back(
+                       size_of(owned_indices(layout, layout.preimage->dim, extent, place)));
+                 });
+  Layout plain = layout;
+  plain.splits[dim] = {listed};
+  plain.preimage.reset();
+  return plain;
 }
 
 bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_t extent) {

@@ -32,6 +32,13 @@ void for_each_place(const Mesh& mesh, const std::vector<int>& axes, std::vector<
   } while (advance(position, sizes));
 }
 
+/// The most indices of a dimension that any rank holds.
+int64_t largest_extent(const Layout& layout, int dim, int64_t extent);
+
+/// The same shares as plain splits, if a preimage deals each of a dimension's `extent` indices to
+/// one rank, in order.
+std::optional<Layout> without_preimage(const Layout& layout, int64_t extent);
+
 /// Whether every rank holds the same indices of two dimensions of this size. The layouts have the
 /// same mesh, or one has none and so holds all.
 bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_t extent);

@@ -10,19 +10,9 @@
 namespace meshfuse {
 
 LocalShape largest_share(const Node& node) {
-  const Layout& layout = node.layout;
   LocalShape sizes;
-  for (const int dim : sequence(node.shape.size())) {
-    const int64_t extent = node.shape[dim].value();
-    const bool is_split = layout.mesh && !layout.splits[dim].empty();
-    int64_t& most = sizes.emplace_back(is_split ? 0 : extent);
-    if (!is_split) continue;
-    for_each_place(*layout.mesh, axes_of(layout, layout.splits[dim]),
-                   std::vector<int>(layout.mesh->axes().size()),
-                   [&](const std::vector<int>& place) {
-                     most = std::max(most, size_of(owned_indices(layout, dim, extent, place)));
-                   });
-  }
+  for (const int dim : sequence(node.shape.size()))
+    sizes.push_back(largest_extent(node.layout, dim, node.shape[dim].value()));
   return sizes;
 }
 

@@ -1,12 +1,10 @@
 #include "access/trace.h"
 
-#include "access/row_shape.h"
-#include "ir/ops/reduce.h"
-#include "ir/sizes.h"
-
 #include <algorithm>
 
+#include "access/row_shape.h"
 #include "base/gpu.h"
+#include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 
 namespace meshfuse {
@@ -69,9 +67,21 @@ int Trace::need(ValueId value, const Index& index, const Conditions& conditions)
 int Trace::need_along(ValueId value, const std::vector<int>& axes, const Index& variables,
                       std::optional<ValueId> shaped_like) {
   const Index index = index_of(axes, variables);
-  return need(value, shaped_like ? reshaped(index, frame_.extents(*shaped_like),
-                                            frame_.extents(value), pool_)
-                                 : index);
+  if (!shaped_like) return need(value, index);
+  const Point plain = {frame_.extents(*shaped_like), index};
+  plain_points_.emplace_back(plain, plain);
+  return need(value, reshape(plain, frame_.extents(value)));
+}
+
+// Going back to the plain shape gives the plain index, even by sizes known only at run time.
+Index Trace::reshape(const Point& point, const Extents& to) {
+  const auto found = std::find_if(plain_points_.begin(), plain_points_.end(),
+                                  [&](const auto& entry) { return entry.first == point; });
+  if (found == plain_points_.end()) return reshaped(point.index, point.extents, to, pool_);
+  const Point plain = found->second;
+  const Index index = reshaped(plain.index, plain.extents, to, pool_);
+  plain_points_.emplace_back(Point{to, index}, plain);
+  return index;
 }
 
 void Trace::complete(const std::function<bool(ValueId, const std::vector<Use>&)>& is_leaf) {
@@ -121,9 +131,9 @@ void Trace::expand(ValueId value, int position, Use& use) {
     }
     case OpKind::Reshape: {
       const ValueId operand = node.operands[0];
-      use.sources = {source(
-          operand, reshaped(use.index, frame_.extents(value), frame_.extents(operand), pool_),
-          use.conditions)};
+      use.sources = {source(operand,
+                            reshape({frame_.extents(value), use.index}, frame_.extents(operand)),
+                            use.conditions)};
       return;
     }
     case OpKind::Iota: use.number = use.index[checked_dim(node.integers[1][0], node.shape)]; break;
@@ -208,13 +218,17 @@ void Trace::expand_reduction(ValueId value, Use& use) {
   }
   MF_ASSERT(node.op->kind == OpKind::Reduce);
   std::vector<int64_t> counts;
-  // A trace of whole tensors meets no more terms than any rank will.
+  // A trace of whole tensors meets no more terms than any rank will, but they may be anywhere.
   const LocalShape most = largest_share(frame_.graph()[operand]);
   for (const int dim : dims) counts.push_back(std::min(extents[dim].value, most[dim]));
   MF_ASSERT(product(counts) <= kMostTerms);
   std::vector<int64_t> term(dims.size());
   do {
-    for (size_t k = 0; k < dims.size(); ++k) index[dims[k]] = pool_.constant(term[k]);
+    for (size_t k = 0; k < dims.size(); ++k) {
+      const int64_t extent = extents[dims[k]].value;
+      index[dims[k]] =
+          counts[k] < extent ? pool_.variable("term", {0, extent - 1}) : pool_.constant(term[k]);
+    }
     use.sources.push_back(source(operand, index, use.conditions));
   } while (advance(term, counts));
 }

@@ -64,6 +64,14 @@ class Trace {
   const std::vector<Use::Source>& lookups() const { return lookups_; }
 
  private:
+  struct Point {
+    Extents extents;
+    Index index;
+
+    bool operator==(const Point&) const = default;
+  };
+
+  Index reshape(const Point& point, const Extents& to);
   void expand(ValueId value, int position, Use& use);
   void expand_resize(ValueId value, Use& use);
   void expand_reduction(ValueId value, Use& use);
@@ -78,6 +86,8 @@ class Trace {
   std::map<ValueId, std::vector<Use>> uses_;
   std::vector<Use::Source> lookups_;
   std::map<ValueId, Index> reduced_at_;
+  // Points of reshaped values, each with the point along the kernel's axes that it stands for.
+  std::vector<std::pair<Point, Point>> plain_points_;
   Expr part_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <fmt/core.h>
 
 #include <string>
 
@@ -22,7 +23,7 @@ class SharedLibrary {
   void find(Function& function, const char* name) {
     if (handle_ == nullptr) return;
     function = reinterpret_cast<Function>(dlsym(handle_, name));
-    if (function == nullptr) problem_ = std::string("it lacks ") + name;
+    if (function == nullptr) problem_ = fmt::format("it lacks {}", name);
   }
 
  private:

@@ -105,6 +105,12 @@ std::vector<int> partial_axes(const Layout& layout) {
   return axes;
 }
 
+bool gives_one_run(const std::vector<Split>& splits) {
+  return std::none_of(splits.begin(), splits.end(), [](const Split& split) {
+    return split.kind == Split::Kind::Cyclic || split.kind == Split::Kind::Repeated;
+  });
+}
+
 int replicas_of(const Layout& layout) {
   int replicas = layout.mesh->size();
   for (const int axis : partial_axes(layout)) replicas /= layout.mesh->axis_size(axis);
@@ -189,15 +195,16 @@ std::string Layout::to_string() const {
     };
     parts.push_back(fmt::format("{}[{}]", mesh->name(), join(splits, ", ", dim_to_string)));
   }
-  const auto add = [&](const char* part, const auto& list) {
+  const auto add = [&](std::string_view part, const auto& list) {
     if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
   };
-  add(pending == "sum" ? "partial" : ("partial_" + pending).c_str(), partial);
+  add(pending == "sum" ? "partial" : fmt::format("partial_{}", pending), partial);
   if (preimage) {
     const auto to_text = [](const Stretch<int64_t>& read) {
       return fmt::format("{} from {} by {} at {}", read.length, read.source, read.step, read.start);
     };
-    parts.push_back(fmt::format("resized(dimension {} to {}: {})", preimage->dim, preimage->extent,
+    parts.push_back(fmt::format("resized(dimension {} to {}, and {} on: {})", preimage->dim,
+                                preimage->extent, preimage->reach,
                                 join(preimage->stretches, ", ", to_text)));
   }
   add("order", order);

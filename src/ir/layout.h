@@ -18,6 +18,8 @@ struct Preimage {
   int dim;
   int64_t extent;
   std::vector<Stretch<int64_t>> stretches;
+  /// How many indices past its part a rank's window goes on, where several ops share it.
+  int64_t reach = 0;
 };
 
 /// What is pending where one rank holds each element, and the others zero bits in its place.
@@ -35,6 +37,9 @@ std::vector<int> allocation_order(const Layout& layout, size_t dimensions);
 
 /// The mesh axes, of more than one rank and in rising order, over which an op is pending.
 std::vector<int> partial_axes(const Layout& layout);
+
+/// Whether the splits leave every rank consecutive indices.
+bool gives_one_run(const std::vector<Split>& splits);
 
 /// How many ranks hold each share, or each addend of one.
 int replicas_of(const Layout& layout);

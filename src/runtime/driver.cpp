@@ -20,6 +20,7 @@
 #include "sharding/insert_reshards.h"
 #include "sharding/open_up.h"
 #include "sharding/propagate.h"
+#include "sharding/windows.h"
 
 namespace meshfuse {
 namespace {
@@ -109,7 +110,7 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
   shared.graph = checked("merge", merge_repeats(shared.graph));
-  shared.graph = checked("reshard", insert_reshards(shared.graph));
+  shared.graph = checked("reshard", insert_reshards(share_windows(shared.graph)));
   verify_operands_are_local(shared.graph);
   shared.segments = segment(shared.graph, machine.gpu);
   dump("segment", [&] { return to_string(shared.segments, shared.graph); });

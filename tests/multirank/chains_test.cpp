@@ -168,7 +168,13 @@ class ChainMaker {
         return cat(dice_.one_in(2) ? std::vector{a, other} : std::vector{other, a, -a}, dim);
       }
       case 6: return flip(a, dim);
-      case 7: return a + roll(a, dim, amount());
+      case 7: {
+        const int shift = std::min(amount(), extent);
+        const Value shifted = roll(a, dim, amount());
+        return shifted + (dice_.one_in(2)                      ? a
+                          : dice_.one_in(2) || shift < -extent ? roll(a, dim, shift)
+                                                               : pad(a, dim, shift, -shift, 0));
+      }
       case 8:
         return extent == 0 ? a
                            : index_select(a, dim,

@@ -8,15 +8,7 @@ namespace {
 using Values = std::vector<double>;
 
 Explanation checked(const World& world, const std::string& statements) {
-  return run_checked(world, kLine + statements).explain();
-}
-
-std::string if_sharded(const World& world, const std::string& names) {
-  return world.size() > 1 ? names : "";
-}
-
-std::string layout_of(const Explanation& plan, const std::string& name) {
-  return plan.values.at(name).layout.to_string();
+  return run_counted(world, kLine + statements);
 }
 
 Values result_of(const World& world, const std::string& statements, const Array& a) {
@@ -145,6 +137,16 @@ RANK_TEST(Reductions, CountGloballyWhateverTheShards) {
   EXPECT_EQ(result_of(world, input + "b = argmax(a, 1)", a), (Values{0, 2}));
   EXPECT_EQ(result_of(world, input + "b = argmin(a, 1)", a), (Values{1, 1}));
   EXPECT_EQ(result_of(world, input + "b = prod(a + 1, [1])", a), (Values{720, 192}));
+}
+
+RANK_TEST(Reductions, OfFewTermsOnEachRankWaitForAllTheirOperands) {
+  checked(world, R"(
+      input a: f32[2, 8] on m[x, _] order(1, 0)
+      input c: f32[2, 8] on m[_, x]
+      d = copy(exp(c)) on m[x, _]
+      e = cat([a, d], 0) on m[x, _]
+      b = sum(e, [0])
+      output b)");
 }
 
 RANK_TEST(PartialValues, AreTheSumOfWhatTheRanksHold) {

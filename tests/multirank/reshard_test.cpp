@@ -1,3 +1,4 @@
+#include "base/integer.h"
 #include "base/text.h"
 #include "multirank/rank_test.h"
 
@@ -21,34 +22,136 @@ int64_t elements_lacking(const Layout& from, const Layout& to, const Shape& shap
   return wanted - held;
 }
 
+int64_t share_elements(const Layout& layout, const Shape& shape, int rank) {
+  return local_box(layout, shape, rank).elements();
+}
+
+// With arithmetic on a side, that side cannot send or receive in place.
+Fusion reshard_of(DType type, const Shape& shape, const Layout& from, const Layout& to,
+                  Dice& dice) {
+  Fusion fusion;
+  const Value a = fusion.input("a", type, {shape.begin(), shape.end()}, from);
+  const Value moved = copy(dice.one_in(2) ? a : a + a).pin(to);
+  fusion.output("b", dice.one_in(2) ? moved : moved * 2, to);
+  return fusion;
+}
+
+void expect_least_reshard(const World& world, DType type, const Shape& shape, const Layout& from,
+                          const Layout& to, Dice& dice) {
+  const std::string text = reshard_of(type, shape, from, to, dice).to_string();
+  SCOPED_TRACE(text);
+  const int64_t before = world.counters().wire_bytes;
+  const Explanation plan = run_checked(world, text).explain();
+  EXPECT_EQ(world.counters().wire_bytes - before,
+            elements_lacking(from, to, shape, world.rank()) * size_of(type));
+  int64_t total = 0;
+  for (int rank = 0; rank < world.size(); ++rank) total += elements_lacking(from, to, shape, rank);
+  EXPECT_EQ(plan.wire_bytes, total * size_of(type));
+  std::string kinds;
+  for (const Explanation::Step& step : plan.steps) kinds += step.kind[0];
+  EXPECT_THAT(kinds, ::testing::MatchesRegex("k?c?k?"));
+
+  // Buffers start on multiples of 256 bytes, and messages on up to a sixteenth of their size.
+  const int64_t shares =
+      (share_elements(from, shape, world.rank()) + share_elements(to, shape, world.rank())) *
+      size_of(type);
+  EXPECT_LE(plan.workspace_bytes, shares + shares / 16 + 512);
+}
+
+struct RandomReshard {
+  RandomReshard(Dice& dice, int ranks) : shape(dice.between(0, 3)) {
+    for (int64_t& size : shape) size = dice.one_in(30) ? 0 : dice.between(1, 40);
+    const Mesh first = dice.mesh("m", ranks);
+    from = dice.layout(first, shape);
+    to = dice.layout(dice.one_in(3) ? dice.mesh("n", ranks) : first, shape);
+  }
+
+  void leave_unused_axes_pending() {
+    for (const MeshAxis& axis : from.mesh->axes()) from.partial.push_back(axis.name);
+    for (const std::vector<Split>& splits : from.splits) {
+      for (const Split& split : splits) std::erase(from.partial, split.axis);
+    }
+  }
+
+  Shape shape;
+  Layout from, to;
+};
+
 RANK_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
   Dice dice(world.size());
   for (int round = 0; round < (world.device() == "cuda" ? 15 : 150); ++round) {
-    Shape shape(dice.between(0, 3));
-    for (int64_t& size : shape) size = dice.one_in(30) ? 0 : dice.between(1, 40);
-    const Mesh first = dice.mesh("m", world.size());
-    const Layout from = dice.layout(first, shape);
-    const Layout to = dice.layout(dice.one_in(3) ? dice.mesh("n", world.size()) : first, shape);
+    const RandomReshard move(dice, world.size());
     const auto type = dice.pick<DType>({DType::U8, DType::F16, DType::F32, DType::C128});
-    Fusion fusion;
-    const Value a = fusion.input("a", type, {shape.begin(), shape.end()}, from);
-    // With arithmetic on a side, that side cannot send or receive in place.
-    const Value moved = copy(dice.one_in(2) ? a : a + a).pin(to);
-    fusion.output("b", dice.one_in(2) ? moved : moved * 2, to);
-    SCOPED_TRACE(fusion.to_string());
-
-    const int64_t before = world.counters().wire_bytes;
-    const Explanation plan = run_checked(world, fusion.to_string()).explain();
-    EXPECT_EQ(world.counters().wire_bytes - before,
-              elements_lacking(from, to, shape, world.rank()) * size_of(type));
-    int64_t total = 0;
-    for (int rank = 0; rank < world.size(); ++rank)
-      total += elements_lacking(from, to, shape, rank);
-    EXPECT_EQ(plan.wire_bytes, total * size_of(type));
-    std::string kinds;
-    for (const Explanation::Step& step : plan.steps) kinds += step.kind[0];
-    EXPECT_THAT(kinds, ::testing::MatchesRegex("k?c?k?"));
+    expect_least_reshard(world, type, move.shape, move.from, move.to, dice);
   }
+}
+
+RANK_TEST(Reshard, IsLeastForAllPairsOfBlockLayouts) {
+  if (world.size() != 8 || world.device() == "cuda") GTEST_SKIP() << "it needs 8 host ranks";
+  const Mesh mesh("m", {{"y", 2}, {"x", 4}});
+  std::vector<Layout> layouts;
+  // The fourth place is for an axis that splits nothing.
+  for (const int x : sequence(4)) {
+    for (const int y : sequence(4)) {
+      Layout& layout = layouts.emplace_back(on(mesh, "[_, _, _, _]"));
+      layout.splits[x].push_back({"x"});
+      layout.splits[y].push_back({"y"});
+      layout.splits.pop_back();
+      if (x != y || x == 3) continue;
+      layouts.push_back(layouts.back());
+      std::swap(layouts.back().splits[x][0], layouts.back().splits[x][1]);
+    }
+  }
+  ASSERT_EQ(layouts.size(), 19);
+  Dice dice(1);
+  for (const Layout& from : layouts) {
+    for (const Layout& to : layouts)
+      expect_least_reshard(world, DType::I16, {8, 16, 24}, from, to, dice);
+  }
+}
+
+RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
+  Dice dice(200 + world.size());
+  for (int round = 0; round < (world.device() == "cuda" ? 8 : 100); ++round) {
+    RandomReshard move(dice, world.size());
+    move.leave_unused_axes_pending();
+    Fusion fusion;
+    const auto type = dice.pick<DType>({DType::I16, DType::I32, DType::F32, DType::C64});
+    const Value a = fusion.input("a", type, {move.shape.begin(), move.shape.end()}, move.from);
+    fusion.output("b", copy(a), move.to);
+    const char* const exchange = "(send_recv|all_gather|all_to_all|broadcast|gather|scatter)?";
+    // A single number cannot be scattered.
+    const char* const first = move.shape.empty() ? "all_reduce" : "reduce_scatter";
+    EXPECT_THAT(
+        collective_names(run_counted(world, fusion.to_string())),
+        ::testing::MatchesRegex(fmt::format("all_reduce|reduce|({})? ?{}", first, exchange)))
+        << fusion.to_string();
+  }
+}
+
+// The limit belongs to a world, so this starts its own.
+TEST(Reshard, GoesInChunksUnderAScratchLimit) {
+  WorldOptions options = suite_options();
+  options.scratch_limit = 6000;
+  const std::string error = error_of([&] {
+    launch(options, [&](const World& world) {
+      Dice dice(300 + world.size());
+      for (int round = 0; round < (world.device() == "cuda" ? 3 : 40); ++round) {
+        RandomReshard move(dice, world.size());
+        const bool is_partial = dice.one_in(3);
+        if (is_partial) move.leave_unused_axes_pending();
+        Fusion fusion;
+        const Value a =
+            fusion.input("a", DType::I32, {move.shape.begin(), move.shape.end()}, move.from);
+        fusion.output("b", dice.one_in(2) ? copy(a) : a * 3, move.to);
+        const Explanation plan = run_checked(world, fusion.to_string()).explain();
+        // A reduction that an exchange follows keeps its result between the two.
+        if (!is_partial && plan.workspace_bytes > *options.scratch_limit)
+          throw Error(fmt::format("{} bytes for\n{}", plan.workspace_bytes, fusion.to_string()));
+      }
+    });
+  });
+  on_every_rank([&](const World&) { EXPECT_EQ(error, "no error"); });
 }
 
 RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {

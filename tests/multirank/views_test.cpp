@@ -102,19 +102,6 @@ RANK_TEST(Views, SplitsFollowOpsThatMoveNothing) {
   }
 }
 
-RANK_TEST(Views, OpsThatWouldMoveElementsAreRefusedByName) {
-  if (world.size() == 1) GTEST_SKIP() << "one rank holds everything";
-  for (const std::string call :
-       {"roll(a, 0, 1)", "flip(a, 0)", "reshape(a, [2, -1])", "index_select(a, 0, ids)"}) {
-    const std::string text =
-        fmt::format("{}input a: f32[2 * x + 1, 6] on m[x, _]\ninput ids: i64[3]\nb = {}\noutput b",
-                    kLine, call);
-    const std::string error = error_of([&] { run_checked(world, text); });
-    EXPECT_THAT(error, HasSubstr(":4:5: " + call.substr(0, call.find('(')) + ": "));
-    EXPECT_THAT(error, HasSubstr("would move elements between ranks"));
-  }
-}
-
 RANK_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
   for (const char* layout : {"m[x, _]", "m[_, x]", "m[x:cyclic(1), _] order(1, 0)"}) {
     const Fusion fusion = Fusion::parse(fmt::format(

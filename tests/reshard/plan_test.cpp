@@ -8,10 +8,7 @@ std::string collectives(const std::string& shape, const std::string& from, const
   const std::string text =
       fmt::format("mesh m = (y: 2, x: 4)\nmesh one = (x: 1)\ninput a: f32{} on {}\noutput a on {}",
                   shape, from, to);
-  Explanation plan = explain_text(text, 8, {}, rank);
-  std::erase_if(plan.steps,
-                [](const Explanation::Step& step) { return step.kind != "collective"; });
-  return step_names(plan);
+  return collective_names(explain_text(text, 8, {}, rank));
 }
 
 TEST(ReshardPlan, NamesThePattern) {

@@ -42,6 +42,25 @@ Plan run_checked(const World& world, const std::string& text, const Sizes& sizes
   }
 }
 
+Explanation run_counted(const World& world, const std::string& text) {
+  const int64_t before = world.counters().wire_bytes;
+  const int64_t stated = run_checked(world, text).explain().wire_bytes;
+  int64_t counted = 0;
+  for (const std::string& own :
+       world.all_gather(std::to_string(world.counters().wire_bytes - before)))
+    counted += std::stoll(own);
+  EXPECT_EQ(counted, stated) << text;
+  return explain_text(text, world.size(), {}, world.rank());
+}
+
+std::string if_sharded(const World& world, const std::string& names) {
+  return world.size() > 1 ? names : "";
+}
+
+std::string layout_of(const Explanation& plan, const std::string& name) {
+  return plan.values.at(name).layout.to_string();
+}
+
 Arrays run_on(const World& world, const std::string& text, const Arrays& inputs) {
   std::map<std::string, Shape> shapes;
   for (const auto& [name, array] : inputs) shapes[name] = array.shape();

@@ -26,6 +26,14 @@ std::string error_of(const std::function<void()>& action);
 /// Runs a program on seeded inputs, and checks it against the reference. Collective.
 Plan run_checked(const World& world, const std::string& text, const Sizes& sizes = {});
 
+/// As `run_checked`, and the transport must count the bytes that the plan states. Returns this
+/// rank's plan for NCCL, whatever the world's transport is.
+Explanation run_counted(const World& world, const std::string& text);
+
+/// `names`, or nothing on one rank.
+std::string if_sharded(const World& world, const std::string& names);
+std::string layout_of(const Explanation& plan, const std::string& name);
+
 /// Runs a program on whole tensors, and returns its whole outputs. Collective.
 Arrays run_on(const World& world, const std::string& text, const Arrays& inputs);
 

@@ -19,7 +19,7 @@ struct Blas {
     SharedLibrary library("libopenblas.so.0");
     MF_BLAS_FUNCTIONS(MF_FIND_FUNCTION)
     if (!library.problem().empty())
-      throw Error("matmul on the host needs OpenBLAS: " + library.problem());
+      throw Error(fmt::format("matmul on the host needs OpenBLAS: {}", library.problem()));
   }
 };
 

@@ -54,6 +54,20 @@ struct TileSide {
   double row_dims = 0;
 };
 
+// Each row of a tile takes whole vectors, and gaps may add half.
+bool fits(const Geometry& geometry, const Tiling& tiling, const GpuProperties& gpu) {
+  Tiling loaded = tiling;
+  for (TileAxis& axis : loaded.axes) axis.tile += axis.shifted ? overlap_of(geometry, tiling) : 0;
+  int64_t bytes = 0;
+  for (const int load : staged_loads(geometry)) {
+    const TileView view = view_of(geometry, loaded, load);
+    const int element_bytes = geometry.walks()[load].element_bytes;
+    const int64_t lead = view.alignment * element_bytes % kVectorBytes == 0 ? 0 : kVectorBytes;
+    bytes += view.row_count * round_up(view.run_length * element_bytes + lead, kVectorBytes);
+  }
+  return bytes + bytes / 2 <= gpu.shared_bytes_per_block;
+}
+
 }  // namespace
 
 std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Tiling& tiling,
@@ -138,7 +152,7 @@ Tiling choose_tiling(const Geometry& geometry, int crossing, const GpuProperties
   double least = 0;
   for (const Tiling& tiling : candidate_tilings(geometry, crossing, gpu)) {
     const double cost = predicted_time(geometry, crossing, tiling, gpu);
-    if (!best || cost < least) {
+    if ((!best || cost < least) && fits(geometry, tiling, gpu)) {
       best = tiling;
       least = cost;
     }
