@@ -40,7 +40,9 @@ Layout reduced_layout(const Layout& source, const Layout& target, const Shape& s
       splits.push_back(in_step ? split : Split{split.axis});
     }
   }
-  if (shape.empty() || (left.size() == count && *target.mesh == mesh)) return reduced;
+  // Where an exchange must follow, it may as well do the second half of an all-reduce.
+  if (shape.empty() || (left.size() == count && elements_moved(reduced, target, shape) == 0))
+    return reduced;
   const auto longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
   for (const int axis : left) reduced.splits[longest].push_back({mesh.axes()[axis].name});
   return reduced;

@@ -241,7 +241,8 @@ class Router {
         append(route_.packed, storage_within(overlap, *target_.tensor, kReceiver, kSender));
         return message;
       }
-    } else if (stays(overlap) && source_.tensor) {
+    } else if (stays(overlap) && source_.tensor &&
+               (!source_.is_written || 4 * overlap.elements() > 3 * source_.tensor->elements())) {
       arrives(overlap, storage_within(overlap, *source_.tensor, kSender, kReceiver));
       return std::nullopt;
     }

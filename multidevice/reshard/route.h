@@ -48,6 +48,8 @@ struct RouteEnd {
   std::optional<Piece> tensor;
   /// For a target: whether later steps read it, and so need all of it in one kind of place.
   bool is_read = false;
+  /// For a source: whether the kernel that packs can write its tensor too, if it packs all of it.
+  bool is_written = false;
 };
 
 struct Route {

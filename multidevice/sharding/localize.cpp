@@ -47,6 +47,12 @@ class Localizer {
   }
 
   void add_phase(const Phase& phase) {
+    written_.clear();
+    for (const RootGroup& group : phase.groups) {
+      for (const Root& root : group.roots) {
+        if (!root.reshard) written_.insert(memory_.tensors.at(root.value).buffer);
+      }
+    }
     for (const ValueId reshard : phase.reshards) {
       mailbags_.try_emplace(reshard, memory_.program.buffers, graph_[reshard].type);
       routes_[reshard] = chunks_of(reshard, graph_, machine_) == 1 ? route(reshard, {}) : Route();
@@ -91,7 +97,9 @@ class Localizer {
     const ValueId source = graph_[reshard].operands[0];
     Mailbags& bags = mailbags_.at(reshard);
     // Each chunk is delivered before the next comes.
-    return plan_route({graph_[source].layout, frame_.extents(source), as_tensor(source)},
+    RouteEnd from = {graph_[source].layout, frame_.extents(source), as_tensor(source)};
+    from.is_written = from.tensor && chunk.count == 1 && written_.contains(from.tensor->buffer);
+    return plan_route(from,
                       {graph_[reshard].layout, frame_.extents(reshard), as_tensor(reshard),
                        is_read_[reshard] && chunk.count == 1},
                       values_of(graph_[reshard].shape), rank_, chunk, bags.outbox, bags.inbox);
@@ -213,6 +221,8 @@ class Localizer {
   int rank_;
   LocalMemory memory_;
   std::vector<bool> is_read_;
+  // The tensors that the present phase's kernels write.
+  std::set<BufferId> written_;
   std::map<ValueId, Route> routes_;
   std::map<ValueId, Mailbags> mailbags_;
 };

@@ -1,5 +1,7 @@
 #include "sharding/search.h"
 
+#include <utility>
+
 #include "access/ownership.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
@@ -115,6 +117,12 @@ class Search {
            time_to_supply(node, placement);
   }
 
+  bool only_rearranges(const Node& node) const {
+    const ValueId operand = node.operands[0];
+    return node.op->kind == OpKind::Move && values_[operand].users == 1 &&
+           product(values_of(node.shape)) == product(values_of(graph_[operand].shape));
+  }
+
   // Calls `visit` with each offer of each of the first leaders, the others at their cheapest.
   template <class Visit>
   void for_each_offer(const Node& node, Visit visit) const {
@@ -127,10 +135,10 @@ class Search {
         Offer led = offer;
         led.leader = leaders[i];
         led.operands[led.leader] = &entry.first;
-        for (const bool stays_pending : {true, false}) {
-          led.stays_pending = stays_pending;
-          if (!stays_pending || !partial_axes(entry.first).empty()) visit(led);
-        }
+        led.stays_pending = !partial_axes(entry.first).empty();
+        visit(led);
+        // A sum that is only rearranged waits, since its next layout may suit a reduce-scatter.
+        if (std::exchange(led.stays_pending, false) && !only_rearranges(node)) visit(led);
       }
     }
   }
