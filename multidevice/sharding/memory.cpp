@@ -81,21 +81,21 @@ void LocalMemory::move_to(ValueId value, const Piece& piece) {
 }
 
 void LocalMemory::unpack_for(const std::vector<Task>& tasks) {
+  const Stored read = read_by(tasks);
   const auto in_pieces = [](const auto& entry) {
     return !entry.second.empty() && !is_one_box(entry.second);
   };
-  if (tasks.empty() || std::none_of(stored.begin(), stored.end(), in_pieces)) return;
+  if (std::none_of(read.begin(), read.end(), in_pieces)) return;
   std::set<ValueId> values;
-  for (const Task& task : tasks) values.merge(needing_whole_tensors(frame, task, stored));
+  for (const Task& task : tasks) values.merge(needing_whole_tensors(frame, task, read));
   std::vector<Task> copies;
   for (const ValueId value : values) copies.push_back(task_for(value, {add_scratch(value)}));
   add_step(copies);
   for (const Task& copy : copies) stored[copy.results[0].value] = copy.results[0].storage;
 }
 
-void LocalMemory::add_step(std::vector<Task> tasks) {
-  if (tasks.empty()) return;
-  // Only what the tasks read is kept, so that many steps cost linear time.
+// A step keeps only this, so that many steps cost linear time.
+Stored LocalMemory::read_by(const std::vector<Task>& tasks) const {
   Stored read;
   std::set<ValueId> open;
   for (const Task& task : tasks) {
@@ -109,6 +109,12 @@ void LocalMemory::add_step(std::vector<Task> tasks) {
       open.insert(frame.graph()[value].operands.begin(), frame.graph()[value].operands.end());
     }
   }
+  return read;
+}
+
+void LocalMemory::add_step(std::vector<Task> tasks) {
+  if (tasks.empty()) return;
+  Stored read = read_by(tasks);
   program.steps.emplace_back(LocalCompute{std::move(tasks), std::move(read)});
 }
 

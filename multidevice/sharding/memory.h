@@ -32,6 +32,7 @@ class LocalMemory {
  private:
   Piece add_buffer(ValueId value, Int base, const std::vector<Int>& strides);
   void unpack_for(const std::vector<Task>& tasks);
+  Stored read_by(const std::vector<Task>& tasks) const;
   void add_step(std::vector<Task> tasks);
 
   std::set<ValueId> undeclared_;

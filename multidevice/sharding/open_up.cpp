@@ -36,9 +36,17 @@ void open_up_reshape(Node& node, Graph& result) {
   node.operands = {result.append(std::move(half))};
 }
 
+// cuBLASLt takes a bias of the result's type.
 void open_up_product(Node& node, Graph& result) {
   Node half = first_half(node);
   half.type = DType::F32;
+  if (half.operands.size() > 2) {
+    Node bias = half;
+    bias.op = &find_op("cast");
+    bias.operands = {half.operands[2]};
+    bias.shape = result[half.operands[2]].shape;
+    half.operands[2] = result.append(std::move(bias));
+  }
   node.op = &find_op("cast");
   node.operands = {result.append(std::move(half))};
 }

@@ -18,7 +18,7 @@ struct Gemm {
     int64_t batch_stride = 0;
   };
 
-  /// Of a, b and the bias. The result's may be wider.
+  /// Of a and b, and of c and the bias, which may be wider.
   DType type, result_type;
   int64_t m, n, k, batch = 1;
   Matrix a{}, b{}, c{};

@@ -13,11 +13,13 @@ namespace {
 void multiply(const LocalProduct& product, const LoadedProduct& loaded,
               const LoadedPlan::Buffers& buffers) {
   const int64_t size = size_of(product.gemm.type);
+  const int64_t result_size = size_of(product.gemm.result_type);
   const std::byte* const bias =
-      product.bias ? buffers[product.bias->first].get() + product.bias->second * size : nullptr;
+      product.bias ? buffers[product.bias->first].get() + product.bias->second * result_size
+                   : nullptr;
   for (const LocalProduct::Addresses& call : product.calls) {
     loaded.run(buffers[product.a].get() + call.a * size, buffers[product.b].get() + call.b * size,
-               bias, buffers[product.c].get() + call.c * size_of(product.gemm.result_type));
+               bias, buffers[product.c].get() + call.c * result_size);
   }
 }
 

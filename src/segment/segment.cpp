@@ -1,5 +1,6 @@
 #include "segment/segment.h"
 
+#include "access/matrices.h"
 #include "access/row_shape.h"
 #include "base/text.h"
 #include "ir/ops/reduce.h"
@@ -12,6 +13,8 @@ namespace {
 // memory costs it little. The limit also keeps tracing linear.
 constexpr int kLongestChain = 256;
 constexpr int kChainOfReduction = 32;
+// So many ops hide behind a pass through memory. Each further one costs about half a byte.
+constexpr int kFreeChain = 16;
 // Past this many, which values a value is computed from is no longer tracked.
 constexpr size_t kMostSources = 16;
 
@@ -103,7 +106,7 @@ class Segmenter {
         chain = {std::max(chain.length, before.length), std::max(chain.largest, before.largest),
                  chain.is_within_part || before.is_within_part};
       }
-      chain = {chain.length + (reduces(node) ? kChainOfReduction : 1),
+      chain = {chain.length + (reduces(node) || reshards_of_.contains(id) ? kChainOfReduction : 1),
                std::max(chain.largest, elements_[id]),
                node.op->kind == OpKind::OwnPart || (chain.is_within_part && !reduces(node))};
       if (node.op->kind == OpKind::ReduceParts) chain = {};
@@ -146,26 +149,32 @@ class Segmenter {
     }
     // For each value, the elements that it reads of each stored one.
     std::vector<std::map<ValueId, int64_t>> sources(graph_.size());
+    std::vector<int> chain(graph_.size());
     for (ValueId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       const bool picks = node.op->kind == OpKind::Resize || node.op->kind == OpKind::Lookup;
       int64_t read = 0;
       for (const ValueId operand : node.operands) {
+        chain[id] = std::max(chain[id], chain[operand] + (is_view_op(node, graph_) ? 0 : 1));
         for (const auto& [source, elements] : sources[operand]) {
           const int64_t taken = picks ? std::min(elements, elements_[id]) : elements;
           if (sources[id].size() < kMostSources && sources[id].emplace(source, taken).second)
             read += taken * size_of(graph_[source].type);
         }
       }
+      read += std::max(chain[id] - kFreeChain, 0) * elements_[id] / 2;
       const auto count = static_cast<double>(phases[id].size());
       const int64_t own = elements_[id] * size_of(node.type);
       if (is_end[id] && !tensors_.contains(id) && node.op->kind != OpKind::OwnPart &&
           (count - 1) * static_cast<double>(read) > count * static_cast<double>(own) && count > 1) {
-        store(id, fmt::format("{} kernels need it, and computing it reads {} bytes for its {}",
-                              phases[id].size(), read, own));
+        store(id, fmt::format(
+                      "{} kernels need it, and computing it costs as much as {} bytes for its {}",
+                      phases[id].size(), read, own));
         phase_[id] = *phases[id].begin();
       }
-      if (tensors_.contains(id) || is_always_read(id, id)) sources[id] = {{id, elements_[id]}};
+      if (!tensors_.contains(id) && !is_always_read(id, id)) continue;
+      sources[id] = {{id, elements_[id]}};
+      chain[id] = 0;
     }
   }
 

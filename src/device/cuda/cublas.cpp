@@ -27,7 +27,7 @@ struct Library {
     SharedLibrary library(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
     MF_CUBLAS_FUNCTIONS(MF_FIND_FUNCTION)
     if (!library.problem().empty())
-      throw Error("matmul on a GPU needs cuBLASLt: " + library.problem());
+      throw Error(fmt::format("matmul on a GPU needs cuBLASLt: {}", library.problem()));
   }
 };
 
@@ -88,8 +88,6 @@ class CublasProduct : public LoadedProduct {
     set(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (gemm.has_bias) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      if (gemm.type != gemm.result_type)
-        set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, cuda_type(gemm.type));
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, cublas_->workspace.get());
     }
     describe(a_, gemm.a, gemm.type, gemm.m, gemm.k, gemm.batch);

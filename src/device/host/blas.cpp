@@ -54,17 +54,17 @@ class BlasProduct : public LoadedProduct {
              wide_b.empty() ? static_cast<const void*>(b) : wide_b.data(), sums.data());
     for (int64_t row = 0; row < gemm.m; ++row) {
       for (int64_t column = 0; column < gemm.n; ++column) {
-        write_number(
-            gemm.result_type,
-            double{sums[row * gemm.n + column] + (bias == nullptr ? 0 : read(bias, column))},
-            c + (row * gemm_.c.pitch + column) * size_of(gemm.result_type));
+        write_number(gemm.result_type,
+                     double{sums[row * gemm.n + column] +
+                            (bias == nullptr ? 0 : read(gemm.result_type, bias, column))},
+                     c + (row * gemm_.c.pitch + column) * size_of(gemm.result_type));
       }
     }
   }
 
-  float read(const std::byte* elements, int64_t position) const {
+  static float read(DType type, const std::byte* elements, int64_t position) {
     return static_cast<float>(
-        std::get<double>(read_number(gemm_.type, elements + position * size_of(gemm_.type))));
+        std::get<double>(read_number(type, elements + position * size_of(type))));
   }
 
   // Nothing for a matrix that is f32 already. Otherwise `matrix` then describes the copy.
@@ -74,7 +74,7 @@ class BlasProduct : public LoadedProduct {
     const int64_t inner = matrix.is_transposed ? rows : columns;
     std::vector<float> wide(rows * columns);
     for (int64_t i = 0; i < rows * columns; ++i)
-      wide[i] = read(elements, i / inner * matrix.pitch + i % inner);
+      wide[i] = read(gemm_.type, elements, i / inner * matrix.pitch + i % inner);
     matrix.pitch = inner;
     return wide;
   }

@@ -1,0 +1,3 @@
+add_executable(all_to_all all_to_all.cpp)
+target_compile_definitions(all_to_all PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(all_to_all PRIVATE meshfuse::meshfuse fmt::fmt MPI::MPI_C)
