@@ -64,6 +64,8 @@ class Program {
   std::shared_ptr<const Graph> graph_;
   World world_;
   std::map<std::pair<Sizes, std::map<std::string, Shape>>, Plan> plans_;
+  // The last call's sizes and plan, which the next is likely to need.
+  std::optional<std::pair<Sizes, Plan>> latest_;
 };
 
 }  // namespace meshfuse

@@ -17,7 +17,12 @@ struct TensorSpec {
   DType type;
   Shape shape;
   Layout layout;
+
+  bool operator==(const TensorSpec&) const = default;
 };
+
+/// All that a tensor is but for its memory.
+struct TensorForm;
 
 /// One rank's share of a global tensor, in the device's memory. Copies refer to the same elements.
 class Tensor {
@@ -31,11 +36,11 @@ class Tensor {
                        const LocalShape& sizes, const std::vector<int64_t>& strides = {});
 
   const World& world() const { return world_; }
-  DType type() const { return spec_->type; }
-  const Shape& shape() const { return spec_->shape; }
-  const Layout& layout() const { return spec_->layout; }
-  const LocalShape& local_shape() const { return sizes_; }
-  const std::vector<int64_t>& strides() const { return strides_; }
+  DType type() const;
+  const Shape& shape() const;
+  const Layout& layout() const;
+  const LocalShape& local_shape() const;
+  const std::vector<int64_t>& strides() const;
   /// Zero on a rank outside the mesh.
   int64_t local_elements() const;
   /// Points at local index zero, and keeps the memory if the tensor owns it.
@@ -49,14 +54,15 @@ class Tensor {
   /// Shows the share to `consume`. Waits for the rank's work.
   void read(const RunHandler& consume) const;
 
- private:
-  Tensor(const World& world, const TensorSpec& spec, std::nullptr_t);
+  /// For the runtime. The first allocates.
+  Tensor(World world, std::shared_ptr<const TensorForm> form);
+  Tensor(World world, std::shared_ptr<const TensorForm> form, std::shared_ptr<std::byte> data)
+      : world_(std::move(world)), form_(std::move(form)), data_(std::move(data)) {}
+  const std::shared_ptr<const TensorForm>& form() const { return form_; }
 
+ private:
   World world_;
-  std::shared_ptr<const TensorSpec> spec_;
-  bool in_mesh_;
-  LocalShape sizes_;
-  std::vector<int64_t> strides_;
+  std::shared_ptr<const TensorForm> form_;
   std::shared_ptr<std::byte> data_;
 };
 

@@ -5,6 +5,9 @@
 namespace meshfuse {
 namespace {
 
+// Shorter rounds would be bound by latency.
+constexpr int64_t kLeastRoundBytes = 1 << 18;
+
 void add(std::vector<LocalMessage>& messages, LocalMessage message, int peer) {
   message.peer = peer;
   if (message.elements > 0) messages.push_back(message);
@@ -34,47 +37,70 @@ Messages shared_out(const LocalMessage& own, const std::vector<LocalMessage>& bl
   return messages;
 }
 
-}  // namespace
+LocalMessage part_of(LocalMessage message, Chunk chunk, DType type) {
+  // Each part starts on a sector if the whole does.
+  const int64_t each =
+      round_up(ceil_div(message.elements, chunk.count), kSectorBytes / size_of(type));
+  message.address += chunk.index * each;
+  message.elements = std::clamp<int64_t>(message.elements - chunk.index * each, 0, each);
+  return message;
+}
 
-Expansion expand(const LocalCollective& collective, DType type, int rank, Mailbag& addends) {
-  const auto& [kind, ranks, given_counts, send, receive] = collective;
-  if (kind == CollectiveKind::AllGather || kind == CollectiveKind::Broadcast)
-    return {shared_out(send, blocks_of(receive, given_counts), ranks, rank)};
-
-  Expansion expansion;
-  std::vector<int64_t> counts = given_counts;
-  LocalMessage result = receive;
-  if (kind == CollectiveKind::AllReduce) {
-    // Each slice starts on a sector if the whole does.
-    const int64_t each =
-        round_up(ceil_div(send.elements, std::ssize(ranks)), kSectorBytes / size_of(type));
-    counts.clear();
-    for (const int slice : sequence(ranks.size()))
-      counts.push_back(std::clamp<int64_t>(send.elements - slice * each, 0, each));
-    const std::vector<LocalMessage> slices = blocks_of(receive, counts);
-    result = slices[std::find(ranks.begin(), ranks.end(), rank) - ranks.begin()];
-    expansion.results = shared_out(result, slices, ranks, rank);
-  }
-  const std::vector<LocalMessage> sent = blocks_of(send, counts);
-  std::vector<LocalMessage>& received = expansion.messages.receives;
+// Each member is sent its block, and combines what it receives into `result`.
+Round combined(const std::vector<LocalMessage>& blocks, const LocalMessage& result,
+               const std::vector<int>& ranks, Mailbag& addends) {
+  Round round;
+  addends.clear();
+  std::vector<LocalMessage>& received = round.messages.receives;
   for (size_t member = 0; member < ranks.size(); ++member) {
-    add(expansion.messages.sends, sent[member], ranks[member]);
+    add(round.messages.sends, blocks[member], ranks[member]);
     if (result.elements > 0) add(received, addends.reserve(result.elements), ranks[member]);
   }
   if (!received.empty())
-    expansion.combination = {received[0], std::ssize(ranks),
-                             received[1].address - received[0].address, result};
-  return expansion;
+    round.combination = {received[0], std::ssize(ranks), received[1].address - received[0].address,
+                         result};
+  return round;
+}
+
+}  // namespace
+
+std::vector<Round> expand(const LocalCollective& collective, DType type, int rank,
+                          Mailbag& addends) {
+  const auto& [kind, ranks, counts, send, receive] = collective;
+  if (kind == CollectiveKind::AllGather || kind == CollectiveKind::Broadcast)
+    return {{shared_out(send, blocks_of(receive, counts), ranks, rank)}};
+  const int64_t members = std::ssize(ranks);
+  if (kind == CollectiveKind::AllReduce) {
+    std::vector<LocalMessage> blocks;
+    std::vector<LocalMessage> slices;
+    for (int64_t member = 0; member < members; ++member) {
+      blocks.push_back(part_of(send, {member, members}, type));
+      slices.push_back(part_of(receive, {member, members}, type));
+    }
+    const LocalMessage own = slices[std::find(ranks.begin(), ranks.end(), rank) - ranks.begin()];
+    return {combined(blocks, own, ranks, addends), {shared_out(own, slices, ranks, rank)}};
+  }
+  const int64_t largest = *std::max_element(counts.begin(), counts.end());
+  const int64_t count =
+      ceil_div(members * largest, std::max(largest, kLeastRoundBytes / size_of(type)));
+  std::vector<Round> rounds;
+  for (Chunk chunk = {0, count}; chunk.index < count; ++chunk.index) {
+    std::vector<LocalMessage> blocks = blocks_of(send, counts);
+    for (LocalMessage& block : blocks) block = part_of(block, chunk, type);
+    rounds.push_back(combined(blocks, part_of(receive, chunk, type), ranks, addends));
+  }
+  return rounds;
 }
 
 Messages all_messages_of(const LocalCollective& collective, DType type, int rank) {
   std::vector<LocalBuffer> unused;
   Mailbag addends(unused, type);
-  auto [messages, combination, results] = expand(collective, type, rank, addends);
-  messages.sends.insert(messages.sends.end(), results.sends.begin(), results.sends.end());
-  messages.receives.insert(messages.receives.end(), results.receives.begin(),
-                           results.receives.end());
-  return messages;
+  Messages all;
+  for (const auto& [messages, combination] : expand(collective, type, rank, addends)) {
+    all.sends.insert(all.sends.end(), messages.sends.begin(), messages.sends.end());
+    all.receives.insert(all.receives.end(), messages.receives.begin(), messages.receives.end());
+  }
+  return all;
 }
 
 }  // namespace meshfuse

@@ -12,17 +12,19 @@ struct Combination {
   LocalMessage result;
 };
 
-/// In a reduction each rank combines one slice of what its group holds, in the group's order. An
-/// all-reduce then shares the slices.
-struct Expansion {
+/// One step of messages, and what follows it.
+struct Round {
   Messages messages;
   std::optional<Combination> combination{};
-  Messages results{};
 };
 
-Expansion expand(const LocalCollective& collective, DType type, int rank, Mailbag& addends);
+/// In a reduction each rank combines one slice of what its group holds, in the group's order. An
+/// all-reduce then shares the slices. Any other takes as many rounds as keep a large one's addends
+/// no larger than its result.
+std::vector<Round> expand(const LocalCollective& collective, DType type, int rank,
+                          Mailbag& addends);
 
-/// Those of both rounds, for counting what a collective moves.
+/// Those of all rounds, for counting what a collective moves.
 Messages all_messages_of(const LocalCollective& collective, DType type, int rank);
 
 }  // namespace meshfuse

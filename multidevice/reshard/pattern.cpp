@@ -45,7 +45,7 @@ bool is_even(const Layout& layout, int dim, int64_t extent) {
 }  // namespace
 
 std::string_view collective_name(const Layout& source, const Layout& target, const Shape& shape) {
-  if (!partial_axes(source).empty()) return reduction_name(source, target);
+  if (resolves(source, target)) return reduction_name(source, target);
   if (target.preimage) return "send_recv";
   std::set<std::string> undone;
   std::set<std::string> made;
@@ -86,7 +86,7 @@ std::vector<int> collective_ranks(const Layout& source, const Layout& target, co
   const CollectiveKind kind = *collective_kind(source, target, shape);
   const Mesh& mesh = kind == CollectiveKind::Broadcast ? *target.mesh : *source.mesh;
   std::vector<int> ranks;
-  std::vector<int> axes = partial_axes(source);
+  std::vector<int> axes = resolves(source, target) ? partial_axes(source) : std::vector<int>();
   std::optional<std::vector<int>> own = mesh.coordinates_of(rank);
   if (kind == CollectiveKind::Broadcast) {
     ranks = {source.mesh->rank_at(std::vector<int>(source.mesh->axes().size()))};

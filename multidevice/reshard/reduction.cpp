@@ -12,11 +12,52 @@ int group_size(const Layout& source) {
   return size;
 }
 
+int64_t longest_dim(const Shape& shape) {
+  return std::max_element(shape.begin(), shape.end()) - shape.begin();
+}
+
 bool is_all_reduce(const Layout& source, const Layout& target) {
   return *source.mesh == *target.mesh && source.splits == target.splits;
 }
 
 }  // namespace
+
+bool resolves(const Layout& source, const Layout& target) {
+  return !partial_axes(source).empty() && partial_axes(target).empty();
+}
+
+bool are_pending_alike(const Layout& a, const Layout& b) {
+  return *a.mesh == *b.mesh && !partial_axes(a).empty() && partial_axes(a) == partial_axes(b) &&
+         a.pending == b.pending;
+}
+
+Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& shape) {
+  const Mesh& mesh = *source.mesh;
+  Layout narrowed = ownership_of(source);
+  narrowed.order = source.order;
+  if (replicas_of(source) == 1 || target.preimage || shape.empty()) return narrowed;
+  std::vector<int> spare = sequence(mesh.axes().size());
+  for (const int axis : partial_axes(source)) std::erase(spare, axis);
+  for (const std::vector<Split>& splits : source.splits) {
+    for (const int axis : axes_of(source, splits)) std::erase(spare, axis);
+  }
+  if (!(*target.mesh == mesh)) {
+    if (elements_moved(source, target, shape) == 0 && target.mesh->size() == mesh.size())
+      return narrowed;
+    for (const int axis : spare)
+      narrowed.splits[longest_dim(shape)].push_back({mesh.axes()[axis].name});
+    return narrowed;
+  }
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    std::vector<Split>& splits = narrowed.splits[dim];
+    const std::vector<Split>& wanted = target.splits[dim];
+    while (splits.size() < wanted.size() &&
+           std::equal(splits.begin(), splits.end(), wanted.begin()) &&
+           std::erase(spare, mesh.axis(wanted[splits.size()].axis)) > 0)
+      splits.push_back(wanted[splits.size()]);
+  }
+  return narrowed;
+}
 
 Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape) {
   const Mesh& mesh = *source.mesh;
@@ -43,8 +84,8 @@ Layout reduced_layout(const Layout& source, const Layout& target, const Shape& s
   // Where an exchange must follow, it may as well do the second half of an all-reduce.
   if (shape.empty() || (left.size() == count && elements_moved(reduced, target, shape) == 0))
     return reduced;
-  const auto longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
-  for (const int axis : left) reduced.splits[longest].push_back({mesh.axes()[axis].name});
+  for (const int axis : left)
+    reduced.splits[longest_dim(shape)].push_back({mesh.axes()[axis].name});
   return reduced;
 }
 

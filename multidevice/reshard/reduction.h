@@ -5,6 +5,16 @@
 // A partial value is resolved within groups: the ranks that differ only along its partial axes.
 namespace meshfuse {
 
+/// Whether a reshard reduces. One between two partial layouts moves each addend on its own.
+bool resolves(const Layout& source, const Layout& target);
+
+/// Whether addends can move from one to the other and stay addends.
+bool are_pending_alike(const Layout& a, const Layout& b);
+
+/// The part of a partial `source` that its replicas need to reduce, each for its own share of
+/// `target`. Nothing moves on the way there.
+Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& shape);
+
 /// The layout that one collective gives a partial `source` on its way to `target`. It is the
 /// target's wherever an all-reduce, a reduce-scatter or a reduce can deliver that.
 Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape);

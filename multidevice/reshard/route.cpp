@@ -283,7 +283,7 @@ Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& sh
                  Chunk chunk, Mailbag& outbox, Mailbag& inbox) {
   Router router(source, target, shape, rank, outbox, inbox);
   const std::optional<CollectiveKind> kind = collective_kind(source.layout, target.layout, shape);
-  if (!partial_axes(source.layout).empty()) {
+  if (resolves(source.layout, target.layout)) {
     ReductionGroup group = reduction_group(source.layout, target.layout, shape, rank);
     for (Overlap& result : group.results) keep_chunk(result, chunk);
     return router.reduce(*kind, group);

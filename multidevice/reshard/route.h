@@ -5,6 +5,7 @@
 
 #include "access/storage.h"
 #include "base/collective.h"
+#include "base/host.h"
 
 // How a reshard's elements get from the kernel before it to the kernel after it, on one rank.
 namespace meshfuse {
@@ -76,13 +77,28 @@ class Mailbag {
 
   LocalMessage reserve(int64_t elements);
   void clear() { used_ = 0; }
-  int64_t bytes() const { return buffer_ ? buffers_[*buffer_].end * size_of(type_) : 0; }
+  int64_t bytes() const {
+    return buffer_ ? round_up(buffers_[*buffer_].end * size_of(type_), kBufferAlignment) : 0;
+  }
 
  private:
   std::vector<LocalBuffer>& buffers_;
   DType type_;
   std::optional<BufferId> buffer_;
   int64_t used_ = 0;
+};
+
+/// The scratch memory of one reshard.
+struct Mailbags {
+  Mailbags(std::vector<LocalBuffer>& buffers, DType type)
+      : outbox(buffers, type), inbox(buffers, type), addends(buffers, type) {}
+
+  void clear() {
+    for (Mailbag* bag : {&outbox, &inbox, &addends}) bag->clear();
+  }
+  int64_t bytes() const { return outbox.bytes() + inbox.bytes() + addends.bytes(); }
+
+  Mailbag outbox, inbox, addends;
 };
 
 Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,

@@ -21,16 +21,6 @@ constexpr double kMultiplyAddsPerMicrosecond = 300e6;
 // An op that fuses with its neighbours costs a small part of a pass through memory.
 constexpr double kShareOfPass = 0.1;
 
-std::set<int> sample_ranks(const Mesh& mesh) {
-  std::vector<int> sizes;
-  for (const int axis : sequence(mesh.axes().size())) sizes.push_back(mesh.axis_size(axis));
-  std::set<int> ranks;
-  for (const int position :
-       {0, 1, mesh.size() / 3, mesh.size() / 2, mesh.size() - 2, mesh.size() - 1})
-    ranks.insert(mesh.rank_at(unravel(std::clamp(position, 0, mesh.size() - 1), sizes)));
-  return ranks;
-}
-
 double mean_share(const Layout& layout, const std::vector<Size>& shape) {
   auto elements = static_cast<double>(product(values_of(shape)));
   for (const std::vector<Split>& splits : layout.splits) {
@@ -77,8 +67,18 @@ double time_over(const Link& link, double bytes) {
 
 }  // namespace
 
+std::set<int> sample_ranks(const Mesh& mesh) {
+  std::vector<int> sizes;
+  for (const int axis : sequence(mesh.axes().size())) sizes.push_back(mesh.axis_size(axis));
+  std::set<int> ranks;
+  for (const int position :
+       {0, 1, mesh.size() / 3, mesh.size() / 2, mesh.size() - 2, mesh.size() - 1})
+    ranks.insert(mesh.rank_at(unravel(std::clamp(position, 0, mesh.size() - 1), sizes)));
+  return ranks;
+}
+
 double elements_received(const Layout& from, const Layout& to, const Shape& shape) {
-  if (!partial_axes(from).empty()) {
+  if (resolves(from, to)) {
     return static_cast<double>(elements_moved_to_reduce(from, to, shape)) / from.mesh->size();
   }
   int64_t most = 0;
@@ -89,14 +89,14 @@ double elements_received(const Layout& from, const Layout& to, const Shape& shap
 
 double move_time(const Layout& from, const Layout& to, const Shape& shape, DType type,
                  const Machine& machine) {
-  const std::vector<int> pending = partial_axes(from);
-  if (pending.empty()) {
+  if (!resolves(from, to)) {
     return time_over(link_between(from, to, machine),
                      elements_received(from, to, shape) * size_of(type));
   }
-  const Layout reduced = reduced_layout(from, to, shape);
-  return time_over(link_along(*from.mesh, pending, machine),
-                   elements_received(from, reduced, shape) * size_of(type)) +
+  const Layout narrowed = narrowed_layout(from, to, shape);
+  const Layout reduced = reduced_layout(narrowed, to, shape);
+  return time_over(link_along(*from.mesh, partial_axes(from), machine),
+                   elements_received(narrowed, reduced, shape) * size_of(type)) +
          move_time(reduced, to, shape, type, machine);
 }
 

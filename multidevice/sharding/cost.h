@@ -11,6 +11,9 @@ namespace meshfuse {
 double move_time(const Layout& from, const Layout& to, const Shape& shape, DType type,
                  const Machine& machine);
 
+/// A few of a mesh's ranks, from its ends and its middle.
+std::set<int> sample_ranks(const Mesh& mesh);
+
 /// The most that a rank receives, judged on a few ranks.
 double elements_received(const Layout& from, const Layout& to, const Shape& shape);
 

@@ -1,10 +1,9 @@
 #include "sharding/exchanges.h"
 
-#include "access/row_shape.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
-#include "reshard/intersection.h"
 #include "reshard/pattern.h"
+#include "reshard/reduction.h"
 #include "sharding/cost.h"
 
 namespace meshfuse {
@@ -12,22 +11,22 @@ namespace {
 
 // Below this, latency is a large part of a step's time.
 constexpr double kMostSmallBytes = 1 << 20;
-constexpr int64_t kMostChunks = 4096;
 
 // A product's addends are rounded to bf16 already.
 bool comes_of_a_product(ValueId value, const Graph& graph) {
-  const Node& node = graph[value];
-  const auto pending =
-      std::find_if(node.operands.begin(), node.operands.end(),
-                   [&](ValueId operand) { return !partial_axes(graph[operand].layout).empty(); });
-  return node.op->kind == OpKind::Matmul ||
-         (pending != node.operands.end() && comes_of_a_product(*pending, graph));
+  for (std::set<ValueId> open = {value}; !open.empty();) {
+    const Node& node = graph[open.extract(std::prev(open.end())).value()];
+    if (partial_axes(node.layout).empty()) continue;
+    if (node.op->kind == OpKind::Matmul) return true;
+    open.insert(node.operands.begin(), node.operands.end());
+  }
+  return false;
 }
 
 }  // namespace
 
-std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, const Graph& graph,
-                                          const Machine& machine) {
+std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards,
+                                          const Graph& graph) {
   std::vector<std::vector<ValueId>> bundles;
   std::map<std::string_view, size_t> small;
   for (const ValueId reshard : reshards) {
@@ -35,8 +34,7 @@ std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, 
     const Layout& source = graph[target.operands[0]].layout;
     const Shape shape = values_of(target.shape);
     const bool is_small =
-        elements_received(source, target.layout, shape) * size_of(target.type) <= kMostSmallBytes &&
-        chunks_of(reshard, graph, machine) == 1;
+        elements_received(source, target.layout, shape) * size_of(target.type) <= kMostSmallBytes;
     const size_t bundle =
         is_small ? small.try_emplace(collective_name(source, target.layout, shape), bundles.size())
                        .first->second
@@ -47,32 +45,13 @@ std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, 
   return bundles;
 }
 
-int64_t chunks_of(ValueId reshard, const Graph& graph, const Machine& machine) {
-  if (!machine.scratch_limit) return 1;
-  const Node& target = graph[reshard];
-  const Node& source = graph[target.operands[0]];
-  const int64_t copies = partial_axes(source.layout).empty() ? 1 : 2;
-  if (copies == 1 && elements_moved(source.layout, target.layout, values_of(target.shape)) == 0)
-    return 1;
-  const int64_t most = (copies * product(largest_share(source)) + product(largest_share(target))) *
-                       size_of(target.type);
-  // Chunks are whole rows, which may be up to twice their share.
-  const int64_t chunks = most + most / 8 <= *machine.scratch_limit
-                             ? 1
-                             : ceil_div(2 * most + most / 4, *machine.scratch_limit);
-  MF_USER_CHECK(chunks <= kMostChunks,
-                "{}: a scratch limit of {} bytes would cut its exchange into more than {} chunks",
-                target.located(graph.label(reshard)), *machine.scratch_limit, kMostChunks);
-  return chunks;
-}
-
 std::optional<LibraryForm> library_form(ValueId reshard, const Graph& graph) {
   const Node& target = graph[reshard];
   const ValueId source = target.operands[0];
   const Layout& layout = graph[source].layout;
   const DType type = target.type;
   if (!collective_kind(layout, target.layout, values_of(target.shape))) return std::nullopt;
-  if (partial_axes(layout).empty()) return LibraryForm{DType::U8, size_of(type), ""};
+  if (!resolves(layout, target.layout)) return LibraryForm{DType::U8, size_of(type), ""};
   if (layout.pending == kPendingChoice) return LibraryForm{DType::U8, size_of(type), "sum"};
   const bool is_sum = layout.pending == "sum";
   if (category_of(type) == Category::Complex && is_sum)
@@ -83,6 +62,14 @@ std::optional<LibraryForm> library_form(ValueId reshard, const Graph& graph) {
                                            : (type == DType::F32 || type == DType::F64) &&
                                                  (is_sum || layout.pending == "prod");
   return suits ? std::optional(LibraryForm{type, 1, layout.pending}) : std::nullopt;
+}
+
+bool is_left_to_transport(ValueId reshard, const LocalCollective& collective, const Graph& graph,
+                          const Machine& machine) {
+  const std::vector<int64_t>& counts = collective.counts;
+  return machine.has_collectives && library_form(reshard, graph) &&
+         (collective.kind != CollectiveKind::ReduceScatter ||
+          std::count(counts.begin(), counts.end(), counts[0]) == std::ssize(counts));
 }
 
 }  // namespace meshfuse

@@ -8,11 +8,7 @@
 namespace meshfuse {
 
 /// The reshards in steps. Small ones of one kind go together.
-std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, const Graph& graph,
-                                          const Machine& machine);
-
-/// In how many chunks a reshard goes, to stay within the machine's limit on scratch memory.
-int64_t chunks_of(ValueId reshard, const Graph& graph, const Machine& machine);
+std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, const Graph& graph);
 
 /// How a library takes the elements of a collective.
 struct LibraryForm {
@@ -25,5 +21,9 @@ struct LibraryForm {
 
 /// None for a reshard that is no collective, or whose type and op a library would get wrong.
 std::optional<LibraryForm> library_form(ValueId reshard, const Graph& graph);
+
+/// Whether the transport is to run a collective by its own algorithm. All its ranks agree.
+bool is_left_to_transport(ValueId reshard, const LocalCollective& collective, const Graph& graph,
+                          const Machine& machine);
 
 }  // namespace meshfuse

@@ -10,8 +10,10 @@ namespace {
 
 // A copy needs its operand in its own shares, and leaves pending what its own layout does.
 Layout need_of_copy(const Node& node, const Node& operand) {
-  Layout needed = resolved(ownership_of(node.layout));
+  Layout needed = ownership_of(node.layout);
   needed.order = operand.layout.order;
+  if (are_pending_alike(operand.layout, needed)) return needed;
+  needed = resolved(needed);
   const std::vector<int> pending = partial_axes(operand.layout);
   const std::vector<int> allowed = partial_axes(node.layout);
   const bool stays =
@@ -46,7 +48,10 @@ class Inserter {
       if (!needed) continue;
       // An op that was to keep a sum pending makes addends of it, if it was resolved after all.
       if (!partial_axes(*needed).empty()) {
-        operand = add(as_copy_of(moved_node(operand, *needed, node), operand));
+        Node moved = moved_node(operand, *needed, node);
+        operand = are_pending_alike(result_[operand].layout, *needed)
+                      ? append_reshard(std::move(moved))
+                      : add(as_copy_of(std::move(moved), operand));
         continue;
       }
       operand = toward(operand, *needed, node);
@@ -64,8 +69,12 @@ class Inserter {
   // The value from which one step leads to `layout`. A partial value is reduced only once.
   ValueId toward(ValueId value, const Layout& layout, const Node& user) {
     if (partial_axes(result_[value].layout).empty()) return value;
-    if (!moved_[value].empty()) return moved_[value][0];
     const Shape shape = values_of(result_[value].shape);
+    const auto [narrowed, is_first] = narrowed_.try_emplace(value, value);
+    if (!is_first) return moved_[narrowed->second].at(0);
+    const Layout part = narrowed_layout(result_[value].layout, layout, shape);
+    if (!same_shares(part, result_[value].layout, shape))
+      value = narrowed->second = append_reshard(moved_node(value, part, user));
     const Layout reduced = reduced_layout(result_[value].layout, layout, shape);
     return ownership_of(reduced) == ownership_of(layout) ? value : move(value, reduced, user);
   }
@@ -93,13 +102,20 @@ class Inserter {
   }
 
   ValueId add_reshard(Node node) {
-    node.op = &find_op("<reshard>");
     moved_[node.operands[0]].push_back(result_.size());
+    return append_reshard(std::move(node));
+  }
+
+  ValueId append_reshard(Node node) {
+    node.op = &find_op("<reshard>");
     return result_.append(std::move(node));
   }
 
   Graph& result_;
+  // Where each value has gone with nothing pending.
   std::map<ValueId, std::vector<ValueId>> moved_;
+  // For each partial value that has been reduced, the part of it that was.
+  std::map<ValueId, ValueId> narrowed_;
 };
 
 }  // namespace

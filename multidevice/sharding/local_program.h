@@ -32,7 +32,7 @@ struct LocalExchange {
   };
 
   std::vector<Part> parts;
-  /// Whether it is the second half of the step before, and shares what that has reduced.
+  /// Whether it is a further round of the collective before.
   bool continues = false;
 };
 

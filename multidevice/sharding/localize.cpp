@@ -1,24 +1,18 @@
 #include "sharding/localize.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "schedule/segments.h"
+#include "sharding/chunks.h"
 #include "sharding/exchanges.h"
 #include "sharding/memory.h"
 #include "sharding/products.h"
 
 namespace meshfuse {
 namespace {
-
-// The scratch memory of one reshard.
-struct Mailbags {
-  Mailbags(std::vector<LocalBuffer>& buffers, DType type)
-      : outbox(buffers, type), inbox(buffers, type), addends(buffers, type) {}
-
-  Mailbag outbox, inbox, addends;
-};
 
 class Localizer {
  public:
@@ -37,6 +31,13 @@ class Localizer {
   LocalProgram run(const Segments& segments) {
     for (const auto& cut : segments.cuts) give_tensor(cut.first);
     for (const Phase& phase : segments.phases) add_phase(phase);
+    for (const auto& [reshard, bags] : mailbags_) {
+      MF_USER_CHECK(bags.bytes() <= machine_.scratch_limit.value_or(INT64_MAX),
+                    "{}: its exchange takes {} bytes of scratch, and the limit is {}. Store its "
+                    "tensors as their layouts say",
+                    graph_[reshard].located(graph_.label(reshard)), bags.bytes(),
+                    *machine_.scratch_limit);
+    }
     return std::move(memory_.program);
   }
 
@@ -53,9 +54,16 @@ class Localizer {
         if (!root.reshard) written_.insert(memory_.tensors.at(root.value).buffer);
       }
     }
+    std::vector<ValueId> whole;
+    std::map<ValueId, int64_t> chunked;
     for (const ValueId reshard : phase.reshards) {
       mailbags_.try_emplace(reshard, memory_.program.buffers, graph_[reshard].type);
-      routes_[reshard] = chunks_of(reshard, graph_, machine_) == 1 ? route(reshard, {}) : Route();
+      const int64_t chunks = chunks_of(
+          reshard, {view_of(graph_[reshard].operands[0]), view_of(reshard), is_read_[reshard]},
+          graph_, machine_);
+      routes_[reshard] = chunks == 1 ? route(reshard, {}) : Route();
+      if (chunks == 1) whole.push_back(reshard);
+      if (chunks > 1) chunked[reshard] = chunks;
     }
     for (const ValueId product : phase.products) add_product(product, memory_);
     std::vector<Task> tasks;
@@ -66,15 +74,11 @@ class Localizer {
         if (!root.reshard) memory_.stored[root.value] = {memory_.tensors.at(root.value)};
       }
     }
-    for (const std::vector<ValueId>& bundle : bundled(phase.reshards, graph_, machine_)) {
-      const int64_t chunks = chunks_of(bundle[0], graph_, machine_);
-      chunks == 1 ? exchange(bundle) : exchange_in_chunks(bundle[0], chunks, phase);
-    }
+    for (const std::vector<ValueId>& bundle : bundled(whole, graph_)) exchange(bundle);
+    for (const auto& [reshard, chunks] : chunked) exchange_in_chunks(reshard, chunks, phase);
   }
 
-  // The value as a tensor, if it is one or only rearranges the dimensions of one. All ranks agree
-  // on whether there is an answer.
-  std::optional<Piece> as_tensor(ValueId id) const {
+  std::optional<TensorView> view_of(ValueId id) const {
     std::vector<int> dims = sequence(graph_[id].shape.size());
     for (; !memory_.tensors.contains(id); id = graph_[id].operands[0]) {
       const Node& node = graph_[id];
@@ -87,10 +91,12 @@ class Localizer {
       for (int& dim : dims)
         dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
     }
-    const Piece& tensor = memory_.tensors.at(id);
-    Piece piece = tensor;
-    for (size_t d = 0; d < dims.size(); ++d) piece.dims[d] = tensor.dims[dims[d]];
-    return piece;
+    return TensorView{id, dims};
+  }
+
+  std::optional<Piece> as_tensor(ValueId id) const {
+    const std::optional<TensorView> view = view_of(id);
+    return view ? std::optional(view->within(memory_.tensors.at(view->tensor))) : std::nullopt;
   }
 
   Route route(ValueId reshard, Chunk chunk) {
@@ -152,39 +158,36 @@ class Localizer {
     if (!together.empty()) tasks.push_back(task_over(group, std::move(together)));
   }
 
-  // Whether the transport is to run a collective by its own algorithm. All its ranks agree.
-  bool is_left_to_transport(ValueId reshard, const LocalCollective& collective) const {
-    const std::vector<int64_t>& counts = collective.counts;
-    return machine_.has_collectives && library_form(reshard, graph_) &&
-           (collective.kind != CollectiveKind::ReduceScatter ||
-            std::count(counts.begin(), counts.end(), counts[0]) == std::ssize(counts));
-  }
-
+  // The bundle's rounds go side by side.
   void exchange(const std::vector<ValueId>& bundle) {
-    LocalExchange first;
-    std::vector<LocalCombination> combinations;
-    LocalExchange second = {{}, /*continues=*/true};
+    std::vector<std::pair<LocalExchange, std::vector<LocalCombination>>> steps(1);
     for (const ValueId reshard : bundle) {
       const Route& route = routes_.at(reshard);
       const DType type = graph_[reshard].type;
       memory_.stored[reshard] = route.arrived;
-      if (!route.collective) {
-        if (!route.messages.empty()) first.parts.push_back({reshard, route.messages});
-      } else if (is_left_to_transport(reshard, *route.collective)) {
-        first.parts.push_back(
+      if (route.collective && is_left_to_transport(reshard, *route.collective, graph_, machine_)) {
+        steps[0].first.parts.push_back(
             {reshard, all_messages_of(*route.collective, type, rank_), route.collective});
-      } else {
-        const Expansion expansion =
-            expand(*route.collective, type, rank_, mailbags_.at(reshard).addends);
-        first.parts.push_back({reshard, expansion.messages});
-        if (expansion.combination) combinations.push_back({reshard, *expansion.combination});
-        if (!expansion.results.empty()) second.parts.push_back({reshard, expansion.results});
+        continue;
+      }
+      const std::vector<Round> rounds =
+          route.collective ? expand(*route.collective, type, rank_, mailbags_.at(reshard).addends)
+                           : std::vector<Round>{{route.messages}};
+      steps.resize(std::max(steps.size(), rounds.size()));
+      for (size_t i = 0; i < rounds.size(); ++i) {
+        if (!rounds[i].messages.empty())
+          steps[i].first.parts.push_back({reshard, rounds[i].messages});
+        if (rounds[i].combination) steps[i].second.push_back({reshard, *rounds[i].combination});
       }
     }
-    auto& steps = memory_.program.steps;
-    if (!first.parts.empty()) steps.emplace_back(std::move(first));
-    steps.insert(steps.end(), combinations.begin(), combinations.end());
-    if (!second.parts.empty()) steps.emplace_back(std::move(second));
+    bool has_begun = false;
+    for (auto& [step, combinations] : steps) {
+      if (step.parts.empty()) continue;
+      step.continues = std::exchange(has_begun, true);
+      memory_.program.steps.emplace_back(std::move(step));
+      memory_.program.steps.insert(memory_.program.steps.end(), combinations.begin(),
+                                   combinations.end());
+    }
   }
 
   void exchange_in_chunks(ValueId reshard, int64_t chunks, const Phase& phase) {
@@ -197,7 +200,7 @@ class Localizer {
     give_tensor(reshard);
     Mailbags& bags = mailbags_.at(reshard);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      for (Mailbag* bag : {&bags.outbox, &bags.inbox, &bags.addends}) bag->clear();
+      bags.clear();
       const Route& current = routes_[reshard] = route(reshard, {chunk, chunks});
       std::vector<Task> tasks;
       add_tasks(packing, tasks);
@@ -206,11 +209,6 @@ class Localizer {
       if (!current.undelivered->empty())
         memory_.compute({memory_.task_for(reshard, *current.undelivered)});
     }
-    const int64_t bytes = bags.outbox.bytes() + bags.inbox.bytes() + bags.addends.bytes();
-    MF_USER_CHECK(
-        bytes <= *machine_.scratch_limit,
-        "{}: its exchange cannot be cut to take less than {} bytes of scratch, and the limit is {}",
-        graph_[reshard].located(graph_.label(reshard)), bytes, *machine_.scratch_limit);
     routes_[reshard].undelivered.emplace();
     memory_.stored[reshard] = {memory_.tensors.at(reshard)};
   }

@@ -1,8 +1,10 @@
 // A reshape keeps the row-major position of each element, so a split is carried as what it does to
 // positions, and then written on whichever new dimension can say the same.
 #include <algorithm>
+#include <utility>
 
 #include "access/ownership.h"
+#include "ir/layout.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {
@@ -169,6 +171,28 @@ bool carry_group(const Layout& layout, const Group& from, const Group& to, Split
   return runs && write_runs(*runs, to, splits);
 }
 
+// The split of the leading dimension whose boundaries are nearest to those of the outermost one.
+Split nearest(const Layout& layout, const Group& from, const Group& to) {
+  const int dim = static_cast<int>(from.leading());
+  const Split& outer = layout.splits[dim][0];
+  const int64_t extent = to.shape[to.leading()];
+  const int64_t unit = to.inside(to.leading());
+  const int64_t block = ceil_div(extent, ranks_along(layout, outer));
+  Split listed = {outer.axis, Split::Kind::Listed};
+  int64_t covered = 0;
+  bool is_in_blocks = true;
+  for_each_place(*layout.mesh, axes_of(layout, {outer}),
+                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
+                   const int64_t positions =
+                       parts_along(layout, dim, from.shape[dim], place)[0].end() * from.inside(dim);
+                   const int64_t end = std::min(extent, (positions + unit / 2) / unit);
+                   listed.arguments.emplace_back(end - std::exchange(covered, end));
+                   is_in_blocks = is_in_blocks &&
+                                  end == std::min(extent, block * std::ssize(listed.arguments));
+                 });
+  return is_in_blocks ? Split{outer.axis} : listed;
+}
+
 // Each group has the fewest dimensions that hold as many elements on both sides. Ones go with the
 // group after them, or with the last.
 std::vector<std::pair<Group, Group>> groups_of(const Shape& from, const Shape& to) {
@@ -203,7 +227,10 @@ std::optional<Splits> carry(const Layout& layout, const Shape& from, const Shape
     size_t next = target.leading();
     for (size_t dim = source.begin; dim < source.end; ++dim) {
       for (const Split& split : layout.splits[dim]) {
-        if (next < target.end) splits[next++].push_back({split.axis});
+        if (next == target.end) break;
+        const bool leads = dim == source.leading() && next == target.leading();
+        splits[next++].push_back(leads && gives_one_run({split}) ? nearest(layout, source, target)
+                                                                 : Split{split.axis});
       }
     }
   }

@@ -1,5 +1,7 @@
 #include "sharding/rules.h"
 
+#include <cmath>
+
 #include "access/ownership.h"
 #include "ir/layout.h"
 #include "ir/ops/matmul.h"
@@ -56,6 +58,11 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
     const bool in_first = linearity == Linearity::InFirst || kind == OpKind::Cast;
     const bool in_either = linearity == Linearity::InEach || kind == OpKind::Matmul;
     if (leader >= (in_either ? 2 : in_first ? 1 : 0)) return {};
+    for (const ValueId operand : node.operands) {
+      if (graph[operand].op->kind != OpKind::Literal) continue;
+      const double factor = std::abs(as_complex(literal_value(graph[operand])));
+      if (!std::isnormal(factor)) return {};
+    }
   }
   const DType type = kind == OpKind::Elementwise ? node.common : node.type;
   const auto is_converted = [&](size_t k) { return graph[node.operands[k]].type != type; };

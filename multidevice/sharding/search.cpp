@@ -7,6 +7,7 @@
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
+#include "reshard/reduction.h"
 #include "sharding/cost.h"
 
 namespace meshfuse {
@@ -19,8 +20,10 @@ constexpr size_t kMostLeaders = 3;
 constexpr double kLaunch = 2;
 // Keeps a choice from turning on the rounding of equal sums.
 constexpr double kTie = 1e-9;
-// Making a sum of what is none is possible, but never what was meant.
-constexpr double kUnwanted = 1e9;
+// A value becomes the first of a set of addends only where that saves a collective's latency.
+constexpr double kMakingAddends = 3 * kLaunch;
+// A factor of infinity turns a sum that is finite into NaN if it meets the addends one by one.
+constexpr double kScalingAddends = kLaunch / 2;
 
 struct Option {
   Placement placement;
@@ -81,7 +84,8 @@ class Search {
         times_.try_emplace({shape, size_of(graph_[id].type), ownership_of(from).to_string(),
                             ownership_of(to).to_string()});
     if (is_new && !same_shares(from, to, shape))
-      known->second = move_time(from, resolved(to), shape, graph_[id].type, machine_);
+      known->second = move_time(from, are_pending_alike(from, to) ? to : resolved(to), shape,
+                                graph_[id].type, machine_);
     return known->second;
   }
 
@@ -94,9 +98,9 @@ class Search {
       return 0;
     double least = HUGE_VAL;
     for (const auto& [layout, cost] : value.offers) {
-      const bool makes_addends = !partial_axes(need).empty() && !same_holders(layout, need);
-      least =
-          std::min(least, cost + time_to_move(id, layout, need) + (makes_addends ? kUnwanted : 0));
+      const bool makes_addends = !partial_axes(need).empty() && !are_pending_alike(layout, need);
+      least = std::min(
+          least, cost + time_to_move(id, layout, need) + (makes_addends ? kMakingAddends : 0));
     }
     return least / value.users;
   }
@@ -111,10 +115,23 @@ class Search {
     return time;
   }
 
+  bool scales_addends(const Node& node, const Placement& placement) const {
+    bool has_addends = false;
+    bool has_factor = false;
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      const Node& operand = graph_[node.operands[k]];
+      const bool is_pending = !partial_axes(placement.needs[k]).empty();
+      has_addends = has_addends || is_pending;
+      has_factor = has_factor || (!is_pending && operand.op->kind != OpKind::Literal);
+    }
+    return has_addends && has_factor;
+  }
+
   double cost_of(ValueId id, const Placement& placement) {
     const Node& node = graph_[id];
     return compute_time(node, graph_, placement.layout, placement.needs) +
-           time_to_supply(node, placement);
+           time_to_supply(node, placement) +
+           (scales_addends(node, placement) ? kScalingAddends : 0);
   }
 
   bool only_rearranges(const Node& node) const {

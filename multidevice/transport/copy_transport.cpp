@@ -33,8 +33,8 @@ class CopyTransport : public Transport {
   CopyTransport(int rank, Device& device, std::shared_ptr<Mailboxes> mailboxes)
       : rank_(rank), device_(device), mailboxes_(std::move(mailboxes)) {}
 
-  void start(const Exchange& exchange) override {
-    expected_ = exchange.receives;
+  void start(Exchange&& exchange) override {
+    expected_ = std::move(exchange.receives);
     const std::shared_ptr<Event> ready = device_.record();
     const std::lock_guard guard(mailboxes_->mutex);
     for (const Message& message : exchange.sends) {

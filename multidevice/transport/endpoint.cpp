@@ -151,22 +151,22 @@ void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
 }
 
 void Endpoint::exchange(Exchange exchange, std::string_view what) {
-  const auto take_own = [&](std::vector<Message>& messages) {
-    const auto own = std::stable_partition(
-        messages.begin(), messages.end(),
-        [&](const Message& message) { return message.peer != group_->rank(); });
-    std::vector<Message> taken(own, messages.end());
-    messages.erase(own, messages.end());
-    return taken;
-  };
-  const std::vector<Message> kept = take_own(exchange.sends);
-  const std::vector<Message> places = take_own(exchange.receives);
+  const auto is_own = [&](const Message& message) { return message.peer == group_->rank(); };
   or_fail([&] {
-    for (size_t i = 0; i < kept.size(); ++i)
-      device_->copy(places[i].data.get(), kept[i].data.get(), kept[i].bytes);
+    auto place = exchange.receives.begin();
+    for (const Message& kept : exchange.sends) {
+      if (!is_own(kept)) continue;
+      place = std::find_if(place, exchange.receives.end(), is_own);
+      device_->copy((place++)->data.get(), kept.data.get(), kept.bytes);
+    }
+    std::erase_if(exchange.sends, is_own);
+    std::erase_if(exchange.receives, is_own);
     if (exchange.sends.empty() && exchange.receives.empty() && exchange.collectives.empty()) return;
+    for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
+    for (const Collective& collective : exchange.collectives)
+      bytes_received_ += collective.bytes_received;
     try {
-      transport_->start(exchange);
+      transport_->start(std::move(exchange));
       group_->wait_until([&] { return transport_->poll(); }, what);
     } catch (const Error&) {
       // A peer that has failed closes its connections, and its reason says more than that.
@@ -174,9 +174,6 @@ void Endpoint::exchange(Exchange exchange, std::string_view what) {
       throw;
     }
   });
-  for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
-  for (const Collective& collective : exchange.collectives)
-    bytes_received_ += collective.bytes_received;
 }
 
 void Endpoint::synchronize() {

@@ -7,6 +7,8 @@
 
 namespace meshfuse {
 
+constexpr int kEagerPolls = 32;
+
 std::string encode_error(const std::exception& error, std::string_view prefix) {
   return fmt::format("{}{}{}", dynamic_cast<const UsageError*>(&error) != nullptr ? 'U' : 'E',
                      prefix, error.what());
@@ -20,6 +22,10 @@ void throw_encoded(const std::string& error) {
 void Group::wait_until(const std::function<bool()>& done, std::string_view what) {
   using namespace std::chrono_literals;
   throw_if_failed(/*listen=*/false);
+  // A short wait is over before looking for news would be.
+  for (int poll = 0; poll < kEagerPolls; ++poll) {
+    if (done()) return;
+  }
   const auto start = std::chrono::steady_clock::now();
   while (!done()) {
     // A rank that finishes its part and then fails must not take that part's result from others.

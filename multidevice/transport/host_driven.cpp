@@ -4,10 +4,10 @@
 
 namespace meshfuse {
 
-void HostDrivenTransport::start(const Exchange& exchange) {
-  exchange_ = posted_ = exchange;
-  is_staged_ = !device_.is_host() && !reaches_gpu_memory();
-  if (is_staged_) stage();
+void HostDrivenTransport::start(Exchange&& exchange) {
+  posted_ = std::move(exchange);
+  if (device_.is_host()) return post(posted_);
+  if (!reaches_gpu_memory()) stage();
   ready_ = device_.record();
 }
 
@@ -19,16 +19,18 @@ bool HostDrivenTransport::poll() {
     post(posted_);
   }
   if (!has_finished()) return false;
-  for (size_t i = 0; is_staged_ && i < exchange_.receives.size(); ++i) {
-    device_.copy(exchange_.receives[i].data.get(), posted_.receives[i].data.get(),
-                 exchange_.receives[i].bytes);
+  for (size_t i = 0; i < on_device_.receives.size(); ++i) {
+    device_.copy(on_device_.receives[i].data.get(), posted_.receives[i].data.get(),
+                 on_device_.receives[i].bytes);
   }
-  exchange_ = posted_ = {};
+  on_device_ = {};
+  posted_ = {};
   return true;
 }
 
 // The staging buffer is free again once the stream reaches the next exchange.
 void HostDrivenTransport::stage() {
+  on_device_ = posted_;
   int64_t needed = 0;
   for (const auto* list : {&posted_.sends, &posted_.receives}) {
     for (const Message& message : *list) needed += message.bytes;

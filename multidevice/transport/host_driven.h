@@ -10,7 +10,7 @@ class HostDrivenTransport : public Transport {
  public:
   explicit HostDrivenTransport(Device& device) : device_(device) {}
 
-  void start(const Exchange& exchange) final;
+  void start(Exchange&& exchange) final;
   bool poll() final;
 
  protected:
@@ -26,8 +26,8 @@ class HostDrivenTransport : public Transport {
   void stage();
 
   Device& device_;
-  bool is_staged_ = false;
-  Exchange exchange_, posted_;
+  // The first is empty unless messages are staged.
+  Exchange on_device_, posted_;
   std::shared_ptr<Event> ready_;
   std::shared_ptr<std::byte> staging_, outgrown_;
   int64_t staging_bytes_ = 0;

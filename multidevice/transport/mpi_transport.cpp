@@ -38,21 +38,21 @@ class MpiTransport : public HostDrivenTransport {
 
   bool has_finished() override {
     int done = 0;
-    std::vector<MPI_Status> statuses(requests_.size());
+    statuses_.resize(requests_.size());
     const int result =
-        MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, statuses.data());
-    for (size_t i = 0; result == MPI_ERR_IN_STATUS && i < statuses.size(); ++i) {
-      if (statuses[i].MPI_ERROR == MPI_ERR_TRUNCATE)
-        check_message_size(statuses[i].MPI_SOURCE, std::nullopt, expected_[i]);
-      if (statuses[i].MPI_ERROR != MPI_ERR_PENDING)
-        check_mpi(statuses[i].MPI_ERROR, "a send or receive");
+        MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, statuses_.data());
+    for (size_t i = 0; result == MPI_ERR_IN_STATUS && i < statuses_.size(); ++i) {
+      if (statuses_[i].MPI_ERROR == MPI_ERR_TRUNCATE)
+        check_message_size(statuses_[i].MPI_SOURCE, std::nullopt, expected_[i]);
+      if (statuses_[i].MPI_ERROR != MPI_ERR_PENDING)
+        check_mpi(statuses_[i].MPI_ERROR, "a send or receive");
     }
     check_mpi(result, "MPI_Testall");
     if (done == 0) return false;
     for (size_t i = 0; i < expected_.size(); ++i) {
       int count = 0;
-      check_mpi(MPI_Get_count(&statuses[i], MPI_BYTE, &count), "MPI_Get_count");
-      check_message_size(statuses[i].MPI_SOURCE, count, expected_[i]);
+      check_mpi(MPI_Get_count(&statuses_[i], MPI_BYTE, &count), "MPI_Get_count");
+      check_message_size(statuses_[i].MPI_SOURCE, count, expected_[i]);
     }
     requests_.clear();
     expected_.clear();
@@ -85,6 +85,7 @@ class MpiTransport : public HostDrivenTransport {
   // Receives first, with their sizes.
   std::vector<MPI_Request> requests_;
   std::vector<int> expected_;
+  std::vector<MPI_Status> statuses_;
 };
 
 }  // namespace

@@ -98,7 +98,7 @@ class NcclTransport : public Transport {
     }
   }
 
-  void start(const Exchange& exchange) override {
+  void start(Exchange&& exchange) override {
     auto* const stream = static_cast<cudaStream_t>(device_.stream());
     ncclComm_t world = communicators_.at(world_);
     check_call(ncclGroupStart(), "ncclGroupStart");

@@ -51,7 +51,7 @@ class Transport {
   /// Makes ready for collectives among each group of ranks. Every rank lists as many, and for each
   /// the group that it is in, or none. Collective, and the one call that waits.
   virtual void join(const std::vector<std::vector<int>>& /*groups*/) {}
-  virtual void start(const Exchange& exchange) = 0;
+  virtual void start(Exchange&& exchange) = 0;
   /// Moves the latest exchange along. True once the stream may be given more.
   virtual bool poll() = 0;
   /// Throws if work that is already in the stream has failed.

@@ -2,6 +2,7 @@
 // to.
 #include <ucp/api/ucp.h>
 
+#include <array>
 #include <utility>
 
 #include "base/shared_library.h"
@@ -17,7 +18,7 @@ namespace {
   X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free) X(ucp_tag_recv_nbx)       \
   X(ucp_tag_recv_request_test) X(ucp_tag_send_nbx) X(ucp_worker_create) X(ucp_worker_destroy)     \
   X(ucp_worker_get_address) X(ucp_worker_progress) X(ucp_worker_release_address)                  \
-  X(ucs_status_string)
+  X(ucp_get_version) X(ucs_status_string)
 // clang-format on
 
 // Loading UCX hooks the process's memory calls and signals, so only its users do.
@@ -75,7 +76,11 @@ class UcxTransport : public HostDrivenTransport {
     ucp_context_attr_t attributes = {};
     attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
     MF_UCX(ucp_context_query, context_.get(), &attributes);
-    reaches_gpu_ = (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+    // Before version 1.14, UCX does not know the memory of a CUDA pool.
+    std::array<unsigned, 3> version = {};
+    ucx().ucp_get_version(version.data(), &version[1], &version[2]);
+    reaches_gpu_ = (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0 &&
+                   version >= std::array{1U, 14U, 0U};
     ucp_address_t* address = nullptr;
     size_t length = 0;
     MF_UCX(ucp_worker_get_address, worker_.get(), &address, &length);
@@ -85,7 +90,10 @@ class UcxTransport : public HostDrivenTransport {
   }
   UcxTransport(const UcxTransport&) = delete;
   UcxTransport& operator=(const UcxTransport&) = delete;
-  ~UcxTransport() override { close(); }
+  ~UcxTransport() override {
+    if (!group_.has_failed()) take_leave();
+    close();
+  }
 
   void abort() override { close(); }
 
@@ -147,7 +155,9 @@ class UcxTransport : public HostDrivenTransport {
     if (status != UCS_OK) check_status(status, fmt::format("UCX's exchange with rank {}", peer));
   }
 
-  bool has_finished() override {
+  bool has_finished() override { return has_finished(/*tolerates_loss=*/false); }
+
+  bool has_finished(bool tolerates_loss) {
     while (ucx().ucp_worker_progress(worker_.get()) > 0) continue;
     for (; !requests_.empty(); requests_.pop_back()) {
       const Request& request = requests_.back();
@@ -155,24 +165,44 @@ class UcxTransport : public HostDrivenTransport {
       const ucs_status_t status = request.expected > 0
                                       ? ucx().ucp_tag_recv_request_test(request.handle, &received)
                                       : ucx().ucp_request_check_status(request.handle);
+      // A receive is tied to no endpoint, so it would outwait a peer that has gone.
+      const ucs_status_t trouble =
+          status == UCS_INPROGRESS ? peers_.at(request.peer).status : status;
+      if (status == UCS_INPROGRESS && trouble == UCS_OK) return false;
       if (status == UCS_ERR_MESSAGE_TRUNCATED)
         check_message_size(request.peer, std::nullopt, request.expected);
-      // A receive is tied to no endpoint, so it would outwait a peer that has gone.
-      check_peer(status == UCS_INPROGRESS ? peers_.at(request.peer).status : status, request.peer);
-      if (status == UCS_INPROGRESS) return false;
-      if (request.expected > 0)
+      if (!tolerates_loss) check_peer(trouble, request.peer);
+      if (request.expected > 0 && trouble == UCS_OK)
         check_message_size(request.peer, static_cast<int64_t>(received.length), request.expected);
-      ucx().ucp_request_free(request.handle);
+      release(request);
     }
     return true;
   }
 
-  // Every exchange has ended or failed, so there is nothing to flush.
-  void close() {
-    for (const Request& request : std::exchange(requests_, {})) {
-      ucx().ucp_request_cancel(worker_.get(), request.handle);
-      ucx().ucp_request_free(request.handle);
+  // Cancelling a request that has ended does nothing.
+  void release(const Request& request) {
+    ucx().ucp_request_cancel(worker_.get(), request.handle);
+    ucx().ucp_request_free(request.handle);
+  }
+
+  // A send that has ended may still be on its way. A peer that says goodbye has received all.
+  void take_leave() noexcept {
+    const auto word = std::make_shared<std::array<std::byte, 2>>();
+    for (const auto& [rank, peer] : peers_) {
+      if (peer.status != UCS_OK) continue;
+      leave_.sends.push_back({rank, {word, &(*word)[0]}, 1});
+      leave_.receives.push_back({rank, {word, &(*word)[1]}, 1});
     }
+    try {
+      post(leave_);
+      group_.wait_until([&] { return has_finished(/*tolerates_loss=*/true); }, "UCX to finish");
+    } catch (const std::exception& error) {
+      if (!group_.has_failed()) notice(error.what());
+    }
+  }
+
+  void close() {
+    for (const Request& request : std::exchange(requests_, {})) release(request);
     ucp_request_param_t parameters = {};
     parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -187,6 +217,7 @@ class UcxTransport : public HostDrivenTransport {
 
   Group& group_;
   std::map<int, Peer> peers_;
+  Exchange leave_;
   Owned<ucp_context_h> context_ = make_context();
   Owned<ucp_worker_h> worker_ = make_worker(context_.get());
   bool reaches_gpu_ = false;

@@ -1,6 +1,10 @@
 #include "access/addresses.h"
 
 #include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "access/shifted.h"
 
 namespace meshfuse {
 namespace {
@@ -116,14 +120,19 @@ class AddressBuilder {
     const Expr selector = column([&](size_t cell) {
       return Int(std::find(buffers.begin(), buffers.end(), parts[cell].buffer) - buffers.begin());
     });
+    const auto reach = [&](size_t cell) {
+      if (reference.unshifted == nullptr) return parts[cell].reach();
+      return (*reference.unshifted)[cells_[cell].holders.at(&reference) - reference.storage->data()]
+          .reach();
+    };
     return {reference.value,
             reference.type,
             reference.is_store,
             buffers,
             selector,
             address,
-            column([&](size_t cell) { return Int(parts[cell].reach().first, true); }),
-            column([&](size_t cell) { return Int(parts[cell].reach().second, true); })};
+            column([&](size_t cell) { return Int(reach(cell).first, true); }),
+            column([&](size_t cell) { return Int(reach(cell).second, true); })};
   }
 
  private:
@@ -182,7 +191,17 @@ bool is_one_box(const Storage& storage) {
 }
 
 Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, const Task& task,
-                      const std::vector<Reference>& references, std::vector<Operation> operations) {
+                      std::vector<Reference> references, std::vector<Operation> operations) {
+  std::deque<Storage> shifted_storages;
+  for (Reference& reference : references) {
+    if (reference.is_store || is_one_box(*reference.storage)) continue;
+    std::optional<Shifted> shifted = shifted_to(variables, task.window, reference.index,
+                                                reference.conditions, *reference.storage);
+    if (!shifted || (shifted->index == reference.index && reference.conditions.empty())) continue;
+    reference.index = std::move(shifted->index);
+    reference.unshifted = std::exchange(
+        reference.storage, &shifted_storages.emplace_back(std::move(shifted->storage)));
+  }
   std::vector<Cell> cells = {{task.window, {}}};
   for (const Reference& reference : references) {
     const AxisOfDim axes = plain_axes(reference.index, variables);

@@ -12,6 +12,8 @@ struct Reference {
   Index index;
   Conditions conditions;
   const Storage* storage;
+  /// What is really there, if `storage` is as `shifted_to` gives it.
+  const Storage* unshifted = nullptr;
 };
 
 /// Whether the storage is one piece that starts at index zero, which any index can address.
@@ -20,7 +22,7 @@ bool is_one_box(const Storage& storage);
 /// Cuts the iteration space into pieces within which every reference is strided, and gives the
 /// body its axes, its piece table and an access for each reference.
 Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, const Task& task,
-                      const std::vector<Reference>& references, std::vector<Operation> operations);
+                      std::vector<Reference> references, std::vector<Operation> operations);
 
 /// Splits axes where an address divides them evenly, so that a reshape that did not cancel leaves
 /// plain strides for the schedulers to see.

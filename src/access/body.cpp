@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "access/operations.h"
+#include "access/shifted.h"
 #include "base/text.h"
 #include "ir/ops/reduce.h"
 
@@ -62,9 +63,10 @@ bool keeps_rows_whole(const Task& task, const Storage& storage, const std::vecto
   const std::vector<Role>& roles = task.reductions.roles;
   for (const Piece& piece : storage) {
     for (size_t d = 0; d < axes.size() && !roles.empty(); ++d) {
+      const Span& span = piece.dims[d].span;
       if (axes[d] != kNoAxis &&
           (task.reductions.needs_whole_tensors || roles[axes[d]] != Role::Across) &&
-          piece.dims[d].span.length != task.extents[axes[d]].value)
+          (span.start > 0 || span.start + span.length < task.extents[axes[d]].value))
         return false;
     }
   }
@@ -135,15 +137,13 @@ std::set<ValueId> needing_whole_tensors(const Frame& frame, const Task& task,
     const auto storage = stored.find(value);
     if (storage == stored.end() || storage->second.empty() || is_one_box(storage->second)) continue;
     for (const Use& use : uses) {
-      const std::vector<std::optional<int>> axes = plain_axes(use.index, variables);
-      bool by_boxes = use.conditions.empty();
-      std::vector<int> listed;
-      for (size_t d = 0; d < axes.size(); ++d) {
-        listed.push_back(axes[d].value_or(kNoAxis));
-        by_boxes = by_boxes && (axes[d] ? std::count(axes.begin(), axes.end(), axes[d]) == 1
-                                        : frame.extents(value)[d].value == 1);
-      }
-      if (!by_boxes || !keeps_rows_whole(task, storage->second, listed)) values.insert(value);
+      const std::optional<Shifted> shifted =
+          shifted_to(variables, task.window, use.index, use.conditions, storage->second);
+      std::vector<int> axes;
+      for (const std::optional<int>& axis :
+           plain_axes(shifted ? shifted->index : Index(), variables))
+        axes.push_back(axis.value_or(kNoAxis));
+      if (!shifted || !keeps_rows_whole(task, shifted->storage, axes)) values.insert(value);
     }
   }
   return values;

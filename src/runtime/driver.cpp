@@ -14,6 +14,7 @@
 #include "reshard/pattern.h"
 #include "reshard/reduction.h"
 #include "runtime/combination.h"
+#include "runtime/workspace.h"
 #include "schedule/kernels.h"
 #include "sharding/decompose.h"
 #include "sharding/exchanges.h"
@@ -144,12 +145,7 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
       plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
     }
   }
-  plan.workspace_offsets.resize(plan.buffers.size());
-  for (size_t i = views.size(); i < plan.buffers.size(); ++i) {
-    plan.workspace_offsets[i] = plan.workspace_bytes;
-    plan.workspace_bytes +=
-        round_up(plan.buffers[i].end * size_of(plan.buffers[i].type), kBufferAlignment);
-  }
+  lay_out_workspace(plan, views.size());
   return plan;
 }
 
@@ -188,7 +184,7 @@ int64_t SharedPlan::wire_bytes() const {
     if (node.op->kind != OpKind::Reshard) continue;
     const Layout& source = graph[node.operands[0]].layout;
     const int64_t moved =
-        (partial_axes(source).empty() ? elements_moved : elements_moved_to_reduce)(
+        (resolves(source, node.layout) ? elements_moved_to_reduce : elements_moved)(
             source, node.layout, values_of(node.shape));
     bytes = checked_add(bytes, checked_mul(moved, size_of(node.type)));
   }

@@ -38,11 +38,13 @@ struct KernelStep {
 
 /// What one rank runs.
 struct RankPlan {
+  using Step = std::variant<KernelStep, LocalProduct, LocalExchange>;
+
   std::vector<LocalBuffer> buffers;
   /// For each buffer that is scratch, where it starts in the workspace.
   std::vector<int64_t> workspace_offsets;
   int64_t workspace_bytes = 0;
-  std::vector<std::variant<KernelStep, LocalProduct, LocalExchange>> steps;
+  std::vector<Step> steps;
 };
 
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine);

@@ -10,31 +10,13 @@
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
 #include "runtime/share.h"
+#include "runtime/tensor_form.h"
 
 namespace meshfuse {
 namespace {
 
 int64_t bytes_past_sector(const Tensor& tensor) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data().get()) % kSectorBytes);
-}
-
-using ByteRange = std::pair<intptr_t, intptr_t>;
-
-ByteRange bytes_of(const Tensor& tensor) {
-  if (tensor.local_elements() == 0) return {};
-  const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
-  const auto zero = reinterpret_cast<intptr_t>(tensor.data().get());
-  return {zero + low * size_of(tensor.type()), zero + (high + 1) * size_of(tensor.type())};
-}
-
-void check_apart(std::string_view name, ByteRange written, const Tensors& others,
-                 const Tensor* itself = nullptr) {
-  for (const auto& [other_name, other] : others) {
-    const ByteRange range = bytes_of(other);
-    MF_USER_CHECK(&other == itself || std::min(written.second, range.second) <=
-                                          std::max(written.first, range.first),
-                  "{} is written, but overlaps {} in memory", name, other_name);
-  }
 }
 
 }  // namespace
@@ -54,7 +36,8 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
     const TensorSpec& spec =
         specs.emplace(name, TensorSpec{node.type, values_of(node.shape), node.layout})
             .first->second;
-    arguments_.push_back({name, local_box(spec.layout, spec.shape, world_.rank())});
+    arguments_.push_back(
+        {name, local_box(spec.layout, spec.shape, world_.rank()), TensorForm::of(world_, spec)});
   };
   for (const ValueId input : shared_.graph.inputs)
     add(inputs_, shared_.graph[input].name, shared_.graph[input]);
@@ -90,15 +73,46 @@ void Executor::check(bool is_output, const std::string& name, const Tensor& tens
   }
 }
 
-std::vector<const Tensor*> Executor::checked_inputs(const Tensors& inputs) const {
-  for (const auto& [name, tensor] : inputs) check(/*is_output=*/false, name, tensor);
-  std::vector<const Tensor*> tensors(arguments_.size());
+// A form that the last call had is not checked again.
+void Executor::take(size_t position, const Tensor& tensor) {
+  Argument& argument = arguments_[position];
+  argument.tensor = &tensor;
+  const int64_t misalignment = bytes_past_sector(tensor);
+  if (argument.form && (argument.form == tensor.form() || *argument.form == *tensor.form()) &&
+      misalignment == argument.misalignment && &tensor.world().state() == &world_.state() &&
+      (tensor.data() || argument.high == 0))
+    return;
+  check(/*is_output=*/position >= inputs_.size(), argument.name, tensor);
+  latest_ = nullptr;
+  argument.form = tensor.form();
+  argument.misalignment = misalignment;
+  argument.low = argument.high = 0;
+  if (tensor.local_elements() == 0) return;
+  const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+  argument.low = low * size_of(tensor.type());
+  argument.high = (high + 1) * size_of(tensor.type());
+}
+
+void Executor::take_inputs(const Tensors& inputs) {
+  for (const auto& [name, tensor] : inputs) {
+    if (!inputs_.contains(name)) check(/*is_output=*/false, name, tensor);
+  }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const auto found = inputs.find(arguments_[i].name);
     MF_USER_CHECK(found != inputs.end(), "input {} is missing", arguments_[i].name);
-    tensors[i] = &found->second;
+    take(i, found->second);
   }
-  return tensors;
+}
+
+void Executor::check_apart(std::string_view name, const std::byte* start, int64_t bytes,
+                           const Argument* itself) const {
+  const auto begin = reinterpret_cast<intptr_t>(start);
+  for (const Argument& other : arguments_) {
+    const auto zero = reinterpret_cast<intptr_t>(other.tensor->data().get());
+    MF_USER_CHECK(&other == itself || std::min(begin + bytes, zero + other.high) <=
+                                          std::max(begin, zero + other.low),
+                  "{} is written, but overlaps {} in memory", name, other.name);
+  }
 }
 
 std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) const {
@@ -118,17 +132,18 @@ std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) cons
 }
 
 const RankPlan& Executor::compile(const Tensors* inputs) {
-  return plan_for(inputs != nullptr ? checked_inputs(*inputs)
-                                    : std::vector<const Tensor*>(arguments_.size()))
-      .plan();
+  if (inputs != nullptr) take_inputs(*inputs);
+  return plan_for(inputs != nullptr ? inputs_.size() : 0).plan();
 }
 
-LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tensors) {
+// For the forms that the first `given` arguments were last taken in, and the rest as declared.
+LoadedPlan& Executor::plan_for(size_t given) {
   std::vector<View> views = default_views_;
-  for (size_t i = 0; i < views.size(); ++i) {
-    if (tensors[i] == nullptr || tensors[i]->local_elements() == 0) continue;
-    views[i] = {tensors[i]->strides(),
-                bytes_past_sector(*tensors[i]) / size_of(tensors[i]->type())};
+  for (size_t i = 0; i < given; ++i) {
+    const Argument& argument = arguments_[i];
+    if (argument.high > 0)
+      views[i] = {argument.form->strides,
+                  argument.misalignment / size_of(argument.form->spec.type)};
   }
   const auto known = plans_.find(views);
   if (known != plans_.end()) return known->second;
@@ -139,34 +154,31 @@ LoadedPlan& Executor::plan_for(const std::vector<const Tensor*>& tensors) {
 
 Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
                       const Workspace& workspace) {
-  std::vector<const Tensor*> tensors = checked_inputs(inputs);
-  for (const auto& [name, output] : outputs) {
-    check_apart(name, bytes_of(output), inputs);
-    check_apart(name, bytes_of(output), outputs, &output);
+  take_inputs(inputs);
+  const bool supplies_outputs = !outputs.empty();
+  for (size_t i = inputs_.size(); i < arguments_.size(); ++i)
+    take(i, outputs.try_emplace(arguments_[i].name, world_, arguments_[i].declared).first->second);
+  for (size_t i = inputs_.size(); supplies_outputs && i < arguments_.size(); ++i) {
+    const Argument& output = arguments_[i];
+    check_apart(output.name, output.tensor->data().get() + output.low, output.high - output.low,
+                &output);
   }
-  if (const auto start = reinterpret_cast<intptr_t>(workspace.memory.get()); start != 0) {
-    check_apart("the workspace", {start, start + workspace.bytes}, inputs);
-    check_apart("the workspace", {start, start + workspace.bytes}, outputs);
-  }
-  for (size_t i = inputs_.size(); i < arguments_.size(); ++i) {
-    const std::string& name = arguments_[i].name;
-    tensors[i] = &outputs.try_emplace(name, world_, outputs_.at(name)).first->second;
-  }
-  LoadedPlan& loaded = plan_for(tensors);
-  const RankPlan& plan = loaded.plan();
-  MF_USER_CHECK(!workspace.memory || workspace.bytes >= plan.workspace_bytes,
-                "the workspace has {} bytes, but these tensors need {}", workspace.bytes,
-                plan.workspace_bytes);
-  const std::shared_ptr<std::byte>& scratch =
-      workspace.memory ? workspace.memory : world_.state().workspace(plan.workspace_bytes);
+  if (workspace.memory)
+    check_apart("the workspace", workspace.memory.get(), workspace.bytes, nullptr);
 
-  std::vector<std::shared_ptr<std::byte>> buffers;
-  buffers.reserve(plan.buffers.size());
-  for (const Tensor* tensor : tensors)
-    buffers.emplace_back(tensor->data(), tensor->data().get() - bytes_past_sector(*tensor));
-  for (size_t i = tensors.size(); i < plan.buffers.size(); ++i)
-    buffers.emplace_back(scratch, scratch.get() + plan.workspace_offsets[i]);
-  loaded.run(checked_scalars(scalars), buffers);
+  if (latest_ == nullptr) latest_ = &plan_for(arguments_.size());
+  const int64_t needed = latest_->plan().workspace_bytes;
+  MF_USER_CHECK(!workspace.memory || workspace.bytes >= needed,
+                "the workspace has {} bytes, but these tensors need {}", workspace.bytes, needed);
+  const std::shared_ptr<std::byte>& scratch =
+      workspace.memory ? workspace.memory : world_.state().workspace(needed);
+  memories_.clear();
+  for (const Argument& argument : arguments_) {
+    const std::shared_ptr<std::byte>& data = argument.tensor->data();
+    memories_.push_back({data.get() - argument.misalignment, &data});
+  }
+  memories_.push_back({scratch.get(), &scratch});
+  latest_->run(checked_scalars(scalars), memories_);
   return outputs;
 }
 

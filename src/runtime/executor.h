@@ -43,10 +43,19 @@ class Executor {
   struct Argument {
     std::string name;
     LocalBox share;
+    /// As its layout stores it.
+    std::shared_ptr<const TensorForm> declared;
+    // What the last call gave, and the bytes that that reaches from its index zero.
+    std::shared_ptr<const TensorForm> form{};
+    int64_t misalignment = 0, low = 0, high = 0;
+    const Tensor* tensor = nullptr;
   };
 
-  std::vector<const Tensor*> checked_inputs(const Tensors& inputs) const;
-  LoadedPlan& plan_for(const std::vector<const Tensor*>& tensors);
+  void take_inputs(const Tensors& inputs);
+  void take(size_t position, const Tensor& tensor);
+  void check_apart(std::string_view name, const std::byte* start, int64_t bytes,
+                   const Argument* itself) const;
+  LoadedPlan& plan_for(size_t given);
 
   World world_;
   Sizes sizes_;
@@ -59,6 +68,9 @@ class Executor {
   std::map<std::pair<ValueId, DType>, const Node*> conversions_;
   std::vector<View> default_views_;
   std::map<std::vector<View>, LoadedPlan> plans_;
+  // The last call's, until an argument changes its form or alignment.
+  LoadedPlan* latest_ = nullptr;
+  std::vector<LoadedPlan::Memory> memories_;
 };
 
 }  // namespace meshfuse

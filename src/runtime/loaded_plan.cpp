@@ -8,32 +8,25 @@
 #include "sharding/exchanges.h"
 
 namespace meshfuse {
-namespace {
 
-void multiply(const LocalProduct& product, const LoadedProduct& loaded,
-              const LoadedPlan::Buffers& buffers) {
-  const int64_t size = size_of(product.gemm.type);
-  const int64_t result_size = size_of(product.gemm.result_type);
-  const std::byte* const bias =
-      product.bias ? buffers[product.bias->first].get() + product.bias->second * result_size
-                   : nullptr;
-  for (const LocalProduct::Addresses& call : product.calls) {
-    loaded.run(buffers[product.a].get() + call.a * size, buffers[product.b].get() + call.b * size,
-               bias, buffers[product.c].get() + call.c * result_size);
+struct LoadedPlan::Call {
+  const Memory& memory_of(BufferId buffer) const {
+    return memories[std::min<size_t>(buffer, memories.size() - 1)];
   }
-}
+  std::byte* start_of(BufferId buffer) const {
+    return memory_of(buffer).start + plan.workspace_offsets[buffer];
+  }
 
-}  // namespace
+  const RankPlan& plan;
+  const std::map<ValueId, Number>& scalars;
+  const std::vector<Memory>& memories;
+};
 
 LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, WorldState& state)
     : plan_(std::move(plan)), graph_(graph), state_(state) {
   compile_missing_kernels();
-  for (const auto& step : plan_.steps) {
-    const auto* kernel = std::get_if<KernelStep>(&step);
-    steps_.push_back(kernel != nullptr ? load(*kernel) : Step());
-    if (const auto* product = std::get_if<LocalProduct>(&step))
-      steps_.back().product = state.endpoint.device().load_product(product->gemm);
-  }
+  for (const RankPlan::Step& step : plan_.steps)
+    std::visit([&](const auto& planned) { steps_.emplace_back(load(planned)); }, step);
 }
 
 void LoadedPlan::compile_missing_kernels() {
@@ -52,10 +45,11 @@ void LoadedPlan::compile_missing_kernels() {
   for (size_t i = 0; i < work.size(); ++i) state_.kernels[work[i].first] = kernels[i];
 }
 
-LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
+LoadedPlan::KernelCall LoadedPlan::load(const KernelStep& kernel) {
   const LoweredKernel& lowered = kernel.lowered;
-  Step step = {
-      state_.kernels.at(kernel.description.cuda), {lowered.blocks, lowered.arguments, {}}, {}, {}};
+  KernelCall step = {&lowered,
+                     state_.kernels.at(kernel.description.cuda),
+                     {lowered.blocks, lowered.arguments, {}}};
   for (size_t k = 0; k < lowered.buffers.size(); ++k) {
     const LocalBuffer& buffer = plan_.buffers[lowered.buffers[k]];
     // A kernel may take each element as several narrower ones.
@@ -84,24 +78,54 @@ LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
   return step;
 }
 
-void LoadedPlan::run(const std::map<ValueId, Number>& scalars, const Buffers& buffers) {
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    if (const auto* kernel = std::get_if<KernelStep>(&plan_.steps[i])) {
-      launch(*kernel, steps_[i], scalars, buffers);
-    } else if (const auto* product = std::get_if<LocalProduct>(&plan_.steps[i])) {
-      multiply(*product, *steps_[i].product, buffers);
-    } else {
-      exchange(std::get<LocalExchange>(plan_.steps[i]), buffers);
-    }
-  }
+LoadedPlan::ProductCall LoadedPlan::load(const LocalProduct& product) {
+  return {&product, state_.endpoint.device().load_product(product.gemm)};
 }
 
-void LoadedPlan::launch(const KernelStep& kernel, Step& step,
-                        const std::map<ValueId, Number>& scalars, const Buffers& buffers) {
+LoadedPlan::ExchangeCall LoadedPlan::load(const LocalExchange& local) {
+  ExchangeCall step = {{}, {}, "the exchange of " + graph_.label(local.parts[0].reshard)};
+  const auto note = [&](const LocalMessage& message, int64_t size) {
+    step.places.emplace_back();
+    if (message.elements > 0) step.places.back() = {message.buffer, message.address * size};
+  };
+  for (const bool sends : {true, false}) {
+    for (const auto& [reshard, messages, collective] : local.parts) {
+      if (collective) continue;
+      const int size = size_of(graph_[reshard].type);
+      for (const LocalMessage& message : sends ? messages.sends : messages.receives) {
+        (sends ? step.exchange.sends : step.exchange.receives)
+            .push_back({message.peer, nullptr, message.elements * size});
+        note(message, size);
+      }
+    }
+  }
+  for (const auto& [reshard, messages, collective] : local.parts) {
+    if (!collective) continue;
+    const int size = size_of(graph_[reshard].type);
+    const LibraryForm form = library_form(reshard, graph_).value();
+    const auto largest = std::max_element(collective->counts.begin(), collective->counts.end());
+    step.exchange.collectives.push_back(
+        {collective->kind, collective->ranks,
+         static_cast<int>(largest - collective->counts.begin()), nullptr, nullptr, form.type,
+         *largest * form.count, form.op,
+         elements_with_others(messages.receives, state_.endpoint.group().rank()) * size});
+    note(collective->send, size);
+    note(collective->receive, size);
+  }
+  return step;
+}
+
+void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
+                     const std::vector<Memory>& memories) {
+  const Call call = {plan_, scalars, memories};
+  for (auto& step : steps_) std::visit([&](auto& loaded) { run(loaded, call); }, step);
+}
+
+void LoadedPlan::run(KernelCall& step, const Call& call) {
   for (size_t k = 0; k < step.launch.buffers.size(); ++k)
-    step.launch.buffers[k].pointer = buffers[kernel.lowered.buffers[k]].get();
-  for (const LoweredKernel::ScalarSlot& slot : kernel.lowered.scalar_slots) {
-    const Number& value = scalars.at(slot.scalar);
+    step.launch.buffers[k].pointer = call.start_of(step.lowered->buffers[k]);
+  for (const LoweredKernel::ScalarSlot& slot : step.lowered->scalar_slots) {
+    const Number& value = call.scalars.at(slot.scalar);
     const double part = slot.imaginary ? as_complex(value).imag() : as_complex(value).real();
     step.launch.arguments[slot.slot] = std::holds_alternative<int64_t>(value)
                                            ? std::get<int64_t>(value)
@@ -111,32 +135,33 @@ void LoadedPlan::launch(const KernelStep& kernel, Step& step,
   ++state_.launches;
 }
 
-void LoadedPlan::exchange(const LocalExchange& local, const Buffers& buffers) {
-  Exchange exchange;
-  for (const auto& [reshard, messages, collective] : local.parts) {
-    const int size = size_of(graph_[reshard].type);
-    const auto resolve = [&](const LocalMessage& message) -> Message {
-      if (message.elements == 0) return {};
-      const std::shared_ptr<std::byte>& buffer = buffers[message.buffer];
-      return {
-          message.peer, {buffer, buffer.get() + message.address * size}, message.elements * size};
-    };
-    if (!collective) {
-      for (const LocalMessage& message : messages.sends) exchange.sends.push_back(resolve(message));
-      for (const LocalMessage& message : messages.receives)
-        exchange.receives.push_back(resolve(message));
-      continue;
-    }
-    const LibraryForm form = *library_form(reshard, graph_);
-    const auto largest = std::max_element(collective->counts.begin(), collective->counts.end());
-    exchange.collectives.push_back(
-        {collective->kind, collective->ranks,
-         static_cast<int>(largest - collective->counts.begin()), resolve(collective->send).data,
-         resolve(collective->receive).data, form.type, *largest * form.count, form.op,
-         elements_with_others(messages.receives, state_.endpoint.group().rank()) * size});
+void LoadedPlan::run(const ProductCall& step, const Call& call) {
+  const LocalProduct& product = *step.product;
+  const int64_t size = size_of(product.gemm.type);
+  const int64_t result_size = size_of(product.gemm.result_type);
+  const std::byte* const bias =
+      product.bias ? call.start_of(product.bias->first) + product.bias->second * result_size
+                   : nullptr;
+  for (const LocalProduct::Addresses& at : product.calls) {
+    step.loaded->run(call.start_of(product.a) + at.a * size, call.start_of(product.b) + at.b * size,
+                     bias, call.start_of(product.c) + at.c * result_size);
   }
-  state_.endpoint.exchange(std::move(exchange),
-                           "the exchange of " + graph_.label(local.parts[0].reshard));
+}
+
+void LoadedPlan::run(const ExchangeCall& step, const Call& call) {
+  Exchange exchange = step.exchange;
+  auto place = step.places.begin();
+  const auto fill = [&](std::shared_ptr<std::byte>& data) {
+    if (const auto& next = *place++)
+      data = {*call.memory_of(next->first).owner, call.start_of(next->first) + next->second};
+  };
+  for (Message& message : exchange.sends) fill(message.data);
+  for (Message& message : exchange.receives) fill(message.data);
+  for (Collective& collective : exchange.collectives) {
+    fill(collective.send);
+    fill(collective.receive);
+  }
+  state_.endpoint.exchange(std::move(exchange), step.what);
 }
 
 }  // namespace meshfuse

@@ -104,9 +104,16 @@ Plan Program::prepare(const Sizes& sizes, const Shapes& shapes) {
 }
 
 Tensors Program::operator()(const Tensors& inputs, const Scalars& scalars, const Sizes& sizes) {
-  Shapes shapes;
-  for (const auto& [name, tensor] : inputs) shapes.emplace(name, tensor.shape());
-  return find_plan(sizes, shapes, &inputs, &scalars).run(inputs, scalars);
+  const auto same_shape = [](const auto& given, const auto& planned) {
+    return given.first == planned.first && given.second.shape() == planned.second.shape;
+  };
+  if (!latest_ || latest_->first != sizes ||
+      !std::ranges::equal(inputs, latest_->second.inputs(), same_shape)) {
+    Shapes shapes;
+    for (const auto& [name, tensor] : inputs) shapes.emplace(name, tensor.shape());
+    latest_ = {sizes, find_plan(sizes, shapes, &inputs, &scalars)};
+  }
+  return latest_->second.run(inputs, scalars);
 }
 
 }  // namespace meshfuse

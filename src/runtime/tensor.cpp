@@ -9,6 +9,7 @@
 #include "ir/layout.h"
 #include "runtime/addends.h"
 #include "runtime/share.h"
+#include "runtime/tensor_form.h"
 #include "runtime/world_state.h"
 
 namespace meshfuse {
@@ -75,35 +76,52 @@ void transfer(const Tensor& tensor, const Tensor::RunHandler& handle, bool write
   if (writes) image.write_back();
 }
 
-}  // namespace
-
-Tensor::Tensor(const World& world, const TensorSpec& spec, std::nullptr_t) : world_(world) {
+std::shared_ptr<TensorForm> without_sizes(const World& world, const TensorSpec& spec) {
   MF_USER_CHECK(spec.layout.mesh, "a tensor's layout needs a mesh");
   const Layout layout = checked_layout(spec.layout.bind(world.size()), spec.shape.size());
-  spec_ = std::make_shared<TensorSpec>(TensorSpec{spec.type, spec.shape, layout});
-  in_mesh_ = layout.mesh->coordinates_of(world.rank()).has_value();
+  return std::make_shared<TensorForm>(
+      TensorForm{{spec.type, spec.shape, layout},
+                 layout.mesh->coordinates_of(world.rank()).has_value(),
+                 {},
+                 {}});
 }
 
-Tensor::Tensor(const World& world, const TensorSpec& spec) : Tensor(world, spec, nullptr) {
-  const LocalBox box = local_box(layout(), shape(), world.rank());
-  sizes_ = box.sizes;
-  strides_ = box.strides;
-  const std::shared_ptr<std::byte> memory =
-      world.state().endpoint.device().allocate(box.bytes(type()));
-  data_ = {memory, memory.get() + box.offset * size_of(type())};
+}  // namespace
+
+std::shared_ptr<const TensorForm> TensorForm::of(const World& world, const TensorSpec& spec) {
+  const std::shared_ptr<TensorForm> form = without_sizes(world, spec);
+  const LocalBox box = local_box(form->spec.layout, spec.shape, world.rank());
+  form->sizes = box.sizes;
+  form->strides = box.strides;
+  form->bytes = box.bytes(spec.type);
+  form->lead_bytes = box.offset * size_of(spec.type);
+  return form;
+}
+
+Tensor::Tensor(const World& world, const TensorSpec& spec)
+    : Tensor(world, TensorForm::of(world, spec)) {}
+
+Tensor::Tensor(World world, std::shared_ptr<const TensorForm> form)
+    : world_(std::move(world)), form_(std::move(form)) {
+  const std::shared_ptr<std::byte> memory = world_.state().endpoint.device().allocate(form_->bytes);
+  data_ = {memory, memory.get() + form_->lead_bytes};
 }
 
 Tensor Tensor::borrow(const World& world, const TensorSpec& spec, void* data,
                       const LocalShape& sizes, const std::vector<int64_t>& strides) {
-  Tensor tensor(world, spec, nullptr);
-  tensor.sizes_ = sizes;
-  tensor.strides_ =
-      strides.empty() ? local_box(tensor.layout(), spec.shape, world.rank()).strides : strides;
-  tensor.data_ = {std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)};
-  return tensor;
+  const std::shared_ptr<TensorForm> form = without_sizes(world, spec);
+  form->sizes = sizes;
+  form->strides =
+      strides.empty() ? local_box(form->spec.layout, spec.shape, world.rank()).strides : strides;
+  return {world, form, {std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)}};
 }
 
-int64_t Tensor::local_elements() const { return in_mesh_ ? product(sizes_) : 0; }
+DType Tensor::type() const { return form_->spec.type; }
+const Shape& Tensor::shape() const { return form_->spec.shape; }
+const Layout& Tensor::layout() const { return form_->spec.layout; }
+const LocalShape& Tensor::local_shape() const { return form_->sizes; }
+const std::vector<int64_t>& Tensor::strides() const { return form_->strides; }
+int64_t Tensor::local_elements() const { return form_->in_mesh ? product(form_->sizes) : 0; }
 
 void Tensor::write(const RunHandler& produce) const { transfer(*this, produce, /*writes=*/true); }
 

@@ -41,6 +41,13 @@ RANK_TEST(Reshapes, GiveCyclicOrUnevenSplitsAndNoGather) {
             4);
 }
 
+RANK_TEST(Reshapes, MoveEachBoundaryToTheNearestRow) {
+  if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
+  const Explanation plan =
+      checked(world, "input a: f32[4, 96 * x] on m[_, x]\nb = reshape(a, [4, -1, 64])\noutput b");
+  EXPECT_EQ(plan.wire_bytes, world.size() / 2 * 4 * 32 * 4);
+}
+
 RANK_TEST(Reshapes, CarryTwoMeshAxes) {
   if (world.size() < 6) GTEST_SKIP() << "it needs six ranks";
   const Explanation plan = run_counted(world, R"(
@@ -108,6 +115,36 @@ RANK_TEST(Propagation, KeepsASumPendingThroughLinearOps) {
   EXPECT_EQ(collective_names(shared), if_sharded(world, "all_reduce"));
 }
 
+RANK_TEST(Propagation, AddsAResidualToOneAddendWhereThatSavesAReduction) {
+  const Explanation plan = checked(world, R"(
+      input r: f32[16, 8]
+      input a: f32[16, 4 * x] on m[_, x]
+      input w: f32[8, 4 * x] on m[_, x]
+      b = r + linear(a, w) + linear(exp(a), w)
+      output b)");
+  EXPECT_EQ(plan.wire_bytes, 2 * (world.size() - 1) * 16 * 8 * 4);
+}
+
+RANK_TEST(Propagation, ResolvesASumBeforeAFactorThatMayBeInfinite) {
+  const Arrays inputs = {{"a", array_of(DType::F32, {1, 2}, {3, -1})},
+                         {"r", array_of(DType::F32, {1}, {0})}};
+  for (const std::string scaling : {"/ r", "* (1 / r)", "/ 0", "* inf"}) {
+    const std::string text =
+        "input a: f32[1, 2] on m[_, x]\ninput r: f32[1]\nb = sum(a, [1]) " + scaling + "\noutput b";
+    EXPECT_THAT(elements_of(run_on(world, kLine + text, inputs).at("b")), ElementsAre(INFINITY));
+  }
+}
+
+RANK_TEST(Propagation, ReducesOnlyThePartOfASumThatIsWanted) {
+  if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
+  const std::string text =
+      "mesh m = (y: 2, x: *)\ninput a: f32[8, 12] on m[_, _] partial(x)\noutput a on ";
+  const int others = world.size() / 2 - 1;
+  EXPECT_EQ(run_counted(world, text + "m[y, _]").wire_bytes, 2 * others * 96 * 4);
+  EXPECT_EQ(run_counted(world, text + "m[y, x]").wire_bytes, others * 96 * 4);
+  EXPECT_EQ(run_counted(world, text + "m[y, _] partial(x)").wire_bytes, 0);
+}
+
 // The bytes that an op on f32[12 * x, 5] moves, in rows, with both ends in blocks of rows.
 int64_t rows_moved(const World& world, const std::string& expression) {
   return checked(world, fmt::format("input a: f32[12 * x, 5] on m[x, _]\nb = {}\n"
@@ -136,6 +173,17 @@ RANK_TEST(Resizes, MoveOnlyWhatChangesOwner) {
             4 * seams);
   for (const char* op : {"slice(a, 0, 5, -2)", "slice(a, 0, 1, 1000, 3)", "pad(a, 0, 3, 4)"})
     layout_in_place(world, fmt::format("input a: f32[12 * x, 5] on m[x, _]\nb = {}", op));
+}
+
+RANK_TEST(Resizes, ReadTheirHaloWhereItArrives) {
+  for (const char* stencil :
+       {"roll(a, 0, 1) + roll(a, 0, -1) - a", "pad(a, 0, 2, -2) * pad(a, 0, -1, 1)"}) {
+    const Explanation plan = checked(
+        world,
+        fmt::format("input a: f32[40 * x, 64] on m[x, _]\nb = {}\noutput b on m[x, _]", stencil));
+    EXPECT_EQ(step_names(plan), if_sharded(world, "send_recv ") + "resize");
+    EXPECT_LE(plan.workspace_bytes, 3 * 64 * 4);
+  }
 }
 
 RANK_TEST(Resizes, AlongTwoShardedDimensionsMoveOnlyEdges) {

@@ -129,6 +129,20 @@ RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
   }
 }
 
+RANK_TEST(Reshard, OfALargePartialSourceStaysWithinTwoShares) {
+  for (const char* target : {"m[_, _]", "m[x, _]", "m[_, x]", "m[_, x:cyclic(7)]", "r[_, _]"}) {
+    const std::string text = fmt::format(
+        "{}mesh r = (i: 1)\ninput a: i16[1536, 96 * x] on m[_, _] partial(x)\nb = copy(a)\noutput "
+        "b on {}",
+        kLine, target);
+    const Explanation plan = run_counted(world, text);
+    const int64_t shares =
+        product(plan.values.at("a").local_shape) + product(plan.values.at("b").local_shape);
+    EXPECT_LE(plan.workspace_bytes, 2 * shares + shares / 16) << target;
+    EXPECT_THAT(collective_names(plan), Not(HasSubstr(" "))) << target;
+  }
+}
+
 // The limit belongs to a world, so this starts its own.
 TEST(Reshard, GoesInChunksUnderAScratchLimit) {
   WorldOptions options = suite_options();

@@ -42,6 +42,14 @@ TEST(ReshardPlan, CountsPastThirtyTwoBits) {
   EXPECT_EQ(plan.values.at("a").local_shape, (LocalShape{4096, 512, 1024}));
 }
 
+TEST(ReshardPlan, GoesWholeUnderALimitThatItsScratchFits) {
+  for (const char* statements : {"output a on m[_, _]", "b = roll(a, 0, 1)\noutput b on m[x, _]"}) {
+    const Fusion fusion = Fusion::parse(fmt::format(
+        "mesh m = (x: 8)\ninput a: f32[8192, 1024] on m[x, _] order(0, 1)\n{}", statements));
+    EXPECT_EQ(step_names(explain(fusion, {.scratch_limit = 16384})), step_names(explain(fusion)));
+  }
+}
+
 TEST(ReshardPlan, SpreadsTheLoadOverReplicas) {
   const std::string text =
       "mesh m = (x: 2)\nmesh n = (x: 4) ranks [2, 3, 4, 5]\ninput a: u8[100] on m[_]\noutput a on "

@@ -90,6 +90,15 @@ TEST(Segment, KeepsALongChainOfNormsInKernelsOfBoundedSize) {
   EXPECT_THAT(kernels_in(text + "output x"), ::testing::AllOf(::testing::Gt(2), ::testing::Le(8)));
 }
 
+TEST(Segment, StoresAChainThatIsDearToComputeAgain) {
+  std::string text = "input x: f32[4194304]\n";
+  for (int round = 0; round < 100; ++round) text += "x = x / sqrt(sum(x * x, [0], true) + 1)\n";
+  const Explanation plan = explain_text(text + "output x");
+  for (const Explanation::Step& step : plan.steps) EXPECT_LE(step.reads.size(), 20);
+  // Values that are no longer needed give their memory to later ones.
+  EXPECT_LE(plan.workspace_bytes, 3 * 4194304 * 4);
+}
+
 TEST(Segment, DropsWhatNoOutputNeeds) {
   EXPECT_EQ(
       explain_text("mesh m = (x: 2)\ninput a: f32[4] on m[x]\nb = a on m[_]\nc = -a\noutput c", 2)

@@ -118,8 +118,8 @@ class CudaKernel : public LoadedKernel {
 
   void launch(const Launch& launch) const override {
     // The driver only reads these. An i32 argument is the low half of its little-endian slot.
-    std::vector<const void*> parameters;
-    parameters.reserve(launch.buffers.size() + launch.arguments.size() + 2);
+    thread_local std::vector<const void*> parameters;
+    parameters.clear();
     for (const Launch::Buffer& buffer : launch.buffers) parameters.push_back(&buffer.pointer);
     for (const int64_t& argument : launch.arguments) parameters.push_back(&argument);
     if (takes_table_) parameters.push_back(&launch.table);
