@@ -104,7 +104,9 @@ def random_reductions(seed: int, count: int) -> list[Workload]:
     rng = random.Random(seed)
     workloads = []
     for _ in range(count):
-        make = rng.choice([add_rms_norm, layer_norm, layer_norm_backward, softmax, *map(sums, (0, 1))])
+        make = rng.choice(
+            [add_rms_norm, layer_norm, layer_norm_backward, softmax, *map(sums, (0, 1))]
+        )
         multiple = rng.choice([1, 8])
         length = round(2 ** rng.uniform(3, 18) / multiple) * multiple
         workloads.append(make(ELEMENTS // length, length))

@@ -58,3 +58,6 @@ endif()
 find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/command)
 set_tests_properties(command PROPERTIES ENVIRONMENT MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
+get_property(tests DIRECTORY PROPERTY TESTS)
+set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT MESHFUSE_CACHE=${PROJECT_BINARY_DIR}/kernels)

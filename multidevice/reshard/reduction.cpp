@@ -1,5 +1,7 @@
 #include "reshard/reduction.h"
 
+#include <algorithm>
+
 #include "access/ownership.h"
 #include "ir/layout.h"
 

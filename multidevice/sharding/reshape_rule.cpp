@@ -106,23 +106,27 @@ struct Runs {
   int64_t period() const { return std::accumulate(lengths.begin(), lengths.end(), int64_t{0}); }
 };
 
+// The indices that one part takes of a dimension's outermost split, which deals one run to each.
+Span outer_part(const Layout& layout, const Group& from, size_t dim, int part) {
+  std::vector<int> place(layout.mesh->axes().size());
+  place[layout.mesh->axis(layout.splits[dim][0].axis)] = part;
+  const Span span = parts_along(layout, static_cast<int>(dim), from.shape[dim], place)[0];
+  const int64_t start = std::min(span.start, from.shape[dim]);
+  return interval(start, std::min(span.length, from.shape[dim] - start));
+}
+
 std::optional<std::vector<Runs>> as_runs(const Layout& layout, const Group& from) {
   std::vector<Runs> all;
   for (size_t dim = from.begin; dim < from.end; ++dim) {
     for (const Split& split : layout.splits[dim]) {
-      const bool repeats = split.kind >= Split::Kind::Cyclic;
+      const bool repeats = !gives_one_run({split});
       if (!repeats && &split != layout.splits[dim].data()) return std::nullopt;
       Runs runs = {split.axis, {}};
-      for_each_place(
-          *layout.mesh, axes_of(layout, {split}), std::vector<int>(layout.mesh->axes().size()),
-          [&](const std::vector<int>& place) {
-            const Span part = parts_along(layout, static_cast<int>(dim), from.shape[dim],
-                                          place)[&split - layout.splits[dim].data()];
-            const int64_t length =
-                repeats ? part.length
-                        : std::clamp<int64_t>(from.shape[dim] - part.start, 0, part.length);
-            runs.lengths.push_back(length * from.inside(dim));
-          });
+      for (const int part : sequence(ranks_along(layout, split))) {
+        const int64_t length = repeats ? split.arguments[part % split.arguments.size()].value()
+                                       : outer_part(layout, from, dim, part).length;
+        runs.lengths.push_back(checked_mul(length, from.inside(dim)));
+      }
       // It must make whole rounds of all that the splits before it leave.
       const auto is_whole = [&](int64_t length) { return length % runs.period() == 0; };
       if (!is_whole(from.shape[dim] * from.inside(dim)) ||
@@ -173,7 +177,7 @@ bool carry_group(const Layout& layout, const Group& from, const Group& to, Split
 
 // The split of the leading dimension whose boundaries are nearest to those of the outermost one.
 Split nearest(const Layout& layout, const Group& from, const Group& to) {
-  const int dim = static_cast<int>(from.leading());
+  const size_t dim = from.leading();
   const Split& outer = layout.splits[dim][0];
   const int64_t extent = to.shape[to.leading()];
   const int64_t unit = to.inside(to.leading());
@@ -181,15 +185,12 @@ Split nearest(const Layout& layout, const Group& from, const Group& to) {
   Split listed = {outer.axis, Split::Kind::Listed};
   int64_t covered = 0;
   bool is_in_blocks = true;
-  for_each_place(*layout.mesh, axes_of(layout, {outer}),
-                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
-                   const int64_t positions =
-                       parts_along(layout, dim, from.shape[dim], place)[0].end() * from.inside(dim);
-                   const int64_t end = std::min(extent, (positions + unit / 2) / unit);
-                   listed.arguments.emplace_back(end - std::exchange(covered, end));
-                   is_in_blocks = is_in_blocks &&
-                                  end == std::min(extent, block * std::ssize(listed.arguments));
-                 });
+  for (const int part : sequence(ranks_along(layout, outer))) {
+    const int64_t positions = outer_part(layout, from, dim, part).end() * from.inside(dim);
+    const int64_t end = (positions + unit / 2) / unit;
+    listed.arguments.emplace_back(end - std::exchange(covered, end));
+    is_in_blocks = is_in_blocks && end == std::min(extent, block * (part + 1));
+  }
   return is_in_blocks ? Split{outer.axis} : listed;
 }
 

@@ -134,8 +134,12 @@ class Placer {
     // Rows are reduced, and tables looked up, where they lie.
     if (node_.op->kind != OpKind::Matmul) take_from(0, dims_);
     if (node_.op->kind == OpKind::Resize) place_resized_dim();
-    for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim)
-      take(dim, offer_.wanted->splits[dim]);
+    for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim) {
+      // What `keepdim` leaves of a row is on every rank that reduces the row.
+      const bool is_kept = works_on_rows(node_) && !sums_segments(node_) &&
+                           std::count(factors_[0].begin(), factors_[0].end(), dim) == 0;
+      if (!is_kept) take(dim, offer_.wanted->splits[dim]);
+    }
     const int first = offer_.wanted != nullptr ? dims_ : 0;
     take_from(offer_.leader, first);
     for (const size_t k : leaders_of(node_, graph_, offer_.operands)) take_from(k, first);

@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <set>
 
 #include "base/check.h"

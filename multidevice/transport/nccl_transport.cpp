@@ -1,6 +1,8 @@
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstring>
+#include <map>
 #include <set>
 #include <utility>
 

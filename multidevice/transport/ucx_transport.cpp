@@ -3,6 +3,7 @@
 #include <ucp/api/ucp.h>
 
 #include <array>
+#include <map>
 #include <utility>
 
 #include "base/shared_library.h"

@@ -79,7 +79,7 @@ Index Trace::reshape(const Point& point, const Extents& to) {
                                   [&](const auto& entry) { return entry.first == point; });
   if (found == plain_points_.end()) return reshaped(point.index, point.extents, to, pool_);
   const Point plain = found->second;
-  const Index index = reshaped(plain.index, plain.extents, to, pool_);
+  Index index = reshaped(plain.index, plain.extents, to, pool_);
   plain_points_.emplace_back(Point{to, index}, plain);
   return index;
 }

@@ -18,6 +18,16 @@ void set_default(const char* name, const std::string& value) {
 
 bool dump_passes() { return std::getenv("MESHFUSE_DUMP") != nullptr; }
 
+std::filesystem::path cache_folder() {
+  if (const char* folder = std::getenv("MESHFUSE_CACHE")) return folder;
+  for (const auto& [name, below] :
+       {std::pair("XDG_CACHE_HOME", "meshfuse"), std::pair("HOME", ".cache/meshfuse")}) {
+    const char* const base = std::getenv(name);
+    if (base != nullptr && base[0] == '/') return std::filesystem::path(base) / below;
+  }
+  return {};
+}
+
 std::optional<int> launcher_rank() {
   for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
     if (const char* rank = std::getenv(name)) return std::atoi(rank);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 
 // Every environment variable that meshfuse reads or sets.
@@ -7,6 +8,10 @@ namespace meshfuse::environment {
 
 /// MESHFUSE_DUMP, unset by default: when set, each pass prints its result on standard error.
 bool dump_passes();
+
+/// Where compiled kernels are kept: MESHFUSE_CACHE, or else `meshfuse` in XDG_CACHE_HOME or in
+/// HOME's `.cache`. Empty for nowhere.
+std::filesystem::path cache_folder();
 
 /// This process's rank if mpirun or srun started it: OMPI_COMM_WORLD_RANK, PMIX_RANK or PMI_RANK,
 /// or SLURM_PROCID within a job step.

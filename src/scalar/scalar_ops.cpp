@@ -1,5 +1,6 @@
 #include "scalar/scalar_ops.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/integer.h"

@@ -88,7 +88,7 @@ class LoopDomain {
   void bind_parts(AxisId axis);
 
   /// The product of the extents with this binding, and with this role if one is given.
-  Expr count(Binding binding, std::optional<Role> role = std::nullopt) const;
+  Expr count(Binding binding, std::optional<Role> wanted = std::nullopt) const;
   /// For each run of thread axes with a role, from the innermost: its stride and its threads.
   std::vector<std::pair<int64_t, int64_t>> thread_runs(Role role) const;
 

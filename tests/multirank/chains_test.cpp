@@ -205,7 +205,9 @@ void run_chains(const World& world, bool reduces) {
   const int rounds = world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
                      : world.size() == 1      ? 1500
                                               : 300;
-  for (int round = 0; round < rounds; ++round) {
+  // Give --gtest_random_seed to draw other programs.
+  const int first = GTEST_FLAG_GET(random_seed) * rounds;
+  for (int round = first; round < first + rounds; ++round) {
     const Fusion fusion = ChainMaker(round * 16 + world.size(), world.size(), reduces).make();
     const std::string error = error_of([&] { run_checked(world, fusion.to_string()); });
     if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));

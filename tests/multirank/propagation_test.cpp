@@ -48,6 +48,19 @@ RANK_TEST(Reshapes, MoveEachBoundaryToTheNearestRow) {
   EXPECT_EQ(plan.wire_bytes, world.size() / 2 * 4 * 32 * 4);
 }
 
+RANK_TEST(Reshapes, CarryACycleWithinAnEmptyFirstPart) {
+  if (world.size() < 4) GTEST_SKIP() << "it needs four ranks";
+  run_counted(world, R"(
+      mesh m = (y: 2, x: 2)
+      input a: i8[2, 48] on m[y:sizes(0, 2)*x:cyclic(3), _]
+      b = reshape(a, [4, 24])
+      output b)");
+}
+
+RANK_TEST(Propagation, MovesAReducedRowToTheRankThatIsToHoldIt) {
+  checked(world, "input a: f32[3, 40]\nb = sum(a, [1], true)\noutput b on m[_, x]");
+}
+
 RANK_TEST(Reshapes, CarryTwoMeshAxes) {
   if (world.size() < 6) GTEST_SKIP() << "it needs six ranks";
   const Explanation plan = run_counted(world, R"(

@@ -7,40 +7,57 @@
 #include <mutex>
 
 #include "base/check.h"
+#include "base/disk_cache.h"
+#include "base/environment.h"
+#include "base/text.h"
 
 namespace meshfuse {
 namespace {
 
 using Binary = std::shared_ptr<const std::string>;
 
+constexpr int64_t kMostCachedBytes = int64_t{512} << 20;
+
 void check(nvrtcResult result, const char* call) {
   if (result != NVRTC_SUCCESS)
     throw Error(fmt::format("{} failed: {}", call, nvrtcGetErrorString(result)));
 }
 
-Binary run_nvrtc(const std::string& source, int architecture) {
+std::string run_nvrtc(const std::string& source, const std::vector<const char*>& options) {
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr),
         "nvrtcCreateProgram");
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
                                                                             nvrtcDestroyProgram);
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
-  // Without contraction, a result does not depend on which ops share a kernel.
-  const char* const options[] = {target.c_str(), "--std=c++17", "--minimal", "--fmad=false",
-                                 "--disable-warnings"};
-  const nvrtcResult result = nvrtcCompileProgram(program, std::size(options), options);
+  const nvrtcResult result =
+      nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   size_t size = 0;
   if (result != NVRTC_SUCCESS) {
     check(nvrtcGetProgramLogSize(program, &size), "nvrtcGetProgramLogSize");
     std::string log(size, '\0');
     check(nvrtcGetProgramLog(program, log.data()), "nvrtcGetProgramLog");
-    throw Error(fmt::format("NVRTC cannot compile a kernel for sm_{}: {}\n{}", architecture,
+    throw Error(fmt::format("NVRTC cannot compile a kernel with {}: {}\n{}", options[0],
                             nvrtcGetErrorString(result), log.c_str()));
   }
   check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
-  auto binary = std::make_shared<std::string>(size, '\0');
-  check(nvrtcGetCUBIN(program, binary->data()), "nvrtcGetCUBIN");
+  std::string binary(size, '\0');
+  check(nvrtcGetCUBIN(program, binary.data()), "nvrtcGetCUBIN");
   return binary;
+}
+
+Binary load_or_compile(const std::string& source, int architecture) {
+  static DiskCache cache(environment::cache_folder(), kMostCachedBytes);
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // Without contraction, a result does not depend on which ops share a kernel.
+  const std::vector<const char*> options = {target.c_str(), "--std=c++17", "--minimal",
+                                            "--fmad=false", "--disable-warnings"};
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
+  const std::string key = fmt::format("NVRTC {}.{} {}\n{}", major, minor, join(options), source);
+  std::optional<std::string> binary = cache.find(key);
+  if (!binary) cache.store(key, binary.emplace(run_nvrtc(source, options)));
+  return std::make_shared<std::string>(std::move(*binary));
 }
 
 }  // namespace
@@ -51,7 +68,8 @@ Binary compile_cuda(const std::string& source, int architecture) {
   std::unique_lock lock(mutex);
   const auto [entry, is_new] = cache.try_emplace({architecture, source});
   if (is_new)
-    entry->second = std::async(std::launch::deferred, run_nvrtc, source, architecture).share();
+    entry->second =
+        std::async(std::launch::deferred, load_or_compile, source, architecture).share();
   const std::shared_future<Binary> binary = entry->second;
   lock.unlock();
   return binary.get();

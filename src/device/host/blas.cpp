@@ -2,6 +2,10 @@
 
 #include <cblas.h>
 
+#include <algorithm>
+#include <limits>
+#include <vector>
+
 #include "base/check.h"
 #include "base/shared_library.h"
 #include "scalar/number.h"
