@@ -153,8 +153,9 @@ std::vector<Register> StageLowering::load_vector(int access, Substitution& at,
     return elements;
   }
   const auto [same, is_first] = known_.distinct_loads.try_emplace(
-      {instruction->place.shared ? -1 - access : body_.accesses[access].value, instruction->width,
-       instruction->place.address, instruction->guard, instruction->head, instruction->tail});
+      {instruction->place.shared ? std::vector{-1 - access} : instruction->place.buffers,
+       instruction->place.selector, instruction->width, instruction->place.address,
+       instruction->guard, instruction->head, instruction->tail});
   if (is_first)
     same->second =
         lowered_.kernel.append(std::move(*instruction), static_cast<int>(elements.size()));

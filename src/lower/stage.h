@@ -27,7 +27,9 @@ class StageLowering {
     /// By access and the point of the vector's first lane.
     std::map<std::pair<int, Point>, std::vector<Register>> vectors;
     /// By what is read, the width, the address and the guards.
-    std::map<std::array<int, 6>, Register> distinct_loads;
+    std::map<std::tuple<std::vector<int>, Register, int, Register, Register, Register, Register>,
+             Register>
+        distinct_loads;
     std::set<std::pair<Register, Register>> reports;
   };
 

@@ -90,7 +90,7 @@ class LoopDomain {
   /// The product of the extents with this binding, and with this role if one is given.
   Expr count(Binding binding, std::optional<Role> wanted = std::nullopt) const;
   /// For each run of thread axes with a role, from the innermost: its stride and its threads.
-  std::vector<std::pair<int64_t, int64_t>> thread_runs(Role role) const;
+  std::vector<std::pair<int64_t, int64_t>> thread_runs(Role wanted) const;
 
   LoopNest nest(const Position& position) const;
   /// This domain's indices at the point of another, which has the first `shared` axes in common.

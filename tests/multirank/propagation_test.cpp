@@ -61,6 +61,15 @@ RANK_TEST(Propagation, MovesAReducedRowToTheRankThatIsToHoldIt) {
   checked(world, "input a: f32[3, 40]\nb = sum(a, [1], true)\noutput b on m[_, x]");
 }
 
+RANK_TEST(Reshapes, ReadKeptAndArrivedTermsFromTheirOwnBuffers) {
+  checked(world, "input a: f32[200 * x] on m[x]\nb = sum(reshape(a, [-1, x, 100]), [1])\noutput b");
+  if (world.size() == 2) {
+    checked(world,
+            "input a: f32[400] on m[x]\nc = copy(a) on m[x:sizes(400, 0)]\n"
+            "b = sum(reshape(c, [1, 4, 100]), [1])\noutput b");
+  }
+}
+
 RANK_TEST(Reshapes, CarryTwoMeshAxes) {
   if (world.size() < 6) GTEST_SKIP() << "it needs six ranks";
   const Explanation plan = run_counted(world, R"(

@@ -72,7 +72,9 @@ class BlockingChooser {
   void hold_in_registers() {
     // Neighbouring threads should share sectors, so narrow vectors take as many as are not idle.
     const bool is_narrow = rows_.lanes * rows_.narrowest_bytes < kVectorBytes;
-    int64_t threads = std::min<int64_t>(power_of_two_from(length_), is_narrow ? kWarpSize : 4);
+    // Rows that are written need longer runs than rows that are only read.
+    const int64_t wanted = is_narrow ? kWarpSize : rows_.passes > 1 ? 16 : 4;
+    int64_t threads = std::min(power_of_two_from(length_), wanted);
     while (is_narrow && 7 * round_up(length_, threads) > 10 * length_) threads /= 2;
     spread_along(length_, std::min(most_unroll_, ceil_div(length_, threads)));
     // A few rows are done sooner by more threads.
@@ -128,22 +130,30 @@ class BlockingChooser {
       blocking_.cluster *= 2;
   }
 
-  // Each block loops over rows, alone on its multiprocessor.
+  // Each block loops over rows, and all are resident at once.
   void keep_column_totals() {
     blocking_.cluster =
         std::min<int64_t>(power_of_two_from(ceil_div(length_ * rows_.lanes, kMostColumnsInBlock)),
                           gpu_.cluster_blocks);
     const int64_t vectors = ceil_div(length_, blocking_.cluster);
-    spread_along(vectors, ceil_div(vectors, kManyThreads));
+    const int64_t resident = blocks_with_columns(length_ * rows_.lanes);
+    const int64_t threads = kManyThreads / resident;
+    spread_along(vectors, ceil_div(vectors, threads));
+    // Few threads for a row spend less on combining, and a power of two of them fills the block.
+    if (resident > 1) {
+      along().threads = std::clamp(power_of_two_from(ceil_div(vectors, 3)),
+                                   std::min<int64_t>(power_of_two_from(vectors), 16), threads);
+      along().unroll = ceil_div(vectors, along().threads);
+    }
     const int64_t rows = ceil_div(rows_.extents.across, rows_.body.parts().constant().value);
     const int64_t totals = along().threads * along().unroll * rows_.lanes * rows_.total_bytes;
-    across().threads = std::min({kManyThreads / along().threads, power_of_two_from(rows),
+    across().threads = std::min({threads / along().threads, power_of_two_from(rows),
                                  kept_bytes_in_block(gpu_) / 2 / totals});
     across().threads =
         round_up(std::max<int64_t>(across().threads, 1), ceil_div(kWarpSize, along().threads));
     across().unroll = std::clamp<int64_t>(rows / across().threads, 1,
                                           std::max<int64_t>(1, most_unroll_ / along().unroll));
-    blocking_.least_resident_blocks = 1;
+    blocking_.least_resident_blocks = static_cast<int>(resident);
   }
 
   // Threads side by side for a cache line of rows, or for all if there are fewer.

@@ -19,7 +19,8 @@ int64_t parts_beside_rows(const RowShape& columns, const GpuProperties& gpu) {
   const auto cluster =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(columns.rows, kMostColumnsInBlock)));
   // Larger clusters leave some multiprocessors out, as each must lie within one group of them.
-  const int64_t resident = gpu.multiprocessors * (cluster > 2 ? 7 : 8) / 8 / cluster;
+  const int64_t resident =
+      gpu.multiprocessors * blocks_with_columns(columns.rows) * (cluster > 2 ? 7 : 8) / 8 / cluster;
   const int64_t parts = std::min(
       {ceil_div(columns.length * columns.rows, kElementsInPart), columns.length, resident});
   // Rows this far apart are aligned alike, in types of two bytes or more.
@@ -44,6 +45,8 @@ std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties
 }  // namespace
 
 int64_t kept_bytes_in_block(const GpuProperties& gpu) { return gpu.shared_bytes_per_block - 8192; }
+
+int64_t blocks_with_columns(int64_t row_length) { return row_length <= 3072 ? 2 : 1; }
 
 bool column_totals_fit(int64_t row_length, const GpuProperties& gpu) {
   return row_length <= kMostColumnsInBlock * gpu.cluster_blocks;

@@ -32,4 +32,7 @@ inline constexpr int64_t kElementsInPart = 16384;
 /// The most bytes of its rows that one block keeps in shared memory.
 int64_t kept_bytes_in_block(const GpuProperties& gpu);
 
+/// How many blocks that keep column totals share a multiprocessor.
+int64_t blocks_with_columns(int64_t row_length);
+
 }  // namespace meshfuse
