@@ -1,5 +1,7 @@
 #include "sharding/insert_reshards.h"
 
+#include <algorithm>
+
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
@@ -57,6 +59,7 @@ class Inserter {
       operand = toward(operand, *needed, node);
       if (!unmet_need(node, result_, k)) continue;
       const std::optional<ValueId> earlier = find_moved(operand, *needed);
+      if (!earlier) operand = nearest_holder(operand, *needed);
       if (!earlier && is_copy(node) && pending.empty()) return add_reshard(std::move(node));
       operand = earlier ? *earlier : move(operand, *needed, node);
     }
@@ -84,6 +87,18 @@ class Inserter {
       if (same_shares(result_[id].layout, layout, values_of(result_[id].shape))) return id;
     }
     return std::nullopt;
+  }
+
+  // The value, or an earlier move of it after which no rank lacks what it has in `layout`.
+  ValueId nearest_holder(ValueId value, const Layout& layout) {
+    const auto suffices = [&](ValueId id) {
+      const Node& holder = result_[id];
+      return !holder.layout.preimage &&
+             elements_moved(holder.layout, layout, values_of(holder.shape)) == 0;
+    };
+    const std::vector<ValueId>& moves = moved_[value];
+    const auto found = std::find_if(moves.begin(), moves.end(), suffices);
+    return found == moves.end() || suffices(value) ? value : *found;
   }
 
   ValueId move(ValueId value, const Layout& layout, const Node& user) {

@@ -105,6 +105,16 @@ RANK_TEST(Propagation, MovesOneOfTwoOperandsThatClash) {
   EXPECT_EQ(plan.wire_bytes, (world.size() - 1) * world.size() * 4);
 }
 
+RANK_TEST(Propagation, TakesAShareOfWhatHasBeenGathered) {
+  const Explanation plan = checked(world, R"(
+      input a: f32[4 * x, 4 * x] on m[x, _]
+      b = copy(a) on m[_, _]
+      c = copy(a) on m[_, x]
+      output b
+      output c)");
+  EXPECT_EQ(collective_names(plan), if_sharded(world, "all_gather"));
+}
+
 RANK_TEST(Propagation, RunsBackwards) {
   const Explanation random = checked(
       world, "input a: f32[x, 4] on m[x, _]\nr = uniform([x, 4], 0, f32)\nb = a + r\noutput b");
@@ -203,8 +213,11 @@ RANK_TEST(Resizes, ReadTheirHaloWhereItArrives) {
     const Explanation plan = checked(
         world,
         fmt::format("input a: f32[40 * x, 64] on m[x, _]\nb = {}\noutput b on m[x, _]", stencil));
-    EXPECT_EQ(step_names(plan), if_sharded(world, "send_recv ") + "resize");
-    EXPECT_LE(plan.workspace_bytes, 3 * 64 * 4);
+    // Two ranks send each other both ends, which takes a kernel to pack them.
+    const std::string packing = world.size() == 2 ? "(pointwise )?" : "";
+    EXPECT_THAT(step_names(plan),
+                ::testing::MatchesRegex(packing + if_sharded(world, "send_recv ") + "resize"));
+    EXPECT_LE(plan.workspace_bytes, 4 * 64 * 4);
   }
 }
 
