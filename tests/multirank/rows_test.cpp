@@ -83,6 +83,18 @@ RANK_TEST(Rows, NormalizeExactlyTheirOwnColumns) {
   run_checked(world, "input a: f32[11, 12345]\nb = slice(softmax(a, 1), 1, 1, -2)\noutput b");
 }
 
+RANK_TEST(Rows, OfAViewOfAnEarlierOutputKeepItsOddStride) {
+  const Plan plan = run_checked(world, kLine + R"(
+      input a: bf16[4 * x, 4097] on m[x, _]
+      input mask: bool[4 * x, 4097] on m[x, _]
+      b = a * mask
+      schedule b: cut()
+      c = softmax(slice(b, 1, 0, 4096), 1)
+      output b
+      output c)");
+  EXPECT_EQ(step_names(plan.explain()), "pointwise normalization");
+}
+
 RANK_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
   for (const int length : {96, 1001, 4096, 20000}) {
     const Explanation plan = run_checked(world, kLine + R"(
