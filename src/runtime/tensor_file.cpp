@@ -197,7 +197,7 @@ void save_tensors(const std::string& path, const Tensors& tensors, const World& 
       header = make_header(whole, starts);
       if (world.rank() != 0) return;
       if (header.find(R"("dtype":"C128")") != std::string::npos)
-        notice(path + " holds c128, which other safewhole readers do not know");
+        notice(path + " holds c128, which other safetensors readers do not know");
       MF_USER_CHECK(!std::filesystem::exists(target) || std::filesystem::is_regular_file(target),
                     "not a regular file");
       const Descriptor file(draft, O_WRONLY | O_CREAT | O_EXCL);

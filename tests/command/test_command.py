@@ -61,6 +61,11 @@ class CommandTest(unittest.TestCase):
             expected = tuple(7 * row + column for column in range(7) for row in range(5))
             self.assertEqual(struct.unpack("<35i", contents[start:]), expected)
 
+    def test_a_c128_output_comes_with_a_notice(self):
+        self.write("p.mf", b"input a: c128[2]\nb = -a\noutput b\n")
+        result = self.call("run p.mf --output out")
+        self.assertIn("out holds c128, which other safetensors readers do not know", result.stderr)
+
     def test_bad_files_are_refused_and_an_older_output_survives(self):
         entry = {"dtype": "I32", "shape": [2, 2], "data_offsets": [0, 12]}
         cases = {
