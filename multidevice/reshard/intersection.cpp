@@ -10,21 +10,10 @@ namespace {
 
 using Place = std::vector<int>;
 
-std::vector<int> replicated_axes(const Layout& layout) {
-  std::vector<int> axes = sequence(layout.mesh->axes().size());
-  for (const std::vector<Split>& splits : layout.splits) {
-    for (const int axis : axes_of(layout, splits)) std::erase(axes, axis);
-  }
-  return axes;
-}
-
 class Planner {
  public:
   Planner(const Layout& source, const Layout& target, const Shape& shape)
-      : source_(source),
-        target_(target),
-        shape_(shape),
-        source_replicas_(replicated_axes(source)) {}
+      : source_(source), target_(target), shape_(shape), source_replicas_(unsplit_axes(source)) {}
 
   // Both ends call this with the same arguments, and so agree on the order of the spans.
   IndexMap overlap(int dim, const Place& from, const Place& to) const {
@@ -77,6 +66,14 @@ class Planner {
 
 }  // namespace
 
+std::vector<int> unsplit_axes(const Layout& layout) {
+  std::vector<int> axes = sequence(layout.mesh->axes().size());
+  for (const std::vector<Split>& splits : layout.splits) {
+    for (const int axis : axes_of(layout, splits)) std::erase(axes, axis);
+  }
+  return axes;
+}
+
 int64_t Overlap::elements() const {
   int64_t count = 1;
   for (const IndexMap& dim : dims) count *= size_of(dim);
@@ -97,7 +94,7 @@ RankTransfers plan_transfers(const Layout& source, const Layout& target, const S
   const Planner planner(source, target, shape);
   RankTransfers transfers;
   if (const std::optional<Place> own = source.mesh->coordinates_of(rank)) {
-    const std::vector<int> replicas = replicated_axes(target);
+    const std::vector<int> replicas = unsplit_axes(target);
     planner.for_each_overlap(
         true, *own, [&](const Place& share, const std::vector<IndexMap>& dims) {
           std::vector<int> peers;

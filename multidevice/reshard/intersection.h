@@ -7,6 +7,9 @@
 // A reshard is an intersection: each rank receives what it wants and does not hold, in one step.
 namespace meshfuse {
 
+/// The mesh axes that split no dimension, in rising order.
+std::vector<int> unsplit_axes(const Layout& layout);
+
 /// The elements that one source share and one target share have in common.
 struct Overlap {
   /// For each dimension, from local indices in the source to local indices in the target.

@@ -38,11 +38,8 @@ Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& 
   Layout narrowed = ownership_of(source);
   narrowed.order = source.order;
   if (replicas_of(source) == 1 || target.preimage || shape.empty()) return narrowed;
-  std::vector<int> spare = sequence(mesh.axes().size());
+  std::vector<int> spare = unsplit_axes(source);
   for (const int axis : partial_axes(source)) std::erase(spare, axis);
-  for (const std::vector<Split>& splits : source.splits) {
-    for (const int axis : axes_of(source, splits)) std::erase(spare, axis);
-  }
   if (!(*target.mesh == mesh)) {
     if (elements_moved(source, target, shape) == 0 && target.mesh->size() == mesh.size())
       return narrowed;

@@ -26,10 +26,13 @@ class Trial {
 
   bool fits(int64_t chunks) const {
     const bool tries_all = machine_.ranks <= kMostRanksTried;
-    std::vector<int> ranks = sequence(tries_all ? machine_.ranks : 0);
-    for (const ValueId end : {source_, reshard_}) {
-      if (tries_all) break;
-      for (const int rank : sample_ranks(*graph_[end].layout.mesh)) ranks.push_back(rank);
+    std::vector<int> ranks;
+    if (tries_all) {
+      ranks = sequence(machine_.ranks);
+    } else {
+      for (const ValueId end : {source_, reshard_}) {
+        for (const int rank : sample_ranks(*graph_[end].layout.mesh)) ranks.push_back(rank);
+      }
     }
     const int64_t limit = *machine_.scratch_limit / (tries_all ? 1 : 2);
     return std::all_of(ranks.begin(), ranks.end(),

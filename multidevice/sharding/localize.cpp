@@ -102,7 +102,6 @@ class Localizer {
   Route route(ValueId reshard, Chunk chunk) {
     const ValueId source = graph_[reshard].operands[0];
     Mailbags& bags = mailbags_.at(reshard);
-    // Each chunk is delivered before the next comes.
     RouteEnd from = {graph_[source].layout, frame_.extents(source), as_tensor(source)};
     from.is_written = from.tensor && chunk.count == 1 && written_.contains(from.tensor->buffer);
     return plan_route(from,

@@ -107,10 +107,9 @@ std::optional<Placement> place_reshape(const Node& node, const Graph& graph, con
       return std::nullopt;
     back ? needed.splits = *back : placement.layout.splits = Splits(to.size());
   }
-  for (Layout* layout : {&placement.layout, &needed}) {
-    if (!offer.stays_pending) break;
-    layout->partial = given.partial;
-    layout->pending = given.pending;
+  if (offer.stays_pending) {
+    placement.layout.partial = needed.partial = given.partial;
+    placement.layout.pending = needed.pending = given.pending;
   }
   return placement;
 }

@@ -42,7 +42,8 @@ std::vector<Split> splits_along_rows(const Node& node, const Graph& graph);
 using Splits = std::vector<std::vector<Split>>;
 
 /// The splits of a reshape's result under which every element keeps its owner, if there are any.
-/// With `at_any_cost`, dimensions for which there are none are split in plain blocks.
+/// With `at_any_cost`, dimensions for which there are none are split all the same, and some
+/// elements change their owner.
 std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, const Shape& to,
                                       bool at_any_cost = false);
 

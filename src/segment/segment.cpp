@@ -134,8 +134,8 @@ class Segmenter {
     }
   }
 
-  // Where several phases compute a value, the first also stores it if that moves fewer bytes than
-  // reading again what it comes from.
+  // Where several phases compute a value, the first also stores it if that costs less than reading
+  // again what it comes from and computing it. A long chain of ops counts as bytes.
   void store_what_is_dear_to_repeat() {
     std::vector<std::set<size_t>> phases(graph_.size());
     for (const auto& [root, trace] : traces_) {

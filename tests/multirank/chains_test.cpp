@@ -48,14 +48,6 @@ class ChainMaker {
  private:
   static Shape shape_of(const Value& value) { return values_of(value.shape()); }
 
-  void make_partial(Layout& layout) {
-    if (!layout.mesh) return;
-    for (const MeshAxis& axis : layout.mesh->axes()) layout.partial.push_back(axis.name);
-    for (const std::vector<Split>& splits : layout.splits) {
-      for (const Split& split : splits) std::erase(layout.partial, split.axis);
-    }
-  }
-
   Value input(const Shape& shape, DType type, bool holds_ids = false) {
     Layout layout = dice_.layout(mesh_, shape);
     if (dice_.one_in(4)) layout.splits.assign(shape.size(), {});

@@ -8,10 +8,6 @@ namespace {
 using ::testing::AnyOf;
 using ::testing::MatchesRegex;
 
-Explanation checked(const World& world, const std::string& statements) {
-  return run_counted(world, kLine + statements);
-}
-
 // The collectives of the first rank of the target.
 std::string handed_over(const World& world, const std::vector<int>& from, const char* source,
                         const std::vector<int>& to, const char* target) {

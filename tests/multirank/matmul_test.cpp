@@ -4,10 +4,6 @@
 namespace meshfuse {
 namespace {
 
-Explanation checked(const World& world, const std::string& statements) {
-  return run_counted(world, kLine + statements);
-}
-
 RANK_TEST(Matmul, GivesKnownValues) {
   const Arrays inputs = {{"a", iota_array(DType::F32, {2, 3})},
                          {"w", array_of(DType::F32, {2, 3}, {1, 0, -1, 2, 1, 0})},

@@ -4,10 +4,6 @@
 namespace meshfuse {
 namespace {
 
-Explanation checked(const World& world, const std::string& statements) {
-  return run_counted(world, kLine + statements);
-}
-
 // The layout of output b, of a program that must move nothing.
 std::string layout_in_place(const World& world, const std::string& statements) {
   const Explanation plan = checked(world, statements + "\noutput b");

@@ -10,6 +10,20 @@ const WorldOptions& suite_options();
 /// Runs `body` on every rank, and reports each different failure once, with its ranks.
 void on_every_rank(const std::function<void(const World&)>& body);
 
+/// `run_counted` on a line of all ranks.
+inline Explanation checked(const World& world, const std::string& statements) {
+  return run_counted(world, kLine + statements);
+}
+
+/// Leaves a sum pending over every mesh axis that splits nothing.
+inline void make_partial(Layout& layout) {
+  if (!layout.mesh) return;
+  for (const MeshAxis& axis : layout.mesh->axes()) layout.partial.push_back(axis.name);
+  for (const std::vector<Split>& splits : layout.splits) {
+    for (const Split& split : splits) std::erase(layout.partial, split.axis);
+  }
+}
+
 }  // namespace meshfuse
 
 /// A test whose body runs on every rank, and has `world`.

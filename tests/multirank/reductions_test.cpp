@@ -7,10 +7,6 @@ namespace {
 
 using Values = std::vector<double>;
 
-Explanation checked(const World& world, const std::string& statements) {
-  return run_counted(world, kLine + statements);
-}
-
 Values result_of(const World& world, const std::string& statements, const Array& a) {
   return elements_of(run_on(world, kLine + statements + "\noutput b", {{"a", a}}).at("b"));
 }

@@ -66,13 +66,6 @@ struct RandomReshard {
     to = dice.layout(dice.one_in(3) ? dice.mesh("n", ranks) : first, shape);
   }
 
-  void leave_unused_axes_pending() {
-    for (const MeshAxis& axis : from.mesh->axes()) from.partial.push_back(axis.name);
-    for (const std::vector<Split>& splits : from.splits) {
-      for (const Split& split : splits) std::erase(from.partial, split.axis);
-    }
-  }
-
   Shape shape;
   Layout from, to;
 };
@@ -114,7 +107,7 @@ RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
   Dice dice(200 + world.size());
   for (int round = 0; round < (world.device() == "cuda" ? 8 : 100); ++round) {
     RandomReshard move(dice, world.size());
-    move.leave_unused_axes_pending();
+    make_partial(move.from);
     Fusion fusion;
     const auto type = dice.pick<DType>({DType::I16, DType::I32, DType::F32, DType::C64});
     const Value a = fusion.input("a", type, {move.shape.begin(), move.shape.end()}, move.from);
@@ -153,7 +146,7 @@ TEST(Reshard, GoesInChunksUnderAScratchLimit) {
       for (int round = 0; round < (world.device() == "cuda" ? 3 : 40); ++round) {
         RandomReshard move(dice, world.size());
         const bool is_partial = dice.one_in(3);
-        if (is_partial) move.leave_unused_axes_pending();
+        if (is_partial) make_partial(move.from);
         Fusion fusion;
         const Value a =
             fusion.input("a", DType::I32, {move.shape.begin(), move.shape.end()}, move.from);

@@ -91,12 +91,12 @@ std::string spell_cast(DType from, DType to, const std::string& value) {
 class Printer {
  public:
   explicit Printer(const Kernel& kernel) : kernel_(kernel), values_(kernel.registers.size()) {
+    const bool has_loop = kernel.has(Opcode::Loop);
     for (const Instruction& instruction : kernel.code) {
       const bool guarded =
           instruction.guard != kNone || instruction.head != kNone || instruction.tail != kNone;
       if (instruction.opcode == Opcode::Copy &&
-          (guarded || instruction.width * size_of(instruction.type) < kVectorBytes ||
-           kernel.has(Opcode::Loop)))
+          (guarded || instruction.width * size_of(instruction.type) < kVectorBytes || has_loop))
         copies_are_unguarded_ = false;
     }
   }

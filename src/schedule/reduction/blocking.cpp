@@ -138,12 +138,13 @@ class BlockingChooser {
     const int64_t vectors = ceil_div(length_, blocking_.cluster);
     const int64_t resident = blocks_with_columns(length_ * rows_.lanes);
     const int64_t threads = kManyThreads / resident;
-    spread_along(vectors, ceil_div(vectors, threads));
     // Few threads for a row spend less on combining, and a power of two of them fills the block.
     if (resident > 1) {
       along().threads = std::clamp(power_of_two_from(ceil_div(vectors, 3)),
                                    std::min<int64_t>(power_of_two_from(vectors), 16), threads);
       along().unroll = ceil_div(vectors, along().threads);
+    } else {
+      spread_along(vectors, ceil_div(vectors, threads));
     }
     const int64_t rows = ceil_div(rows_.extents.across, rows_.body.parts().constant().value);
     const int64_t totals = along().threads * along().unroll * rows_.lanes * rows_.total_bytes;
