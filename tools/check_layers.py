@@ -16,7 +16,7 @@ USES = {
     "reshard": ["access"],
     "schedule": ["access"],
     "segment": ["schedule"],
-    "sharding": ["reshard", "segment"],
+    "sharding": ["reshard", "segment", "kernel"],
     "kernel": ["index", "scalar"],
     "lower": ["kernel", "schedule"],
     "device": ["kernel"],

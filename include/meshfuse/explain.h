@@ -66,7 +66,7 @@ struct ExplainOptions {
   std::optional<int> ranks{};
   int rank = 0;
   Sizes sizes{};
-  /// As in WorldOptions, where "auto" is "nccl".
+  /// As in WorldOptions, but "auto" is "nccl".
   std::string transport = "auto";
   std::optional<int64_t> scratch_limit{};
   int ranks_per_host = 8;

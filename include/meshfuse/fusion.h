@@ -92,6 +92,10 @@ class Fusion {
   Value scalar(const std::string& name, DType type);
   /// With no mesh in `layout`, the output is sharded as propagated.
   void output(const std::string& name, const Value& value, const Layout& layout = {});
+  /// Delivers it in an input's memory, as if all inputs were read first. With the input's shape and
+  /// no mesh in `layout`, it is sharded as the input is.
+  void output_into(const std::string& name, const Value& value, const Value& input,
+                   const Layout& layout = {});
 
   std::vector<std::string> input_names() const;
   std::vector<std::string> scalar_names() const;

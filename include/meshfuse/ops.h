@@ -31,6 +31,11 @@ Value gather(const Value& a, int dim, const Value& ids);
 Value index_add(const Value& a, int dim, const Value& ids, const Operand& b);
 /// The same into `count` slices of zeros, for the slices of `a`.
 Value segment_sum(const Value& a, int dim, const Value& ids, const Size& count);
+/// `a` after `a[ids[0], ids[1], ..] = b` in NumPy. Where ids repeat, the last counts.
+Value index_put(const Value& a, const std::vector<Value>& ids, const Operand& b);
+/// `a` with `b` in place of its elements along `dim` from `start` on, which may be a scalar or a
+/// 0-d tensor. A start at which `b` does not fit is an error, as an id out of range is.
+Value update_slice(const Value& a, const Value& b, int dim, const Operand& start);
 
 Value full(const Fusion& fusion, const std::vector<Size>& shape, const Operand& value, DType type);
 /// Each element's global index along `dim`.

@@ -19,6 +19,8 @@ class Plan {
 
   const std::map<std::string, TensorSpec>& inputs() const;
   const std::map<std::string, TensorSpec>& outputs() const;
+  /// The input in whose memory an output is delivered, if any.
+  std::optional<std::string> goes_into(const std::string& output) const;
   /// Every size name and mesh axis, with its value.
   const Sizes& sizes() const;
   /// For tensors that are stored as their layouts say.

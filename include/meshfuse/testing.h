@@ -26,6 +26,10 @@ void expect_close(const Tensor& actual, const Array& expected,
 void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
                       const Tensors& outputs, const Scalars& scalars = {});
 
+/// Runs a plan of the fusion and checks it so, which also suits one that overwrites inputs.
+Tensors run_checked(const Fusion& fusion, const Plan& plan, const Tensors& inputs,
+                    const Scalars& scalars = {});
+
 /// A tensor whose elements depend only on `seed` and their global indices. Floats have magnitudes
 /// from 1/4 to 4, and integers up to 100. With an `id_limit`, integers are spread over [0,
 /// id_limit) instead. No communication.

@@ -11,8 +11,9 @@ struct Timing {
   double median, least, most;
 };
 
-/// Times batches of back-to-back calls with device events, after a warm-up. Collective.
-Timing time_calls(const World& world, const std::function<void()>& call);
+/// Times batches of back-to-back calls with device events, after a warm-up. With `captured`, a
+/// batch on a GPU is one CUDA graph, which leaves the host's share out. Collective.
+Timing time_calls(const World& world, const std::function<void()>& call, bool captured = false);
 
 /// Bytes read plus bytes written in a microsecond, by a large copy on rank 0's device. Collective.
 double copy_rate(const World& world);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -18,7 +19,7 @@ struct WorldOptions {
   /// "auto", "cuda" or "host". With "auto" a machine with no GPU uses the host executor, and says
   /// so.
   std::string device = "auto";
-  /// "auto", "nccl", "mpi", "ucx" or "copy".
+  /// "auto", "peer", "nccl", "mpi", "ucx" or "copy".
   std::string transport = "auto";
   /// The longest that any one wait may take.
   double timeout_seconds = 600;
@@ -36,6 +37,8 @@ struct Counters {
   int64_t compiles = 0;
   /// Bytes that its transport has received from other ranks.
   int64_t wire_bytes = 0;
+  /// How often its arena has asked the device for memory, and the bytes that it holds now.
+  int64_t allocations = 0, arena_bytes = 0;
 };
 
 struct WorldState;
@@ -60,6 +63,12 @@ class World {
   int device_count() const;
   /// The CUstream that this rank's work goes to; null on the host.
   void* stream() const;
+  /// Sends later work to the caller's CUstream, after all earlier work. That stream must last until
+  /// another is set, or until the world's last call or wait.
+  void set_stream(void* stream) const;
+  /// Device memory from this rank's arena, aligned to 256 bytes, as a Tensor's is. Other processes
+  /// can use it from the next `barrier`, or first run of a plan, on.
+  std::shared_ptr<std::byte> allocate(int64_t bytes) const;
   Counters counters() const;
 
   /// Waits for this rank's work. Throws if it met an id out of range, which leaves the world

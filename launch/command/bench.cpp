@@ -12,31 +12,31 @@ namespace {
 constexpr int64_t kRotatedBytes = int64_t{200} << 20;
 constexpr int64_t kMostCopies = 64;
 
-Plan bound_to(Plan plan, const Tensors& inputs, const Tensors& outputs) {
+// An output that goes into an input has no memory of its own to bind.
+Plan bound_to(Plan plan, const Tensors& inputs, const Scalars& scalars) {
   for (const auto& [name, tensor] : inputs) plan.bind_input(name, tensor);
-  for (const auto& [name, tensor] : outputs) plan.bind_output(name, tensor);
+  for (const auto& [name, tensor] : plan.run({}, scalars)) {
+    if (!plan.goes_into(name)) plan.bind_output(name, tensor);
+  }
   return plan;
 }
 
 }  // namespace
 
-Measurement measure(const World& world, const Prepared& prepared, double rate) {
-  const Tensors outputs = prepared.plan.run(prepared.inputs, prepared.scalars);
+Measurement measure(const World& world, const Prepared& prepared, double rate, bool captured) {
   const int64_t bytes = total(world, prepared.plan.explain().floor_bytes);
   const int64_t on_each_device = std::max<int64_t>(1, bytes / world.device_count());
   const int64_t wanted =
       world.device() == "host" ? 1 : (kRotatedBytes + on_each_device - 1) / on_each_device;
 
-  std::vector<Plan> copies = {bound_to(prepared.plan, prepared.inputs, outputs)};
-  while (std::ssize(copies) < std::min(wanted, kMostCopies)) {
-    const Tensors inputs = testing::seeded_inputs(world, prepared.plan);
-    copies.push_back(bound_to(prepared.plan, inputs, prepared.plan.run(inputs, prepared.scalars)));
-  }
+  std::vector<Plan> copies = {bound_to(prepared.plan, prepared.inputs, prepared.scalars)};
+  while (std::ssize(copies) < std::min(wanted, kMostCopies))
+    copies.push_back(
+        bound_to(prepared.plan, testing::seeded_inputs(world, prepared.plan), prepared.scalars));
   size_t turn = 0;
-  const Timing timing =
-      time_calls(world, [&] { copies[turn++ % copies.size()].run({}, prepared.scalars); });
-  testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs,
-                            prepared.scalars);
+  const Timing timing = time_calls(
+      world, [&] { copies[turn++ % copies.size()].run({}, prepared.scalars); }, captured);
+  testing::run_checked(prepared.fusion, copies[0], prepared.inputs, prepared.scalars);
   return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies};
 }
 
@@ -44,7 +44,7 @@ void bench(const Options& options) {
   launch(options.world, [&](const World& world) {
     const Prepared prepared = prepare(world, options);
     const double rate = copy_rate(world);
-    const Measurement result = measure(world, prepared, rate);
+    const Measurement result = measure(world, prepared, rate, options.captured);
     if (world.rank() != 0) return;
     const Timing& time = result.timing;
     const double gigabytes_per_second = static_cast<double>(result.bytes) / time.median / 1e3;
@@ -60,6 +60,7 @@ void bench(const Options& options) {
           {"gigabytes_per_second", gigabytes_per_second},
           {"copy_gigabytes_per_second", rate / 1e3},
           {"fits_in_cache", !result.cold},
+          {"captured", options.captured},
           {"device", world.device()},
           {"hardware", world.description()},
           {"transport", world.transport()},
@@ -68,11 +69,11 @@ void bench(const Options& options) {
       return;
     }
     fmt::print(
-        "{}, transport {}; verified\n{:.1f} us ({:.1f} to {:.1f}), {:.1f} GB/s, {:.3f} of the "
+        "{}, transport {}{}; verified\n{:.1f} us ({:.1f} to {:.1f}), {:.1f} GB/s, {:.3f} of the "
         "{:.1f} us floor{}\n",
-        world.description(), world.transport(), time.median, time.least, time.most,
-        gigabytes_per_second, result.floor_microseconds / time.median, result.floor_microseconds,
-        result.cold ? "" : " (the tensors fit in cache)");
+        world.description(), world.transport(), options.captured ? ", captured" : "", time.median,
+        time.least, time.most, gigabytes_per_second, result.floor_microseconds / time.median,
+        result.floor_microseconds, result.cold ? "" : " (the tensors fit in cache)");
   });
 }
 

@@ -21,6 +21,7 @@ struct Options {
   int rank = 0;
   int ranks_per_host = ExplainOptions().ranks_per_host;
   bool cuda = false;
+  bool captured = false;
 
   std::vector<Shape> shapes;
   std::vector<DType> types;
@@ -51,7 +52,7 @@ struct Measurement {
   bool cold;
 };
 /// Verifies a program and then times it. `rate` is from copy_rate. Collective.
-Measurement measure(const World& world, const Prepared& prepared, double rate);
+Measurement measure(const World& world, const Prepared& prepared, double rate, bool captured);
 
 /// The sum of every rank's number. Collective.
 int64_t total(const World& world, int64_t own);

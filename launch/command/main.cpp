@@ -86,10 +86,14 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
              options.settings[text.substr(0, equals)] =
                  read_number(std::string_view(text).substr(equals + 1), "--set " + text);
            });
+  if (name == "transpose" || name == "bench") {
+    command.add_flag("--captured", options.captured,
+                     "Time calls as one CUDA graph, which leaves the host's share out");
+  }
   if (name == "transpose") return command;
   command.add_option("program", options.program, "A program in the .mf text form")->required();
   command.add_option("--transport", options.world.transport, "How ranks exchange data")
-      ->check(CLI::IsMember({"auto", "nccl", "mpi", "ucx", "copy"}));
+      ->check(CLI::IsMember({"auto", "peer", "nccl", "mpi", "ucx", "copy"}));
   return command;
 }
 
@@ -132,7 +136,7 @@ void add_commands(CLI::App& app, Options& options) {
              if (!type) throw UsageError(fmt::format("--type: unknown type '{}'", text));
              options.types.push_back(*type);
            });
-  add_list(transposing, "--transport", "NAME", "Any of auto, nccl, mpi, ucx and copy",
+  add_list(transposing, "--transport", "NAME", "Any of auto, peer, nccl, mpi, ucx and copy",
            [&](const std::string& text) { options.transports.push_back(text); });
   transposing.callback([&] {
     if (options.transports.empty()) options.transports = {"auto"};

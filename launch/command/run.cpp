@@ -63,13 +63,12 @@ void run(const Options& options) {
   world_options.checked = options.check;
   launch(world_options, [&](const World& world) {
     const Prepared prepared = prepare(world, options);
-    const Tensors outputs = prepared.plan.run(prepared.inputs, prepared.scalars);
+    const auto& [fusion, plan, inputs, scalars] = prepared;
+    const Tensors outputs = options.check ? testing::run_checked(fusion, plan, inputs, scalars)
+                                          : plan.run(inputs, scalars);
     world.barrier();
     const Counters counters = world.counters();
     const int64_t wire_bytes = total(world, counters.wire_bytes);
-    if (options.check)
-      testing::expect_reference(prepared.fusion, prepared.plan.sizes(), prepared.inputs, outputs,
-                                prepared.scalars);
     if (!options.output.empty()) save_tensors(options.output, outputs, world);
     if (world.rank() != 0) return;
     if (options.json) {

@@ -81,7 +81,8 @@ void sweep(const World& world, const Options& options, nlohmann::ordered_json& r
       for (const Case& test : cases_for(shape, type, options, world.size())) {
         const Plan plan = Program(test.fusion, world).prepare();
         const Measurement result =
-            measure(world, {test.fusion, plan, testing::seeded_inputs(world, plan)}, rate);
+            measure(world, {test.fusion, plan, testing::seeded_inputs(world, plan)}, rate,
+                    options.captured);
         if (world.rank() != 0) continue;
         const double time = result.timing.median;
         const double gigabytes_per_second = static_cast<double>(result.bytes) / time / 1e3;

@@ -8,12 +8,6 @@
 namespace meshfuse {
 namespace {
 
-int group_size(const Layout& source) {
-  int size = 1;
-  for (const int axis : partial_axes(source)) size *= source.mesh->axis_size(axis);
-  return size;
-}
-
 int64_t longest_dim(const Shape& shape) {
   return std::max_element(shape.begin(), shape.end()) - shape.begin();
 }
@@ -23,6 +17,12 @@ bool is_all_reduce(const Layout& source, const Layout& target) {
 }
 
 }  // namespace
+
+int addends_of(const Layout& source) {
+  int size = 1;
+  for (const int axis : partial_axes(source)) size *= source.mesh->axis_size(axis);
+  return size;
+}
 
 bool resolves(const Layout& source, const Layout& target) {
   return !partial_axes(source).empty() && partial_axes(target).empty();
@@ -61,7 +61,7 @@ Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& 
 Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape) {
   const Mesh& mesh = *source.mesh;
   if (target.preimage) return resolved(ownership_of(source));
-  if (target.mesh->size() == 1 && group_size(source) == mesh.size() &&
+  if (target.mesh->size() == 1 && addends_of(source) == mesh.size() &&
       mesh.coordinates_of(target.mesh->rank_at(std::vector<int>(target.mesh->axes().size()))))
     return target;
 
@@ -112,7 +112,7 @@ ReductionGroup reduction_group(const Layout& source, const Layout& target, const
 
 int64_t elements_moved_to_reduce(const Layout& source, const Layout& target, const Shape& shape) {
   const int64_t rounds = is_all_reduce(source, target) ? 2 : 1;
-  return checked_mul(product(shape), rounds * (group_size(source) - 1) * replicas_of(source));
+  return checked_mul(product(shape), rounds * (addends_of(source) - 1) * replicas_of(source));
 }
 
 }  // namespace meshfuse

@@ -5,6 +5,9 @@
 // A partial value is resolved within groups: the ranks that differ only along its partial axes.
 namespace meshfuse {
 
+/// The size of each group; 1 if nothing is pending.
+int addends_of(const Layout& source);
+
 /// Whether a reshard reduces. One between two partial layouts moves each addend on its own.
 bool resolves(const Layout& source, const Layout& target);
 

@@ -87,12 +87,6 @@ class Trial {
 
 }  // namespace
 
-Piece TensorView::within(const Piece& piece) const {
-  Piece viewed = piece;
-  for (size_t d = 0; d < dims.size(); ++d) viewed.dims[d] = piece.dims[dims[d]];
-  return viewed;
-}
-
 int64_t chunks_of(ValueId reshard, const ReshardEnds& ends, const Graph& graph,
                   const Machine& machine) {
   if (!machine.scratch_limit) return 1;

@@ -3,17 +3,9 @@
 #include "base/machine.h"
 #include "ir/graph.h"
 #include "reshard/route.h"
+#include "sharding/tensor_view.h"
 
 namespace meshfuse {
-
-/// A value that is a stored tensor, or only rearranges the dimensions of one.
-struct TensorView {
-  ValueId tensor;
-  std::vector<int> dims;
-
-  /// The value, where that tensor lies in `piece`.
-  Piece within(const Piece& piece) const;
-};
 
 /// What all ranks know of where a reshard starts and ends.
 struct ReshardEnds {

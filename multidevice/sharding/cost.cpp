@@ -29,21 +29,6 @@ double mean_share(const Layout& layout, const std::vector<Size>& shape) {
   return elements;
 }
 
-// The mesh axes along which data travels.
-std::vector<int> changed_axes(const Layout& from, const Layout& to) {
-  std::vector<int> axes;
-  for (size_t dim = 0; dim < from.splits.size(); ++dim) {
-    const std::vector<Split>& splits = from.splits[dim];
-    const bool is_resized = to.preimage && to.preimage->dim == static_cast<int>(dim);
-    const auto first = is_resized ? splits.begin()
-                                  : std::mismatch(splits.begin(), splits.end(),
-                                                  to.splits[dim].begin(), to.splits[dim].end())
-                                        .first;
-    for (const int axis : axes_of(from, {first, splits.end()})) axes.push_back(axis);
-  }
-  return axes;
-}
-
 Link link_along(const Mesh& mesh, const std::vector<int>& axes, const Machine& machine) {
   std::vector<int> corner(mesh.axes().size());
   const int first = mesh.rank_at(corner);
@@ -67,6 +52,20 @@ double time_over(const Link& link, double bytes) {
 
 }  // namespace
 
+std::vector<int> changed_axes(const Layout& from, const Layout& to) {
+  std::vector<int> axes;
+  for (size_t dim = 0; dim < from.splits.size(); ++dim) {
+    const std::vector<Split>& splits = from.splits[dim];
+    const bool is_resized = to.preimage && to.preimage->dim == static_cast<int>(dim);
+    const auto first = is_resized ? splits.begin()
+                                  : std::mismatch(splits.begin(), splits.end(),
+                                                  to.splits[dim].begin(), to.splits[dim].end())
+                                        .first;
+    for (const int axis : axes_of(from, {first, splits.end()})) axes.push_back(axis);
+  }
+  return axes;
+}
+
 std::set<int> sample_ranks(const Mesh& mesh) {
   std::vector<int> sizes;
   for (const int axis : sequence(mesh.axes().size())) sizes.push_back(mesh.axis_size(axis));
@@ -85,6 +84,11 @@ double elements_received(const Layout& from, const Layout& to, const Shape& shap
   for (const int rank : sample_ranks(*to.mesh))
     most = std::max(most, elements_lacking(from, to, shape, rank));
   return static_cast<double>(most);
+}
+
+int64_t wire_bytes(const Layout& from, const Node& to) {
+  const auto count = resolves(from, to.layout) ? elements_moved_to_reduce : elements_moved;
+  return checked_mul(count(from, to.layout, values_of(to.shape)), size_of(to.type));
 }
 
 double move_time(const Layout& from, const Layout& to, const Shape& shape, DType type,

@@ -14,6 +14,13 @@ double move_time(const Layout& from, const Layout& to, const Shape& shape, DType
 /// A few of a mesh's ranks, from its ends and its middle.
 std::set<int> sample_ranks(const Mesh& mesh);
 
+/// Bytes that reach a rank from another, summed over all ranks, as a value goes from a layout to
+/// its own.
+int64_t wire_bytes(const Layout& from, const Node& to);
+
+/// The mesh axes along which data travels, between layouts on one mesh.
+std::vector<int> changed_axes(const Layout& from, const Layout& to);
+
 /// The most that a rank receives, judged on a few ranks.
 double elements_received(const Layout& from, const Layout& to, const Shape& shape);
 

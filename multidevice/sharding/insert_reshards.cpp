@@ -32,7 +32,7 @@ bool is_copy(const Node& node) {
 // The layout in which `node` needs an operand, unless the operand has those shares.
 std::optional<Layout> unmet_need(const Node& node, const Graph& graph, size_t k) {
   const Node& operand = graph[node.operands[k]];
-  if (!operand.layout.mesh) return std::nullopt;
+  if (!operand.layout.mesh || node.op->kind == OpKind::Reshard) return std::nullopt;
   const Layout needed = is_copy(node) ? need_of_copy(node, operand) : node.needs[k];
   return same_shares(operand.layout, needed, values_of(operand.shape)) ? std::nullopt
                                                                        : std::optional(needed);
@@ -144,7 +144,6 @@ Graph insert_reshards(const Graph& graph) {
 
 void verify_operands_are_local(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (node.op->kind == OpKind::Reshard) continue;
     for (size_t k = 0; k < node.operands.size(); ++k) MF_ASSERT(!unmet_need(node, graph, k));
   }
 }

@@ -12,6 +12,12 @@ struct View {
   std::vector<int64_t> strides;
   /// Elements from the sector boundary below index zero.
   int64_t misalignment = 0;
+  /// Whether peers cannot use it.
+  bool is_hidden = false;
+  /// For an output: whether it is the very tensor that it goes into.
+  bool is_its_input = false;
+  /// For an output: whether it is written only after all else, from scratch.
+  bool is_written_last = false;
 
   auto operator<=>(const View&) const = default;
 };
@@ -36,6 +42,24 @@ struct LocalExchange {
   bool continues = false;
 };
 
+/// One of the two ends of a meeting, between which kernels use the peers' windows.
+struct LocalMeeting {
+  struct Part {
+    ValueId reshard;
+    /// What this rank shows.
+    BufferId buffer;
+    bool is_pulled;
+    /// Elements, to and from other ranks.
+    int64_t sent = 0, received = 0;
+  };
+
+  /// One for each window.
+  std::vector<Part> parts;
+  /// A bit for each peer's number.
+  uint64_t peers = 0;
+  bool closes = false;
+};
+
 struct LocalCombination {
   ValueId reshard;
   Combination combination;
@@ -44,7 +68,9 @@ struct LocalCombination {
 /// One rank's work, in order.
 struct LocalProgram {
   std::vector<LocalBuffer> buffers;
-  std::vector<std::variant<LocalCompute, LocalProduct, LocalExchange, LocalCombination>> steps;
+  std::vector<
+      std::variant<LocalCompute, LocalProduct, LocalExchange, LocalMeeting, LocalCombination>>
+      steps;
 };
 
 }  // namespace meshfuse

@@ -9,28 +9,41 @@
 #include "sharding/chunks.h"
 #include "sharding/exchanges.h"
 #include "sharding/memory.h"
+#include "sharding/peer/direct_router.h"
 #include "sharding/products.h"
+#include "sharding/updates.h"
 
 namespace meshfuse {
 namespace {
 
 class Localizer {
  public:
-  Localizer(const Frame& frame, const Machine& machine, int rank, const std::vector<View>& views)
+  Localizer(const Frame& frame, const Meetings& meetings, const Machine& machine, int rank,
+            const std::vector<View>& views)
       : frame_(frame),
         graph_(frame.graph()),
         machine_(machine),
         rank_(rank),
         memory_(frame, views),
-        is_read_(graph_.size()) {
+        meetings_(meetings),
+        direct_(meetings, machine, rank, memory_),
+        uses_(graph_.size()) {
     for (const Node& node : graph_.nodes) {
-      for (const ValueId operand : node.operands) is_read_[operand] = true;
+      for (const ValueId operand : node.operands) ++uses_[operand];
     }
   }
 
   LocalProgram run(const Segments& segments) {
-    for (const auto& cut : segments.cuts) give_tensor(cut.first);
-    for (const Phase& phase : segments.phases) add_phase(phase);
+    for (auto cut = segments.cuts.rbegin(); cut != segments.cuts.rend(); ++cut) {
+      const Piece& tensor = memory_.tensor_for(cut->first);
+      // What only an update uses is written where that will be.
+      const Node& node = graph_[cut->first];
+      if (node.op->kind == OpKind::Update && uses_[node.operands[0]] == 1 &&
+          segments.cuts.contains(node.operands[0]) && !meetings_.cuts.contains(cut->first))
+        memory_.tensors.emplace(node.operands[0], tensor);
+    }
+    for (size_t i = 0; i < segments.phases.size(); ++i)
+      add_phase(segments.phases[i], meetings_.during[i], meetings_.after[i]);
     for (const auto& [reshard, bags] : mailbags_) {
       MF_USER_CHECK(bags.bytes() <= machine_.scratch_limit.value_or(INT64_MAX),
                     "{}: its exchange takes {} bytes of scratch, and the limit is {}. Store its "
@@ -38,16 +51,12 @@ class Localizer {
                     graph_[reshard].located(graph_.label(reshard)), bags.bytes(),
                     *machine_.scratch_limit);
     }
-    return std::move(memory_.program);
+    return memory_.finish();
   }
 
  private:
-  void give_tensor(ValueId value) {
-    if (!memory_.tensors.contains(value))
-      memory_.tensors.emplace(value, memory_.add_scratch(value));
-  }
-
-  void add_phase(const Phase& phase) {
+  void add_phase(const Phase& phase, std::span<const Window> during,
+                 std::span<const Window> after) {
     written_.clear();
     for (const RootGroup& group : phase.groups) {
       for (const Root& root : group.roots) {
@@ -57,41 +66,37 @@ class Localizer {
     std::vector<ValueId> whole;
     std::map<ValueId, int64_t> chunked;
     for (const ValueId reshard : phase.reshards) {
+      if (direct_.takes(reshard)) {
+        memory_.stored[reshard] = (routes_[reshard] = direct_.route(reshard)).arrived;
+        continue;
+      }
       mailbags_.try_emplace(reshard, memory_.program.buffers, graph_[reshard].type);
       const int64_t chunks = chunks_of(
-          reshard, {view_of(graph_[reshard].operands[0]), view_of(reshard), is_read_[reshard]},
+          reshard, {view_of(graph_[reshard].operands[0]), view_of(reshard), uses_[reshard] > 0},
           graph_, machine_);
       routes_[reshard] = chunks == 1 ? route(reshard, {}) : Route();
       if (chunks == 1) whole.push_back(reshard);
       if (chunks > 1) chunked[reshard] = chunks;
     }
-    for (const ValueId product : phase.products) add_product(product, memory_);
+    for (const ValueId value : phase.products)
+      (graph_[value].op->kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
     std::vector<Task> tasks;
     for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
-    memory_.compute(std::move(tasks));
+    direct_.compute(during, std::move(tasks));
     for (const RootGroup& group : phase.groups) {
       for (const Root& root : group.roots) {
         if (!root.reshard) memory_.stored[root.value] = {memory_.tensors.at(root.value)};
       }
     }
+    direct_.copy_from(after);
+    for (const Window& window : after) routes_.at(window.reshard).undelivered.emplace();
     for (const std::vector<ValueId>& bundle : bundled(whole, graph_)) exchange(bundle);
     for (const auto& [reshard, chunks] : chunked) exchange_in_chunks(reshard, chunks, phase);
   }
 
   std::optional<TensorView> view_of(ValueId id) const {
-    std::vector<int> dims = sequence(graph_[id].shape.size());
-    for (; !memory_.tensors.contains(id); id = graph_[id].operands[0]) {
-      const Node& node = graph_[id];
-      if (node.op->kind != OpKind::Move || !graph_[node.operands[0]].layout.mesh)
-        return std::nullopt;
-      const Factors factors = node.op->factors(node, graph_, 0);
-      if (factors.size() != dims.size() ||
-          std::count(factors.begin(), factors.end(), std::nullopt) > 0)
-        return std::nullopt;
-      for (int& dim : dims)
-        dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
-    }
-    return TensorView{id, dims};
+    return meshfuse::view_of(id, graph_,
+                             [&](ValueId value) { return memory_.tensors.contains(value); });
   }
 
   std::optional<Piece> as_tensor(ValueId id) const {
@@ -106,7 +111,7 @@ class Localizer {
     from.is_written = from.tensor && chunk.count == 1 && written_.contains(from.tensor->buffer);
     return plan_route(from,
                       {graph_[reshard].layout, frame_.extents(reshard), as_tensor(reshard),
-                       is_read_[reshard] && chunk.count == 1},
+                       uses_[reshard] > 0 && chunk.count == 1},
                       values_of(graph_[reshard].shape), rank_, chunk, bags.outbox, bags.inbox);
   }
 
@@ -196,7 +201,7 @@ class Localizer {
           return std::any_of(group.roots.begin(), group.roots.end(), feeds_it);
         });
     std::erase_if(packing.roots, std::not_fn(feeds_it));
-    give_tensor(reshard);
+    memory_.tensor_for(reshard);
     Mailbags& bags = mailbags_.at(reshard);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       bags.clear();
@@ -217,7 +222,9 @@ class Localizer {
   const Machine& machine_;
   int rank_;
   LocalMemory memory_;
-  std::vector<bool> is_read_;
+  const Meetings& meetings_;
+  DirectRouter direct_;
+  std::vector<int> uses_;
   // The tensors that the present phase's kernels write.
   std::set<BufferId> written_;
   std::map<ValueId, Route> routes_;
@@ -226,9 +233,9 @@ class Localizer {
 
 }  // namespace
 
-LocalProgram localize(const Frame& frame, const Segments& segments, const Machine& machine,
-                      int rank, const std::vector<View>& views) {
-  return Localizer(frame, machine, rank, views).run(segments);
+LocalProgram localize(const Frame& frame, const Segments& segments, const Meetings& meetings,
+                      const Machine& machine, int rank, const std::vector<View>& views) {
+  return Localizer(frame, meetings, machine, rank, views).run(segments);
 }
 
 }  // namespace meshfuse

@@ -3,13 +3,14 @@
 #include "base/machine.h"
 #include "segment/segment.h"
 #include "sharding/local_program.h"
+#include "sharding/peer/meetings.h"
 
 namespace meshfuse {
 
 /// Works out a rank's sizes, where each value lies, and which messages need packing and
 /// unpacking. Nothing that it decides changes what other ranks send or receive. `views` has the
 /// inputs and then the outputs, and they become the first buffers. The rest are scratch.
-LocalProgram localize(const Frame& frame, const Segments& segments, const Machine& machine,
-                      int rank, const std::vector<View>& views);
+LocalProgram localize(const Frame& frame, const Segments& segments, const Meetings& meetings,
+                      const Machine& machine, int rank, const std::vector<View>& views);
 
 }  // namespace meshfuse

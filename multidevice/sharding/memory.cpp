@@ -5,14 +5,14 @@
 #include "access/addresses.h"
 #include "base/gpu.h"
 #include "ir/layout.h"
+#include "sharding/peer/meetings.h"
 
 namespace meshfuse {
 
 LocalMemory::LocalMemory(const Frame& rank_frame, const std::vector<View>& views)
-    : frame(rank_frame) {
+    : frame(rank_frame), views_(views) {
   const Graph& graph = frame.graph();
-  std::vector<ValueId> arguments = graph.inputs;
-  for (const Output& output : graph.outputs) arguments.push_back(output.value);
+  const std::vector<ValueId> arguments = graph.arguments();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const ValueId value = arguments[i];
     const Allocation declared = allocation_of(graph[value].layout, frame.extents(value));
@@ -28,6 +28,51 @@ LocalMemory::LocalMemory(const Frame& rank_frame, const std::vector<View>& views
     tensors.emplace(value, add_buffer(value, {views[i].misalignment, true}, strides));
   }
   for (const ValueId input : graph.inputs) stored[input] = {tensors.at(input)};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (views[i].is_written_last && frame.elements(arguments[i]) > 0)
+      written_last_.emplace(arguments[i],
+                            std::exchange(tensors.at(arguments[i]), add_scratch(arguments[i])));
+  }
+}
+
+LocalProgram LocalMemory::finish() {
+  std::vector<Task> copies;
+  for (const auto& [value, piece] : written_last_) copies.push_back(task_for(value, {piece}));
+  compute(std::move(copies));
+  return std::move(program);
+}
+
+const Piece& LocalMemory::tensor_for(ValueId value) {
+  if (!tensors.contains(value)) tensors.emplace(value, add_scratch(value));
+  return tensors.at(value);
+}
+
+Piece LocalMemory::add_exposed(ValueId value, int64_t offset) {
+  const Piece form = exposed_piece(frame.graph()[value], frame.extents(value), 0);
+  std::vector<Int> strides;
+  for (const Piece::Dim& dim : form.dims) strides.push_back(dim.stride);
+  Piece piece = add_buffer(value, form.base, strides);
+  program.buffers.back().exposed_at = offset;
+  return piece;
+}
+
+bool LocalMemory::is_exposed(ValueId value) const {
+  const auto tensor = tensors.find(value);
+  if (tensor == tensors.end()) return false;
+  const Piece& piece = tensor->second;
+  if (piece.buffer >= std::ssize(views_))
+    return program.buffers[piece.buffer].exposed_at.has_value();
+  return !views_[piece.buffer].is_hidden &&
+         have_same_addresses(piece, exposed_piece(frame.graph()[value], frame.extents(value), 0));
+}
+
+bool LocalMemory::lies_in(ValueId value, const Piece& piece) const {
+  const Graph& graph = frame.graph();
+  const Storage& present = stored.at(value);
+  if (!is_one_box(present) || !have_same_addresses(present[0], piece)) return false;
+  return present[0].buffer == piece.buffer ||
+         (piece.buffer < std::ssize(views_) && views_[piece.buffer].is_its_input &&
+          graph.outputs[piece.buffer - graph.inputs.size()].into == present[0].buffer);
 }
 
 Piece LocalMemory::add_buffer(ValueId value, Int base, const std::vector<Int>& strides) {

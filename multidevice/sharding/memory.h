@@ -12,6 +12,14 @@ class LocalMemory {
 
   /// Dense, in the value's order unless that is to be row-major.
   Piece add_scratch(ValueId value, bool row_major = false);
+  /// Its tensor, which is new scratch if it has none yet.
+  const Piece& tensor_for(ValueId value);
+  /// At an offset in the scratch that peers can use.
+  Piece add_exposed(ValueId value, int64_t offset);
+  /// Whether a value has a tensor that can be a window as it is.
+  bool is_exposed(ValueId value) const;
+  /// Whether a stored value is in that very memory.
+  bool lies_in(ValueId value, const Piece& piece) const;
   /// If the caller holds a value otherwise than its layout says, scratch that is as it says.
   std::optional<Piece> add_scratch_as_declared(ValueId value);
 
@@ -21,6 +29,8 @@ class LocalMemory {
   void compute(std::vector<Task> tasks);
   /// Has later steps read the value from a copy of it.
   void move_to(ValueId value, const Piece& piece);
+  /// Adds the copies to the outputs that are written last.
+  LocalProgram finish();
 
   const Frame& frame;
   LocalProgram program;
@@ -35,7 +45,9 @@ class LocalMemory {
   Stored read_by(const std::vector<Task>& tasks) const;
   void add_step(std::vector<Task> tasks);
 
+  const std::vector<View>& views_;
   std::set<ValueId> undeclared_;
+  std::map<ValueId, Piece> written_last_;
 };
 
 }  // namespace meshfuse

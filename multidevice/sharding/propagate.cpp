@@ -31,9 +31,9 @@ class Propagation {
       node.needs = std::move(choice->placement.needs);
       node.reason = std::move(choice->reason);
     }
-    // Rows are cut into parts by where they lie, and a library takes a rank's share and not the
-    // whole of a value that has no mesh. So their operands go to their places first.
-    if (works_on_rows(node) || node.op->kind == OpKind::Matmul) {
+    // Rows are cut into parts by where they lie, and a library or an update takes a rank's share
+    // and not the whole of a value that has no mesh. So their operands go to their places first.
+    if (works_on_rows(node) || node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Update) {
       for (size_t k = 0; k < node.needs.size(); ++k) bring(node.operands[k], node.needs[k]);
     }
     const bool cut = std::exchange(node.cut, false);
@@ -47,7 +47,7 @@ class Propagation {
     // The input's own buffer is the caller's.
     if (result_[id].op->kind == OpKind::Input) id = append_twin(id);
     id = impose(id, output.layout, output.layout.mesh ? "asked for as an output" : "");
-    result_.outputs.push_back({output.name, id, result_[id].layout, output.source});
+    result_.outputs.push_back({output.name, id, result_[id].layout, output.source, output.into});
   }
 
   Graph take() { return std::move(result_); }

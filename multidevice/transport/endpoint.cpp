@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 #include <functional>
 #include <map>
 #include <set>
 
 #include "base/check.h"
 #include "base/environment.h"
+#include "base/integer.h"
 #include "device/cuda/cuda_device.h"
 #include "device/host/host_device.h"
 
@@ -30,8 +30,8 @@ int count_distinct(const std::vector<std::string>& list) {
 }  // namespace
 
 Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
-                   std::shared_ptr<Mailboxes> mailboxes)
-    : group_(std::move(group)), mailboxes_(std::move(mailboxes)) {
+                   std::shared_ptr<Commons> commons)
+    : group_(std::move(group)), commons_(std::move(commons)) {
   or_fail([&] {
     const std::vector<std::string> asked = all_gather(fmt::format(
         "device {} and transport {}{}", options.device, options.transport,
@@ -42,15 +42,41 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
                     rank, asked[rank]);
     }
     choose_device(options);
-    agree([&] { choose_transport(options.transport); });
+    is_peer_ = options.transport == "auto" || options.transport == "peer";
+    agree([&] { choose_messenger(is_peer_ ? "auto" : options.transport); });
     machine_.ranks = group_->size();
-    machine_.has_collectives = transport_name_ == "nccl";
+    machine_.has_collectives = messenger_ == "nccl";
     machine_.scratch_limit = options.scratch_limit;
+    if (is_peer_ && group_->size() > 1) find_peers(/*is_required=*/options.transport == "peer");
   });
+}
+
+void Endpoint::find_peers(bool is_required) {
+  // With a rank on each host there is nobody to map.
+  if (host_count_ < group_->size()) {
+    peers_ = std::make_unique<Peers>(*group_, *device_, machine_, commons_.get(),
+                                     [this] { wait_for_stream(); });
+    machine_.islands = peers_->islands();
+    const std::string& problem = peers_->problem();
+    MF_USER_CHECK(problem.empty() || !is_required, "cannot use transport peer: {}", problem);
+    if (!problem.empty() && group_->rank() == 0)
+      notice(fmt::format("{}, so {} serves those ranks", problem, messenger_));
+  }
+  is_peer_ = peers_ && machine_.islands->first_ranks != sequence(group_->size());
+  if (is_peer_) return;
+  peers_.reset();
+  machine_.islands.reset();
+}
+
+void Endpoint::limit_peers(int64_t most_moved, int64_t most_reduced) {
+  machine_.islands->most_moved = most_moved;
+  machine_.islands->most_reduced = most_reduced;
 }
 
 Endpoint::~Endpoint() {
   try {
+    if (peers_ && group_->has_failed()) peers_->abort();
+    device_->forget_stream();
     if (!group_->has_failed()) synchronize();
   } catch (const std::exception& error) {
     notice(error.what());
@@ -78,25 +104,25 @@ void Endpoint::choose_device(const WorldOptions& options) {
     MF_USER_CHECK(on_host || gpus.count > 0, "cannot use device cuda: {}", gpus.problem);
     const auto local_rank =
         static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank, hosts[rank]));
-    device_ =
-        on_host ? make_host_device(options.checked) : make_cuda_device(local_rank % gpus.count);
+    device_ = on_host ? make_host_device(
+                            options.checked,
+                            [group = group_.get()] { return group->has_failed(/*listen=*/true); })
+                      : make_cuda_device(local_rank % gpus.count);
+    if (commons_) commons_->devices[rank] = device_;
   });
   if (on_host) return;
   device_count_ = count_distinct(all_gather(device_->identity()));
   machine_.gpu = device_->properties();
-  for (const std::string& bytes :
-       all_gather({reinterpret_cast<const char*>(&machine_.gpu), sizeof machine_.gpu})) {
-    GpuProperties other;
-    std::memcpy(&other, bytes.data(), sizeof other);
+  for (const std::vector<GpuProperties>& other : group_->all_gather_of(std::vector{machine_.gpu})) {
     for (int GpuProperties::*const field :
          {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
           &GpuProperties::shared_bytes_per_multiprocessor,
           &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks})
-      machine_.gpu.*field = std::min(machine_.gpu.*field, other.*field);
+      machine_.gpu.*field = std::min(machine_.gpu.*field, other[0].*field);
   }
 }
 
-void Endpoint::choose_transport(const std::string& asked) {
+void Endpoint::choose_messenger(const std::string& asked) {
   const bool shares_gpus = device_count_ < group_->size();
   std::string against_nccl;
   if (MESHFUSE_HAS_NCCL == 0) against_nccl = "meshfuse was built without NCCL";
@@ -105,28 +131,27 @@ void Endpoint::choose_transport(const std::string& asked) {
     against_nccl = "thread ranks share a GPU; start the ranks with mpirun";
   if (device_->is_host()) against_nccl = "it needs device cuda";
 
-  transport_name_ = asked != "auto"        ? asked
-                    : ranks_are_threads()  ? "copy"
-                    : against_nccl.empty() ? "nccl"
-                                           : "mpi";
-  if (transport_name_ == "nccl") {
+  messenger_ = asked != "auto"        ? asked
+               : ranks_are_threads()  ? "copy"
+               : against_nccl.empty() ? "nccl"
+                                      : "mpi";
+  if (messenger_ == "nccl") {
     MF_USER_CHECK(against_nccl.empty(), "cannot use transport nccl: {}", against_nccl);
-    if (!shares_gpus) return;
-    environment::let_nccl_share_a_gpu(group_->rank());
-    if (group_->rank() != 0) return;
+    if (shares_gpus) environment::let_nccl_share_a_gpu(group_->rank());
+    if (!shares_gpus || group_->rank() != 0) return;
     notice(fmt::format(
-        "{} ranks share {} GPU(s), so NCCL is given a host id for each and the loopback interface. "
-        "Results are right, but times say nothing of a real machine",
+        "{} processes take turns on {} GPU(s), so times say nothing of a real machine. NCCL is "
+        "given a host id for each, and the loopback interface",
         group_->size(), device_count_));
-  } else if (transport_name_ == "mpi") {
+  } else if (messenger_ == "mpi") {
     MF_USER_CHECK(!ranks_are_threads(),
                   "cannot use transport mpi: the ranks are threads; start them with mpirun");
-  } else if (transport_name_ == "ucx") {
+  } else if (messenger_ == "ucx") {
     MF_USER_CHECK(MESHFUSE_HAS_UCX != 0,
                   "cannot use transport ucx: meshfuse was built without UCX");
   } else {
-    MF_USER_CHECK(transport_name_ == "copy",
-                  "unknown transport '{}'; the transports are auto, nccl, mpi, ucx and copy",
+    MF_USER_CHECK(messenger_ == "copy",
+                  "unknown transport '{}'; the transports are auto, peer, nccl, mpi, ucx and copy",
                   asked);
     MF_USER_CHECK(ranks_are_threads(),
                   "cannot use transport copy: it joins threads, and the ranks are processes");
@@ -135,13 +160,13 @@ void Endpoint::choose_transport(const std::string& asked) {
 
 std::unique_ptr<Transport> Endpoint::make_transport() const {
 #if MESHFUSE_HAS_NCCL
-  if (transport_name_ == "nccl") return make_nccl_transport(*group_, *device_);
+  if (messenger_ == "nccl") return make_nccl_transport(*group_, *device_);
 #endif
 #if MESHFUSE_HAS_UCX
-  if (transport_name_ == "ucx") return make_ucx_transport(*group_, *device_);
+  if (messenger_ == "ucx") return make_ucx_transport(*group_, *device_);
 #endif
-  if (transport_name_ == "mpi") return make_mpi_transport(*group_, *device_);
-  return make_copy_transport(group_->rank(), *device_, mailboxes_);
+  if (messenger_ == "mpi") return make_mpi_transport(*group_, *device_);
+  return make_copy_transport(group_->rank(), *device_, commons_->mailboxes);
 }
 
 void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
@@ -177,15 +202,23 @@ void Endpoint::exchange(Exchange exchange, std::string_view what) {
   });
 }
 
+void Endpoint::wait_for_stream() {
+  const std::shared_ptr<Event> end = device_->record();
+  group_->wait_until(
+      [&] {
+        if (transport_) transport_->check();
+        return end->reached();
+      },
+      "the device's work, which may be waiting for other ranks");
+}
+
 void Endpoint::synchronize() {
+  MF_USER_CHECK(!device_->is_capturing(),
+                "this waits for the stream, which is being captured. Run each plan once before, "
+                "with tensors of the same strides and alignment");
   or_fail([&] {
-    const std::shared_ptr<Event> end = device_->record();
-    group_->wait_until(
-        [&] {
-          if (transport_) transport_->check();
-          return end->reached();
-        },
-        "the device's work, which may be waiting for other ranks");
+    wait_for_stream();
+    if (peers_) peers_->check();
   });
 }
 
@@ -211,6 +244,7 @@ void Endpoint::agree(const std::function<void()>& action) {
 
 void Endpoint::fail(const std::exception& reason) {
   group_->fail(reason);
+  if (peers_) peers_->abort();
   if (transport_) transport_->abort();
 }
 

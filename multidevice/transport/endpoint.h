@@ -4,7 +4,7 @@
 
 #include "base/machine.h"
 #include "meshfuse/world.h"
-#include "transport/transport.h"
+#include "transport/peers.h"
 
 namespace meshfuse {
 
@@ -12,21 +12,28 @@ namespace meshfuse {
 /// reaches all ranks.
 class Endpoint {
  public:
-  /// Chooses the device and transport, alike on all ranks. Thread ranks bring `mailboxes`.
+  /// Chooses the device and transport, alike on all ranks. Thread ranks bring `commons`.
   /// Collective.
   Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
-           std::shared_ptr<Mailboxes> mailboxes);
+           std::shared_ptr<Commons> commons);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
   Group& group() const { return *group_; }
   Device& device() const { return *device_; }
-  const std::string& transport_name() const { return transport_name_; }
+  std::string transport_name() const { return is_peer_ ? "peer" : messenger_; }
+  /// The transport of messages, which on `peer` serves where that cannot.
+  const std::string& messenger() const { return messenger_; }
+  /// Null unless the transport is `peer`, and there are several ranks.
+  Peers* peers() const { return peers_.get(); }
+  /// See Islands.
+  void limit_peers(int64_t most_moved, int64_t most_reduced);
   const Machine& machine() const { return machine_; }
   int device_count() const { return device_count_; }
-  bool ranks_are_threads() const { return mailboxes_ != nullptr; }
+  bool ranks_are_threads() const { return commons_ != nullptr; }
   int64_t bytes_received() const { return bytes_received_; }
+  void count_received(int64_t bytes) { bytes_received_ += bytes; }
 
   /// Sets the transport up, the first time, and has it join groups as Transport::join does.
   /// Collective.
@@ -56,13 +63,17 @@ class Endpoint {
  private:
   void choose_device(const WorldOptions& options);
   std::unique_ptr<Transport> make_transport() const;
-  void choose_transport(const std::string& asked);
+  void choose_messenger(const std::string& asked);
+  void find_peers(bool is_required);
+  void wait_for_stream();
 
   std::unique_ptr<Group> group_;
-  std::shared_ptr<Mailboxes> mailboxes_;
+  std::shared_ptr<Commons> commons_;
   std::shared_ptr<Device> device_;
   std::unique_ptr<Transport> transport_;
-  std::string transport_name_;
+  std::unique_ptr<Peers> peers_;
+  std::string messenger_;
+  bool is_peer_ = false;
   Machine machine_;
   int host_count_ = 1;
   int device_count_ = 1;

@@ -1,9 +1,9 @@
 #include "transport/group.h"
 
 #include <chrono>
-#include <thread>
 
 #include "base/check.h"
+#include "base/host.h"
 
 namespace meshfuse {
 
@@ -20,7 +20,6 @@ void throw_encoded(const std::string& error) {
 }
 
 void Group::wait_until(const std::function<bool()>& done, std::string_view what) {
-  using namespace std::chrono_literals;
   throw_if_failed(/*listen=*/false);
   // A short wait is over before looking for news would be.
   for (int poll = 0; poll < kEagerPolls; ++poll) {
@@ -40,12 +39,7 @@ void Group::wait_until(const std::function<bool()>& done, std::string_view what)
       fail(Error(fmt::format("gave up after {} s of waiting for {}", timeout_seconds_, what)));
       throw_if_failed(/*listen=*/false);
     }
-    // Ranks may outnumber the cores.
-    if (waited < 20ms) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(100us);
-    }
+    let_others_run(waited.count());
   }
 }
 
@@ -55,9 +49,13 @@ void Group::fail(const std::exception& reason) {
   announce(*failure_);
 }
 
-void Group::throw_if_failed(bool listen) {
+bool Group::has_failed(bool listen) {
   if (listen && !failure_) failure_ = announced();
-  if (failure_) throw_encoded(*failure_);
+  return failure_.has_value();
+}
+
+void Group::throw_if_failed(bool listen) {
+  if (has_failed(listen)) throw_encoded(*failure_);
 }
 
 }  // namespace meshfuse

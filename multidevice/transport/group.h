@@ -23,22 +23,35 @@ class Group {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  double timeout_seconds() const { return timeout_seconds_; }
 
   virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
+  /// The same for lists of what can be copied as bytes.
+  template <class T>
+  std::vector<std::vector<T>> all_gather_of(const std::vector<T>& own) {
+    std::vector<std::vector<T>> lists;
+    for (const std::string& bytes :
+         all_gather({reinterpret_cast<const char*>(own.data()), own.size() * sizeof(T)})) {
+      bytes.copy(reinterpret_cast<char*>(lists.emplace_back(bytes.size() / sizeof(T)).data()),
+                 bytes.size());
+    }
+    return lists;
+  }
 
   /// Polls `done`. Throws if any rank has failed, and fails the group at the deadline.
   void wait_until(const std::function<bool()>& done, std::string_view what);
   /// Tells every rank, unless the group has failed already.
   void fail(const std::exception& reason);
-  bool has_failed() const { return failure_.has_value(); }
-  /// Throws the first failure that this rank knows of. With `listen`, it looks for news first.
+  /// With `listen`, it looks for news first.
+  bool has_failed(bool listen = false);
+  /// Throws the first failure that this rank knows of.
   void throw_if_failed(bool listen);
+  /// A rank may be dead or stuck, so nothing may wait for all ranks again.
+  virtual void on_timeout() {}
 
  protected:
   virtual void announce(const std::string& error) = 0;
   virtual std::optional<std::string> announced() = 0;
-  /// A rank may be dead or stuck, so nothing may wait for all ranks again.
-  virtual void on_timeout() {}
 
  private:
   int rank_;

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/check.h"
+#include "base/host.h"
 
 namespace meshfuse {
 namespace {
@@ -44,13 +45,6 @@ void check_mpi(int result, const char* call) {
   throw Error(fmt::format("{} failed: {}", call, known ? text : "unknown error"));
 }
 
-void abandon_to_mpi(std::shared_ptr<const void> memory) {
-  static std::mutex mutex;
-  static auto* const kept = new std::vector<std::shared_ptr<const void>>;
-  const std::lock_guard guard(mutex);
-  kept->push_back(std::move(memory));
-}
-
 std::unique_ptr<MpiGroup> MpiGroup::join(double timeout_seconds) {
   start_mpi();
   int rank = 0;
@@ -86,7 +80,7 @@ void MpiGroup::finish(MPI_Request request, std::shared_ptr<const void> memory) {
         },
         "the other ranks");
   } catch (...) {
-    abandon_to_mpi(std::move(memory));
+    keep_until_exit(std::move(memory));
     throw;
   }
 }
@@ -134,7 +128,7 @@ void MpiGroup::announce(const std::string& error) {
   if (!connected_) return;
   // Short enough to be sent without waiting for the receiver.
   const auto text = std::make_shared<std::string>(error.substr(0, 2000));
-  abandon_to_mpi(text);
+  keep_until_exit(text);
   for (int peer = 0; peer < size(); ++peer) {
     if (peer == rank()) continue;
     MPI_Request request = MPI_REQUEST_NULL;

@@ -8,10 +8,6 @@ namespace meshfuse {
 
 void check_mpi(int result, const char* call);
 
-/// Keeps memory for good, because MPI may still use it: an operation that a failure has cut short
-/// cannot be withdrawn.
-void abandon_to_mpi(std::shared_ptr<const void> memory);
-
 /// The launcher's processes, on a communicator of their own. Starts MPI if the program has not,
 /// and then also finalizes it at exit.
 class MpiGroup : public Group {

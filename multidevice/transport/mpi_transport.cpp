@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/host.h"
 #include "transport/host_driven.h"
 #include "transport/mpi_group.h"
 
@@ -22,7 +23,7 @@ class MpiTransport : public HostDrivenTransport {
       : HostDrivenTransport(device), communicator_(communicator) {}
 
   void abort() override {
-    if (!requests_.empty()) abandon_to_mpi(std::make_shared<Exchange>(posted()));
+    if (!requests_.empty()) keep_until_exit(std::make_shared<Exchange>(posted()));
     requests_.clear();
   }
 

@@ -53,6 +53,11 @@ std::vector<Cell> refine(const std::vector<Cell>& cells, const Reference& refere
   return refined;
 }
 
+Int peer_of(const Reference& reference, const Piece& piece) {
+  return {piece.peers.empty() ? 0 : piece.peers[std::min(reference.peer, piece.peers.size() - 1)],
+          true};
+}
+
 class AddressBuilder {
  public:
   AddressBuilder(Body& body, const std::vector<Cell>& cells, const std::vector<Expr>& variables,
@@ -90,7 +95,7 @@ class AddressBuilder {
             reference.type,
             reference.is_store,
             {piece.buffer},
-            pool.constant(0),
+            pool.constant(peer_of(reference, piece)),
             address,
             pool.constant({lowest, true}),
             pool.constant({highest, true})};
@@ -118,6 +123,7 @@ class AddressBuilder {
           places_[*axes[d]] * column([&](size_t cell) { return parts[cell].dims[d].stride; });
     }
     const Expr selector = column([&](size_t cell) {
+      if (!parts[cell].peers.empty()) return peer_of(reference, parts[cell]);
       return Int(std::find(buffers.begin(), buffers.end(), parts[cell].buffer) - buffers.begin());
     });
     const auto reach = [&](size_t cell) {
@@ -195,6 +201,10 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
   std::deque<Storage> shifted_storages;
   for (Reference& reference : references) {
     if (reference.is_store || is_one_box(*reference.storage)) continue;
+    if (const size_t peer = reference.peer; peer > 0) {
+      (reference = *(&reference - 1)).peer = peer;
+      continue;
+    }
     std::optional<Shifted> shifted = shifted_to(variables, task.window, reference.index,
                                                 reference.conditions, *reference.storage);
     if (!shifted || (shifted->index == reference.index && reference.conditions.empty())) continue;
@@ -205,7 +215,13 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
   std::vector<Cell> cells = {{task.window, {}}};
   for (const Reference& reference : references) {
     const AxisOfDim axes = plain_axes(reference.index, variables);
-    if (!is_plain_tensor(reference, axes, task.extents)) cells = refine(cells, reference, axes);
+    // Pieces may overlap, so another peer of the same ones must not cut the cells again.
+    for (Cell& cell : cells) {
+      if (reference.peer > 0 && cell.holders.contains(&reference - 1))
+        cell.holders[&reference] = cell.holders[&reference - 1];
+    }
+    if (reference.peer == 0 && !is_plain_tensor(reference, axes, task.extents))
+      cells = refine(cells, reference, axes);
   }
   MF_ASSERT(!cells.empty());
 
@@ -218,16 +234,18 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
         piecewise ? builder.piecewise(reference, plain_axes(reference.index, variables))
                   : builder.plain(reference));
     body.accesses.back().conditions = reference.conditions;
+    body.accesses.back().is_in_window = !reference.storage->front().peers.empty();
     for (size_t i = 0; reference.is_store && i < cells.size(); ++i) {
+      const Piece& piece =
+          piecewise ? *cells[i].holders.at(&reference) : reference.storage->front();
+      if (reference.peer > 0 && reference.peer >= piece.peers.size()) continue;
       int64_t points = 1;
       for (size_t axis = 0; axis < variables.size(); ++axis) {
         const auto varies = [&](Expr entry) { return entry.depends_on(variables[axis]); };
         if (std::any_of(reference.index.begin(), reference.index.end(), varies))
           points *= cells[i].spans[axis].size();
       }
-      body.elements_written
-          [(piecewise ? *cells[i].holders.at(&reference) : reference.storage->front()).buffer] +=
-          points;
+      body.elements_written[piece.buffer] += points;
     }
   }
   body.operations = std::move(operations);

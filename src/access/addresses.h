@@ -14,6 +14,9 @@ struct Reference {
   const Storage* storage;
   /// What is really there, if `storage` is as `shifted_to` gives it.
   const Storage* unshifted = nullptr;
+  /// Which of each piece's peers. One that has fewer repeats its last. It follows the reference
+  /// for the peer before.
+  size_t peer = 0;
 };
 
 /// Whether the storage is one piece that starts at index zero, which any index can address.

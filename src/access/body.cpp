@@ -101,16 +101,20 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   }
   body.sums_segments =
       sums_segments(frame.graph()[results[0].value]) && !task.reductions.operand_axes.empty();
-  if (body.sums_segments) body.elements_written.begin()->second = kUpdated;
+  body.scatters = frame.graph()[results[0].value].op->kind == OpKind::Update &&
+                  task.reductions.operand_axes.contains(results[0].value);
+  for (auto& written : body.elements_written) {
+    if (body.sums_segments || body.scatters) written.second = kUpdated;
+  }
   // A reduction that the task was formed for may be needed on other ranks only.
   const auto lacks_an_axis = [&](const Task::Result& result) {
     return std::any_of(body.axes.begin(), body.axes.end(), [&](const Body::Axis& axis) {
       return std::count(result.axes.begin(), result.axes.end(), axis.task_axis) == 0;
     });
   };
-  body.has_rows =
-      !body.sums_segments && (body.reduces(Role::Along) || body.reduces(Role::Across) ||
-                              std::any_of(task.results.begin(), task.results.end(), lacks_an_axis));
+  body.has_rows = !body.sums_segments && !body.scatters &&
+                  (body.reduces(Role::Along) || body.reduces(Role::Across) ||
+                   std::any_of(task.results.begin(), task.results.end(), lacks_an_axis));
   if (body.has_rows) body.task_roles = task.reductions.roles;
   for (Body::Axis& axis : body.axes) {
     const Role role =

@@ -66,7 +66,7 @@ struct Access {
   ValueId value;
   DType type;
   bool is_store;
-  /// `selector` picks the piece's buffer from these.
+  /// `selector` picks the piece's buffer from these, or for a window its peer.
   std::vector<BufferId> buffers;
   Expr selector;
   /// In elements, in terms of the body's axes and the piece table.
@@ -74,11 +74,13 @@ struct Access {
   /// The addresses between which a load may read more than it needs.
   Expr lowest, highest;
   Conditions conditions{};
+  bool is_in_window = false;
 };
 
 struct Operation {
   enum class Kind {
     Load,
+    /// With an `op`, it combines its operand with what is there.
     Store,
     Constant,
     /// `number`, as a kernel argument.
@@ -88,6 +90,8 @@ struct Operation {
     Cast,
     Compute,
     Select,
+    /// The bits that are set in either operand.
+    Merge,
     /// The value of `exprs[0]`.
     Integer,
     /// Whether all `exprs` are non-negative.
@@ -151,6 +155,8 @@ struct Body {
   std::vector<Role> task_roles{};
   /// Whether it adds terms into slots by their ids.
   bool sums_segments = false;
+  /// Whether it stores where keys say.
+  bool scatters = false;
   /// Whether it has reductions that are written out term by term.
   bool sums_terms = false;
   /// For each task axis, the indices at which a resize op changes its source.

@@ -34,12 +34,41 @@ void OperationBuilder::store(const Use::Source& source, const Storage& storage) 
   const Use& use = use_of(source);
   Reference reference = {source.value, node.type, false, use.index, {}, &storage};
   if (node.op->kind == OpKind::SegmentParts && use.sources.size() > 1) {
-    reference.index[reduced_dims(node, frame_.graph())[0] + 1] = use.slot;
+    reference.index = use.slots;
     reference.conditions = use.sources[1].when;
     value = add({Compute, node.type, {access(reference, {}), value}, 0, {}, node.op->scalar});
   }
   reference.is_store = true;
-  access(reference, {value});
+  if (node.op->kind == OpKind::Update && !use.slots.empty()) {
+    reference.index = use.slots;
+    reference.conditions = use.sources[1].when;
+    operations[access(reference, {value})].op = node.op->scalar;
+    return;
+  }
+  size_t peers = 1;
+  for (const Piece& piece : storage) peers = std::max(peers, piece.peers.size());
+  for (; reference.peer < peers; ++reference.peer) access(reference, {value});
+}
+
+// Addends that lie with several peers are combined as a reduction would combine them.
+int OperationBuilder::load(const Node& node, Reference reference) {
+  std::vector<int> addends = {access(reference, {})};
+  while (++reference.peer < reference.storage->front().peers.size())
+    addends.push_back(access(reference, {}));
+  if (addends.size() == 1) return addends[0];
+  const std::string& pending = frame_.graph()[node.operands[0]].layout.pending;
+  const bool is_choice = pending == kPendingChoice;
+  const DType type = is_choice ? node.type : arithmetic_type(node.type);
+  int total = convert(addends[0], type);
+  for (size_t k = 1; k < addends.size(); ++k) {
+    total = add({is_choice ? Merge : Compute,
+                 type,
+                 {total, convert(addends[k], type)},
+                 0,
+                 {},
+                 is_choice ? nullptr : find_op(pending).scalar});
+  }
+  return convert(total, node.type);
 }
 
 int OperationBuilder::access(const Reference& reference, std::vector<int> operands) {
@@ -58,7 +87,7 @@ int OperationBuilder::compute(const Use::Source& source) {
   if (const auto stored = stored_.find(source.value); stored != stored_.end()) {
     // Conditions that no analysis could see through rule out every use of an empty value.
     if (frame_.elements(source.value) == 0) return add({Constant, node.type});
-    return access({source.value, node.type, false, use.index, use.conditions, &stored->second}, {});
+    return load(node, {source.value, node.type, false, use.index, use.conditions, &stored->second});
   }
   if (node.op->kind == OpKind::Resize) return resize(node, use);
   std::vector<int> operands;
@@ -97,11 +126,12 @@ int OperationBuilder::compute(const Use::Source& source) {
                   {},
                   nullptr,
                   {use.number / 4, use.number % 4}});
+    case OpKind::Update:
     case OpKind::SegmentParts:
     case OpKind::Lookup:
       if (!operands.empty()) check_id(source);
       if (operands.size() < 2) return add({Constant, node.type});
-      if (node.op->kind == OpKind::SegmentParts || use.sources[1].when.empty()) return operands[1];
+      if (node.op->kind != OpKind::Lookup || use.sources[1].when.empty()) return operands[1];
       return add({Select,
                   node.type,
                   {add({Condition, DType::Bool, {}, 0, {}, nullptr, use.sources[1].when}),

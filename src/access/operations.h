@@ -25,6 +25,7 @@ class OperationBuilder {
   }
   int access(const Reference& reference, std::vector<int> operands);
   int compute(const Use::Source& source);
+  int load(const Node& node, Reference reference);
   int elementwise(const Node& node, std::vector<int> operands);
   int reduction(ValueId value, const Use& use, std::vector<int> terms);
   int scalar(ValueId value);

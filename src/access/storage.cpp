@@ -44,6 +44,13 @@ Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
   return piece;
 }
 
+bool have_same_addresses(const Piece& a, const Piece& b) {
+  return a.base.value == b.base.value &&
+         std::ranges::equal(a.dims, b.dims, [](const Piece::Dim& x, const Piece::Dim& y) {
+           return x.span.length <= 1 || x.stride.value == y.stride.value;
+         });
+}
+
 int64_t elements_in(const Storage& storage) {
   int64_t count = 0;
   for (const Piece& piece : storage) count += piece.elements();

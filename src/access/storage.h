@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "access/ownership.h"
@@ -16,6 +17,10 @@ struct LocalBuffer {
   DType type;
   /// The addresses that hold something, in elements from the pointer that kernels get.
   int64_t begin, end;
+  /// For scratch that peers use: where it starts in the memory that is kept for that.
+  std::optional<int64_t> exposed_at{};
+  /// If it stands for what each peer shows in this window of the present meeting.
+  std::optional<int> window{};
 };
 
 /// A strided box of local indices in one buffer.
@@ -29,6 +34,9 @@ struct Piece {
   /// The address of the first index, in elements.
   Int base;
   std::vector<Dim> dims;
+  /// In a window: the numbers of the peers that have it. A store goes to each, and a load combines
+  /// theirs, in this order.
+  std::vector<int> peers{};
 
   int64_t elements() const;
   /// The lowest and highest address in it.
@@ -42,6 +50,9 @@ using Storage = std::vector<Piece>;
 
 Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
                   const std::vector<Int>& strides);
+
+/// Whether two boxes of the same sizes would be the same memory in one buffer.
+bool have_same_addresses(const Piece& a, const Piece& b);
 
 int64_t elements_in(const Storage& storage);
 

@@ -116,6 +116,7 @@ void Trace::expand(ValueId value, int position, Use& use) {
     case OpKind::Reduce:
     case OpKind::ReduceParts: return expand_reduction(value, use);
     case OpKind::SegmentParts: return expand_segments(value, position, use);
+    case OpKind::Update: return expand_update(value, position, use);
     // A kernel meets one only where it has no terms, so that it is its bias or zero.
     case OpKind::Matmul:
       if (node.operands.size() > 2 && frame_.is_first_addend(value))
@@ -268,12 +269,39 @@ void Trace::expand_segments(ValueId value, int position, Use& use) {
   Conditions owns;
   const std::optional<Expr> slot = frame_.local_index(value, dims[0] + 1, use.number, owns);
   if (!slot) return;
-  use.slot = *slot;
+  use.slots = use.index;
+  use.slots[dims[0] + 1] = *slot;
   const Expr owner = use.index[dims[0] + 1];
   const Expr apart = *slot % (owner.range().high + 1) - owner;
   if (!require(owns, use.number) || !require(owns, apart) || !require(owns, apart * -1)) return;
   use.sources.push_back(source(node.operands[0], at->second, owns));
   use.sources.back().when = owns;
+}
+
+// The kernel runs through the new elements. A key past the last position stands for none.
+void Trace::expand_update(ValueId value, int position, Use& use) {
+  const Graph& graph = frame_.graph();
+  const Node& node = graph[value];
+  const Index& at = reduced_at_.at(value);
+  const auto [first, count] = updated_dims(node);
+  Int positions = 1;
+  for (int dim = first; dim < first + count; ++dim) positions = positions * to_int(node.shape[dim]);
+  take_id(value, position, use,
+          {at.begin() + first, at.begin() + first + std::ssize(graph[node.operands[1]].shape)},
+          positions + 1);
+  Conditions holds;
+  require(holds, use.number);
+  require(holds, use.number * -1 + (positions - 1));
+  use.slots = use.index;
+  Expr rest = use.number;
+  for (int dim = first + count; dim-- > first;) {
+    const Int extent = to_int(node.shape[dim]);
+    use.slots[dim] =
+        frame_.local_index(value, dim, dim == first ? rest : rest % extent, holds).value();
+    rest = rest / extent;
+  }
+  use.sources.push_back(source(node.operands[2], at, {}));
+  use.sources.back().when = holds;
 }
 
 void Trace::expand_lookup(ValueId value, int position, Use& use) {

@@ -33,8 +33,8 @@ struct Use {
   bool over_axes = false;
   /// For an op that takes ids: the size that they index.
   Int extent{};
-  /// For a segment sum: the id as an index into this rank's slots.
-  Expr slot{};
+  /// For a segment sum or an update: the index in this rank's result that the id leads to.
+  Index slots{};
 };
 
 class Trace {
@@ -76,6 +76,7 @@ class Trace {
   void expand_resize(ValueId value, Use& use);
   void expand_reduction(ValueId value, Use& use);
   void expand_segments(ValueId value, int position, Use& use);
+  void expand_update(ValueId value, int position, Use& use);
   void take_id(ValueId value, int position, Use& use, const Index& at_ids, Int extent);
   void expand_lookup(ValueId value, int position, Use& use);
   Index along_factors(ValueId value, size_t operand, const Index& index) const;

@@ -35,6 +35,19 @@ auto in_context(const std::string& context, Action&& action) {
   }
 }
 
+/// Runs an action, which must not throw, however its scope ends.
+template <class Action>
+class AtExit {
+ public:
+  explicit AtExit(Action action) : action_(std::move(action)) {}
+  AtExit(const AtExit&) = delete;
+  AtExit& operator=(const AtExit&) = delete;
+  ~AtExit() { action_(); }
+
+ private:
+  Action action_;
+};
+
 /// Tells the user of a choice that they did not make, on standard error.
 void notice(const std::string& message);
 

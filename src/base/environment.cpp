@@ -38,6 +38,8 @@ std::optional<int> launcher_rank() {
   return std::nullopt;
 }
 
+void give_each_stream_a_queue() { set_default("CUDA_DEVICE_MAX_CONNECTIONS", "32"); }
+
 void let_nccl_share_a_gpu(int rank) {
   set_default("NCCL_HOSTID", fmt::format("meshfuse-rank-{}", rank));
   set_default("NCCL_SOCKET_IFNAME", "lo");

@@ -17,6 +17,10 @@ std::filesystem::path cache_folder();
 /// or SLURM_PROCID within a job step.
 std::optional<int> launcher_rank();
 
+/// Kernels of streams that share a hardware queue may wait for each other. Sets
+/// CUDA_DEVICE_MAX_CONNECTIONS to its most unless it is set, which counts if CUDA has not started.
+void give_each_stream_a_queue();
+
 /// Makes NCCL accept several processes on one GPU, by posing as separate hosts on the loopback
 /// interface: sets NCCL_HOSTID, NCCL_SOCKET_IFNAME and NCCL_IB_DISABLE unless they are set.
 void let_nccl_share_a_gpu(int rank);

@@ -17,6 +17,18 @@ std::shared_ptr<std::byte> allocate_host(int64_t bytes) {
   return {static_cast<std::byte*>(memory), std::free};
 }
 
+void keep_until_exit(std::shared_ptr<const void> memory) {
+  static std::mutex mutex;
+  static auto* const kept = new std::vector<std::shared_ptr<const void>>;
+  const std::lock_guard guard(mutex);
+  kept->push_back(std::move(memory));
+}
+
+void let_others_run(double waited) {
+  if (waited < 0.02) return std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::microseconds(100));
+}
+
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
   if (count == 0) return;
   if (count <= grain) return work(0, count);

@@ -8,6 +8,16 @@
 
 namespace meshfuse {
 
+/// The sets of ranks whose kernels can use each other's memory.
+struct Islands {
+  /// For each rank, the first on its island, and its own position there.
+  std::vector<int> first_ranks, numbers;
+  /// The most ranks on any one GPU.
+  int ranks_on_gpu = 1;
+  /// Where a rank receives more bytes than these, the library of collectives is faster.
+  int64_t most_moved = INT64_MAX, most_reduced = INT64_MAX;
+};
+
 /// What planning knows of a world. It is the same on all ranks.
 struct Machine {
   int ranks = 1;
@@ -19,6 +29,8 @@ struct Machine {
   bool has_collectives = true;
   /// The most scratch memory that one exchange may take on a rank.
   std::optional<int64_t> scratch_limit{};
+  /// With the `peer` transport.
+  std::optional<Islands> islands{};
 
   int host_of(int rank) const { return hosts.empty() ? 0 : hosts[rank]; }
 };

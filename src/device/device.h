@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/gemm.h"
 #include "base/gpu.h"
+#include "device/arena.h"
 #include "kernel/kernel.h"
+#include "kernel/meeting.h"
 
 namespace meshfuse {
 
@@ -20,6 +23,7 @@ struct alignas(16) Fault {
 /// One launch's numbers and memory.
 struct Launch {
   struct Buffer {
+    /// For a window: its address in the first peer's slot.
     std::byte* pointer = nullptr;
     /// The addresses that the kernel may touch, in elements.
     int64_t begin = 0, end = 0;
@@ -35,6 +39,7 @@ struct Launch {
   const std::byte* table = nullptr;
   /// In staging memory.
   Fault* fault = nullptr;
+  Meeting meeting{};
 };
 
 /// A kernel that a device has made ready.
@@ -50,6 +55,15 @@ class LoadedProduct {
   virtual ~LoadedProduct() = default;
   virtual void run(const std::byte* a, const std::byte* b, const std::byte* bias,
                    std::byte* c) const = 0;
+};
+
+/// Work that a device has taken down, and can put in its stream as a whole.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  /// Gives one of its kernel launches, counted from 0, other pointers and numbers from now on.
+  virtual void change(size_t position, const LoadedKernel& kernel, const Launch& launch) = 0;
+  virtual void replay() = 0;
 };
 
 /// A point in a device's stream.
@@ -75,8 +89,27 @@ class Device {
   /// The CUstream, with its context made current; null on the host.
   virtual void* stream() = 0;
 
-  /// The memory may be released while work that uses it is still in the stream.
-  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  /// Later work goes to the caller's CUstream, and follows all earlier work.
+  virtual void set_stream(void* stream) = 0;
+  /// Stops using the caller's stream, which may be gone.
+  virtual void forget_stream() {}
+  /// Whether the caller is capturing the stream into a graph.
+  virtual bool is_capturing() { return false; }
+  /// Keeps memory for as long as that graph lasts.
+  virtual void keep_for_capture(std::vector<std::shared_ptr<std::byte>> /*memories*/) {}
+
+  /// From the arena. The memory may be released while work that uses it is still in the stream.
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
+  const Arena& arena() const { return *arena_; }
+  int64_t blocks_allocated() const { return blocks_allocated_; }
+  virtual std::shared_ptr<std::byte> new_block(int64_t bytes) = 0;
+  /// Makes later blocks such that other processes can map them.
+  void export_blocks() { exports_blocks_ = true; }
+  /// What such a block is known by to them, and how one of them maps it. Zeros may follow a handle.
+  virtual std::string handle_of(const std::shared_ptr<std::byte>& block) = 0;
+  virtual std::shared_ptr<std::byte> map(const std::string& handle, int64_t bytes) = 0;
+  /// Lets another thread's device use this one's blocks, if the hardware can.
+  virtual bool admit(const Device& other) = 0;
   /// Host memory that kernels can reach, and that copies in the stream can use without waiting.
   virtual std::shared_ptr<std::byte> allocate_staging(int64_t bytes) = 0;
   /// Between any memories, in the stream.
@@ -86,9 +119,36 @@ class Device {
   virtual std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& source) = 0;
 
   virtual std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) = 0;
+  /// Takes down the launches and products of `work` without running them.
+  virtual std::unique_ptr<Recording> take_down(const std::function<void()>& work) = 0;
   virtual std::shared_ptr<Event> record() = 0;
   /// Makes the stream wait for an event of another rank's device of the same kind.
   virtual void wait(const Event& event) = 0;
+  /// Starts and ends a range for profilers.
+  virtual void push_range(const std::string& /*name*/) {}
+  virtual void pop_range() {}
+
+ protected:
+  bool exports_blocks() const { return exports_blocks_; }
+
+ private:
+  std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
+  int64_t blocks_allocated_ = 0;
+  bool exports_blocks_ = false;
+};
+
+/// Names the work of its scope, as an NVTX range.
+class ProfilerRange {
+ public:
+  ProfilerRange(Device& device, const std::string& name) : device_(device) {
+    device.push_range(name);
+  }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { device_.pop_range(); }
+
+ private:
+  Device& device_;
 };
 
 }  // namespace meshfuse

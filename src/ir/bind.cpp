@@ -75,6 +75,17 @@ void bind_placement(Graph& bound, ValueId id, const Sizes& sizes, int world_size
 Output bind_output(Output output, const Graph& bound, const Sizes& sizes, int world_size) {
   const Node& node = bound[output.value];
   output.layout = bind_layout(output.layout, node.shape.size(), bound, sizes, world_size);
+  if (output.into && node.shape == bound[bound.inputs[*output.into]].shape) {
+    Layout given = bound[bound.inputs[*output.into]].layout;
+    if (!given.mesh)
+      given.splits = replicated(given.mesh.emplace(bound.meshes[0]), node.shape.size()).splits;
+    Layout& own = output.layout;
+    if (!own.mesh) std::tie(own.mesh, own.splits) = std::tie(given.mesh, given.splits);
+    if (own == ownership_of(resolved(given))) {
+      std::tie(own.order, own.halo, own.padding) = std::tie(given.order, given.halo, given.padding);
+      if (!given.strides.empty()) own.order = allocation_order(given, node.shape.size());
+    }
+  }
   const auto allocates = [](const DomainStep& step) {
     return step.kind == DomainStep::Kind::SetAllocation;
   };

@@ -125,6 +125,17 @@ Value gather(const Value& a, int dim, const Value& ids) {
 Value index_add(const Value& a, int dim, const Value& ids, const Operand& b) {
   return call("index_add", {{a, ids, b}, {{dim}}});
 }
+Value index_put(const Value& a, const std::vector<Value>& ids, const Operand& b) {
+  Arguments arguments = {{a}};
+  arguments.tensors.insert(arguments.tensors.end(), ids.begin(), ids.end());
+  arguments.tensors.push_back(b);
+  return call("index_put", arguments);
+}
+
+Value update_slice(const Value& a, const Value& b, int dim, const Operand& start) {
+  return call("update_slice", {{a, b, start}, {{dim}}});
+}
+
 Value segment_sum(const Value& a, int dim, const Value& ids, const Size& count) {
   return call("segment_sum", {{a, ids}, {{dim}, {count}}});
 }

@@ -127,6 +127,20 @@ Value Fusion::scalar(const std::string& name, DType type) {
   return {graph_, graph_->add(std::move(node))};
 }
 
+void Fusion::output_into(const std::string& name, const Value& value, const Value& input,
+                         const Layout& layout) {
+  const std::vector<ValueId>& inputs = graph_->inputs;
+  const auto position = std::ranges::find(inputs, as_value(graph_, input).id()) - inputs.begin();
+  MF_USER_CHECK(position < std::ssize(inputs), "output {} cannot go into {}, which is no input",
+                name, graph_->label(input.id()));
+  for (const Output& other : graph_->outputs) {
+    MF_USER_CHECK(other.into != position, "outputs {} and {} both go into {}", other.name, name,
+                  graph_->label(input.id()));
+  }
+  output(name, value, layout);
+  graph_->outputs.back().into = position;
+}
+
 void Fusion::output(const std::string& name, const Value& value, const Layout& layout) {
   for (const Output& output : graph_->outputs) {
     MF_USER_CHECK(output.name != name, "output {} is declared twice", name);

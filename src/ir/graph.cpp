@@ -55,6 +55,12 @@ void Graph::declare(const Mesh& mesh) {
   meshes.push_back(mesh);
 }
 
+std::vector<ValueId> Graph::arguments() const {
+  std::vector<ValueId> values = inputs;
+  for (const Output& output : outputs) values.push_back(output.value);
+  return values;
+}
+
 std::vector<ValueId> Graph::scalars() const {
   std::vector<ValueId> found;
   for (ValueId id = 0; id < size(); ++id) {

@@ -38,7 +38,8 @@ struct Node {
   Layout layout;
   /// After propagation, where each operand that has a mesh must be.
   std::vector<Layout> needs;
-  /// For a value with no mesh: where its first user computes it, for `explain`.
+  /// For `explain`: where the first user of a value with no mesh computes it, or where a value
+  /// would be if its move had not been put off.
   std::shared_ptr<const Layout> used_on;
   std::vector<DomainStep> schedule;
   bool cut = false;
@@ -60,6 +61,8 @@ struct Output {
   ValueId value;
   Layout layout;
   std::string source;
+  /// The position among the inputs of one whose memory it takes.
+  std::optional<int> into{};
 };
 
 /// Operands come before their users.
@@ -79,6 +82,8 @@ struct Graph {
   /// Records a mesh, unless it is there already.
   void declare(const Mesh& mesh);
   std::vector<ValueId> scalars() const;
+  /// The inputs and then the outputs.
+  std::vector<ValueId> arguments() const;
   /// Whether some output depends on each value.
   std::vector<bool> live() const;
   /// The value's name, or "%7".

@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/gpu.h"
 #include "base/integer.h"
+#include "kernel/meeting.h"
 
 namespace meshfuse {
 
@@ -31,6 +32,15 @@ Register Kernel::append(Instruction instruction, int results) {
   registers.insert(registers.end(), results, instruction.type);
   code.push_back(std::move(instruction));
   return code.back().result;
+}
+
+Kernel lone_meeting(bool opens, bool closes, bool shares_gpu) {
+  Kernel kernel;
+  kernel.threads = kMostPeers;
+  kernel.opens = opens;
+  kernel.closes = closes;
+  kernel.shares_gpu = shares_gpu;
+  return kernel;
 }
 
 void verify(const Kernel& kernel) {

@@ -43,7 +43,11 @@ enum class Opcode {
   /// Word operand 2 of Philox's block for the seed operand 0 and the counter operand 1.
   Philox,
 
+  /// Where the peer operand 0 has its part of the window that is buffer `slot`.
+  Window,
   Cast,
+  /// The bits that are set in either operand.
+  Merge,
   /// `op` on operands of the result's type.
   Compute,
   /// Operand 1 if operand 0 is true, else operand 2.
@@ -60,7 +64,8 @@ enum class Opcode {
   Realign,
   /// Sets `width` registers from `result` on.
   Load,
-  /// Writes its operands.
+  /// Writes its operands. With an `op`, which is `maximum`, it combines them with what is there, at
+  /// once.
   Store,
   /// From `place` in global memory to `target` in shared memory. Done by the next barrier or wait.
   Copy,
@@ -91,6 +96,8 @@ struct Place {
   Register selector = kNone;
   /// In elements. A multiple of the access's width.
   Register address = kNone;
+  /// For a window: the result of a Window instruction, whose peer is `selector`.
+  Register window = kNone;
 };
 
 struct Instruction {
@@ -116,6 +123,8 @@ struct Kernel {
   struct Buffer {
     DType type;
     bool written = false;
+    /// Whether it stands for a buffer of each peer in the kernel's meeting.
+    bool is_window = false;
   };
   struct SharedArray {
     DType type;
@@ -128,6 +137,10 @@ struct Kernel {
   int least_resident_blocks = 0;
   /// This many consecutive blocks run together, and can write to each other's shared memory.
   int cluster = 1;
+  /// Whether it opens a meeting before its code, and closes one after it.
+  bool opens = false, closes = false;
+  /// Whether other ranks need its GPU, so that the next kernel must not move in while it waits.
+  bool shares_gpu = false;
   std::vector<Buffer> buffers;
   /// Each is i32, i64 or f64.
   std::vector<DType> arguments;
@@ -137,11 +150,15 @@ struct Kernel {
 
   int64_t shared_bytes() const;
   bool has(Opcode opcode) const;
+  bool meets() const { return opens || closes || has(Opcode::Window); }
   /// Returns the new array's position.
   int add_shared(DType type, int64_t elements);
   /// Appends an instruction, giving it `results` new registers.
   Register append(Instruction instruction, int results = 1);
 };
+
+/// A kernel for one block that does nothing else.
+Kernel lone_meeting(bool opens, bool closes, bool shares_gpu);
 
 /// Checks that registers are set before they are read, and that types and widths agree.
 void verify(const Kernel& kernel);

@@ -117,6 +117,20 @@ Register Emitter::argument(DType type, int64_t value) {
       {Opcode::Argument, type, kNone, {}, {}, static_cast<int>(lowered_.arguments.size()) - 1});
 }
 
+std::pair<Register, Register> Emitter::window(const Access& access) {
+  const auto [known, is_new] = windows_.try_emplace(&access);
+  if (is_new) {
+    const Register peer = emit(access.selector);
+    known->second = {peer, emit({Opcode::Window,
+                                 DType::I64,
+                                 kNone,
+                                 {peer},
+                                 {},
+                                 lowered_.buffer_for(access.buffers[0], access)})};
+  }
+  return known->second;
+}
+
 Register Emitter::emit(Expr expr) { return integer(expr).reg; }
 
 Register Emitter::emit_joined(Opcode opcode, const std::vector<Expr>& exprs) {

@@ -30,6 +30,8 @@ class Emitter {
   Register constant(DType type, const Number& number);
   Register argument(DType type, int64_t value);
 
+  /// For an access to a window: the registers of its peer, and of that one's buffer.
+  std::pair<Register, Register> window(const Access& access);
   /// An expression for what a register holds.
   Expr variable(Register reg, Range range);
   /// `index` is a variable. What is emitted within a loop is not used again after it.
@@ -59,6 +61,7 @@ class Emitter {
     std::map<std::vector<int64_t>, Register> instructions;
   };
   Known known_;
+  std::map<const Access*, std::pair<Register, Register>> windows_;
   std::vector<Known> outside_loops_;
 };
 

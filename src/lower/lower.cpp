@@ -42,6 +42,16 @@ void lower_stages(const Body& body, const Schedule& schedule,
 
 }  // namespace
 
+int LoweredKernel::buffer_for(BufferId buffer, const Access& access) {
+  const auto position = std::find(buffers.begin(), buffers.end(), buffer) - buffers.begin();
+  if (position == std::ssize(buffers)) {
+    buffers.push_back(buffer);
+    kernel.buffers.push_back({access.type, false, access.is_in_window});
+  }
+  kernel.buffers[position].written |= access.is_store;
+  return static_cast<int>(position);
+}
+
 void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKernel& lowered) {
   Kernel& kernel = lowered.kernel;
   const LoopDomain& first = schedule.stages[0].loop;
@@ -50,6 +60,10 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
   kernel.least_resident_blocks = schedule.least_resident_blocks;
   kernel.cluster = static_cast<int>(first.count(Binding::Cluster).constant().value);
   Emitter emitter(lowered, body.table, first.count(Binding::Block) * kernel.cluster, is_last);
+  // Before any loop, and on their way together.
+  for (const Access& access : body.accesses) {
+    if (access.is_in_window) emitter.window(access);
+  }
   const auto serial_index = [&](const char* name, Role role) {
     const Expr count = first.count(Binding::Serial, role);
     return count.is(1) ? Expr() : body.pool->variable(name, {0, count.range().high - 1});

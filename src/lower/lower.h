@@ -40,6 +40,9 @@ struct LoweredKernel {
   std::map<ValueId, Width> widths;
   /// Bounds conditions, counted once for each access.
   int guards = 0;
+
+  /// The kernel's number for a buffer that an access uses.
+  int buffer_for(BufferId buffer, const Access& access);
 };
 
 /// Thrown where a schedule with exact vectors cannot be obeyed.

@@ -95,17 +95,6 @@ std::optional<Register> StageLowering::guard(const Conditions& conditions, Subst
   return emitter_.emit_joined(Opcode::BitOr, left);
 }
 
-int StageLowering::kernel_buffer(BufferId buffer, const Access& access) {
-  std::vector<BufferId>& buffers = lowered_.buffers;
-  const auto position = std::find(buffers.begin(), buffers.end(), buffer) - buffers.begin();
-  if (position == std::ssize(buffers)) {
-    buffers.push_back(buffer);
-    lowered_.kernel.buffers.push_back({access.type});
-  }
-  lowered_.kernel.buffers[position].written |= access.is_store;
-  return static_cast<int>(position);
-}
-
 // A memory instruction with its place and guards, unless it can never happen at this point.
 std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Substitution& at,
                                                   int64_t vectors_ahead) {
@@ -138,8 +127,10 @@ std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Sub
     return instruction;
   }
   for (const BufferId buffer : global.buffers)
-    instruction.place.buffers.push_back(kernel_buffer(buffer, global));
+    instruction.place.buffers.push_back(lowered_.buffer_for(buffer, global));
   if (global.buffers.size() > 1) instruction.place.selector = emitter_.emit(global.selector);
+  if (global.is_in_window)
+    std::tie(instruction.place.selector, instruction.place.window) = emitter_.window(global);
   return instruction;
 }
 
@@ -205,7 +196,7 @@ void StageLowering::store(int operation, Point point, Register stored) {
   elements.insert(vector.reversed ? elements.begin() : elements.end(), stored);
   if (std::ssize(elements) < vector.lanes) return;
   const Point first = first_lane(vector, point);
-  const bool in_pairs = vector.group && vector.group.range().high % 2 == 1 &&
+  const bool in_pairs = vector.group && vector.group.range().high % 2 == 1 && !body_.scatters &&
                         lowered_.kernel.threads % kWarpSize == 0 &&
                         vector.width * size_of(body_.accesses[access].type) == kVectorBytes;
   if (!in_pairs) {
@@ -221,6 +212,7 @@ void StageLowering::store_vector(int access, const std::vector<Register>& elemen
                                  Substitution& at) {
   if (std::optional<Instruction> instruction = address(Opcode::Store, access, at)) {
     instruction->operands = elements;
+    instruction->op = body_.operations[body_.operation_of(access)].op;
     lowered_.kernel.append(std::move(*instruction), 0);
   }
 }
@@ -305,6 +297,7 @@ Register StageLowering::emit(int id, Point point) {
     case Compute:
       return emitter_.emit({Opcode::Compute, type, kNone, operands, {}, 0, operation.op});
     case Select: return emitter_.emit({Opcode::Select, type, kNone, operands});
+    case Merge: return emitter_.emit({Opcode::Merge, type, kNone, operands});
     case Lookup: return look_up(id, point, operands[0]);
     default: break;
   }

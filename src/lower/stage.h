@@ -64,7 +64,6 @@ class StageLowering {
   Substitution substitution(std::optional<int> operation, Point point,
                             const VectorAccess* vector = nullptr);
   std::optional<Register> guard(const Conditions& conditions, Substitution& at);
-  int kernel_buffer(BufferId buffer, const Access& access);
   std::optional<Instruction> address(Opcode opcode, int access, Substitution& at,
                                      int64_t vectors_ahead = 0);
   std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);

@@ -7,6 +7,7 @@
 #include "ir/bind.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
+#include "ir/ops/update.h"
 #include "ir/repeats.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
@@ -14,12 +15,16 @@
 #include "reshard/pattern.h"
 #include "reshard/reduction.h"
 #include "runtime/combination.h"
+#include "runtime/in_place.h"
+#include "runtime/waits.h"
 #include "runtime/workspace.h"
 #include "schedule/kernels.h"
+#include "sharding/cost.h"
 #include "sharding/decompose.h"
 #include "sharding/exchanges.h"
 #include "sharding/insert_reshards.h"
 #include "sharding/open_up.h"
+#include "sharding/peer/direct.h"
 #include "sharding/propagate.h"
 #include "sharding/windows.h"
 
@@ -60,7 +65,6 @@ void describe(const LoweredKernel& lowered, const Graph& graph, Explanation::Ste
   step.blocks = lowered.blocks;
   step.threads = lowered.kernel.threads;
   step.shared_bytes = lowered.kernel.shared_bytes();
-  step.cuda = print_cuda(lowered.kernel);
 }
 
 KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame,
@@ -98,8 +102,47 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
                 hand_schedule_context(*sections[0].body, graph), step.lowered.kernel.shared_bytes(),
                 gpu.shared_bytes_per_block);
   describe(step.lowered, graph, step.description);
-  dump("schedule and lower", [&] { return step.description.cuda; });
+  dump("schedule and lower", [&] { return print_cuda(step.lowered.kernel); });
   return step;
+}
+
+int64_t wire_bytes_of(const Node& node, const Graph& graph) {
+  return node.op->kind == OpKind::Reshard ? wire_bytes(graph[node.operands[0]].layout, node) : 0;
+}
+
+RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>& views) {
+  const Graph& graph = shared.graph;
+  const GpuProperties& gpu = shared.machine.gpu;
+  const Frame frame(graph, rank);
+  LocalProgram local =
+      localize(frame, shared.segments, shared.meetings, shared.machine, rank, views);
+  RankPlan plan = {local.buffers, {}, 0, {}};
+  for (auto& step : local.steps) {
+    if (const auto* compute = std::get_if<LocalCompute>(&step)) {
+      for (const std::vector<Section>& sections :
+           schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
+        KernelStep kernel = lower_kernel(sections, frame, gpu);
+        for (const BufferId buffer : kernel.lowered.buffers) {
+          if (buffer < std::ssize(views) && views[buffer].is_its_input &&
+              overwrites_as_it_reads(sections, *graph.outputs[buffer - graph.inputs.size()].into,
+                                     buffer))
+            kernel.safe_in_place.insert(buffer);
+        }
+        plan.steps.emplace_back(std::move(kernel));
+      }
+    } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
+      add_combination(graph[graph[combining->reshard].operands[0]], combining->combination, gpu,
+                      plan);
+    } else if (auto* product = std::get_if<LocalProduct>(&step)) {
+      plan.steps.emplace_back(std::move(*product));
+    } else if (auto* meeting = std::get_if<LocalMeeting>(&step)) {
+      if (meeting->closes) place_waits(plan, shared.machine);
+      plan.steps.emplace_back(std::move(*meeting));
+    } else {
+      plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
+    }
+  }
+  return plan;
 }
 
 }  // namespace
@@ -107,43 +150,35 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");
   SharedPlan shared = {machine, checked("bind", bind_sizes(graph, sizes, machine.ranks)), {}};
-  shared.graph = checked("open up", open_up_ops(shared.graph));
+  shared.graph = checked("open up", open_up_ops(key_updates(shared.graph)));
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
   shared.graph = checked("merge", merge_repeats(shared.graph));
   shared.graph = checked("reshard", insert_reshards(share_windows(shared.graph)));
+  if (machine.islands)
+    shared.graph =
+        checked("put off", put_off_moves(split_all_reduces(shared.graph, machine), machine));
   verify_operands_are_local(shared.graph);
   shared.segments = segment(shared.graph, machine.gpu);
   dump("segment", [&] { return to_string(shared.segments, shared.graph); });
+  shared.meetings = plan_meetings(shared.graph, shared.segments, machine, {});
   return shared;
 }
 
 Body first_body(const SharedPlan& shared) {
   const Frame frame(shared.graph, 0);
   const auto compute = std::get<LocalCompute>(
-      localize(frame, shared.segments, shared.machine, 0, default_views(shared, 0)).steps.at(0));
+      localize(frame, shared.segments, shared.meetings, shared.machine, 0, default_views(shared, 0))
+          .steps.at(0));
   return build_body(frame, compute.tasks[0], compute.stored);
 }
 
-RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views) {
-  const GpuProperties& gpu = shared.machine.gpu;
-  const Frame frame(shared.graph, rank);
-  LocalProgram local = localize(frame, shared.segments, shared.machine, rank, views);
-  RankPlan plan = {local.buffers, {}, 0, {}};
-  for (auto& step : local.steps) {
-    if (const auto* compute = std::get_if<LocalCompute>(&step)) {
-      for (const std::vector<Section>& kernel :
-           schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
-        plan.steps.emplace_back(lower_kernel(kernel, frame, gpu));
-      }
-    } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
-      add_combination(shared.graph[shared.graph[combining->reshard].operands[0]],
-                      combining->combination, gpu, plan);
-    } else if (auto* product = std::get_if<LocalProduct>(&step)) {
-      plan.steps.emplace_back(std::move(*product));
-    } else {
-      plan.steps.emplace_back(std::move(std::get<LocalExchange>(step)));
-    }
+RankPlan plan_rank(const SharedPlan& shared, int rank, std::vector<View> views) {
+  RankPlan plan = plan_steps(shared, rank, views);
+  while (put_off_early_writes(plan, shared.graph, views)) plan = plan_steps(shared, rank, views);
+  for (RankPlan::Step& step : plan.steps) {
+    if (auto* kernel = std::get_if<KernelStep>(&step))
+      kernel->description.cuda = print_cuda(kernel->lowered.kernel);
   }
   lay_out_workspace(plan, views.size());
   return plan;
@@ -151,26 +186,26 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& 
 
 std::vector<View> default_views(const SharedPlan& shared, int rank) {
   std::vector<View> views;
-  for (const ValueId id : shared.arguments()) {
+  for (const ValueId id : shared.graph.arguments()) {
     const Node& node = shared.graph[id];
     const LocalBox box = in_context(
         node.source, [&] { return local_box(node.layout, values_of(node.shape), rank); });
     views.push_back({box.strides, box.offset % (kSectorBytes / size_of(node.type))});
   }
+  size_t position = shared.graph.inputs.size();
+  for (const Output& output : shared.graph.outputs) {
+    View& view = views[position++];
+    if (is_its_input(output, shared.graph)) (view = views[*output.into]).is_its_input = true;
+  }
   return views;
-}
-
-std::vector<ValueId> SharedPlan::arguments() const {
-  std::vector<ValueId> values = graph.inputs;
-  for (const Output& output : graph.outputs) values.push_back(output.value);
-  return values;
 }
 
 std::vector<std::vector<int>> SharedPlan::groups_of(int rank) const {
   std::vector<std::vector<int>> groups;
   for (ValueId id = 0; id < graph.size() && machine.has_collectives; ++id) {
     const Node& node = graph[id];
-    if (node.op->kind == OpKind::Reshard && library_form(id, graph)) {
+    if (node.op->kind == OpKind::Reshard && library_form(id, graph) &&
+        !is_direct(id, graph, machine)) {
       groups.push_back(collective_ranks(graph[node.operands[0]].layout, node.layout,
                                         values_of(node.shape), rank));
     }
@@ -178,16 +213,15 @@ std::vector<std::vector<int>> SharedPlan::groups_of(int rank) const {
   return groups;
 }
 
+bool SharedPlan::has_messages() const {
+  return std::ranges::any_of(sequence(graph.size()), [&](ValueId id) {
+    return wire_bytes_of(graph[id], graph) > 0 && !is_direct(id, graph, machine);
+  });
+}
+
 int64_t SharedPlan::wire_bytes() const {
   int64_t bytes = 0;
-  for (const Node& node : graph.nodes) {
-    if (node.op->kind != OpKind::Reshard) continue;
-    const Layout& source = graph[node.operands[0]].layout;
-    const int64_t moved =
-        (resolves(source, node.layout) ? elements_moved_to_reduce : elements_moved)(
-            source, node.layout, values_of(node.shape));
-    bytes = checked_add(bytes, checked_mul(moved, size_of(node.type)));
-  }
+  for (const Node& node : graph.nodes) bytes = checked_add(bytes, wire_bytes_of(node, graph));
   return bytes;
 }
 

@@ -16,10 +16,11 @@ struct SharedPlan {
   Machine machine;
   Graph graph;
   Segments segments;
+  Meetings meetings{};
 
-  /// The inputs and then the outputs.
-  std::vector<ValueId> arguments() const;
   int64_t wire_bytes() const;
+  /// Whether any reshard goes as messages between ranks.
+  bool has_messages() const;
   /// For each reshard that may be left to the transport, those that `rank` does it with.
   std::vector<std::vector<int>> groups_of(int rank) const;
 };
@@ -32,19 +33,22 @@ struct KernelStep {
   /// With the kernel's source.
   Explanation::Step description;
   std::set<ValueId> results{};
-  /// Whether it only combines what a collective has exchanged.
+  /// The outputs that it may write although it reads the inputs that they go into.
+  std::set<BufferId> safe_in_place{};
+  /// Whether it only combines what a collective has exchanged, or only waits for peers.
   bool is_within_collective = false;
 };
 
 /// What one rank runs.
 struct RankPlan {
-  using Step = std::variant<KernelStep, LocalProduct, LocalExchange>;
+  using Step = std::variant<KernelStep, LocalProduct, LocalExchange, LocalMeeting>;
 
   std::vector<LocalBuffer> buffers;
-  /// For each buffer that is scratch, where it starts in the workspace.
+  /// For each buffer that is scratch, where it starts in the workspace or the exposed scratch.
   std::vector<int64_t> workspace_offsets;
   int64_t workspace_bytes = 0;
   std::vector<Step> steps;
+  int64_t exposed_bytes = 0;
 };
 
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine);
@@ -52,7 +56,7 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
 /// The first task of a one-rank program, for tests and tools that schedule it themselves.
 Body first_body(const SharedPlan& shared);
 
-RankPlan plan_rank(const SharedPlan& shared, int rank, const std::vector<View>& views);
+RankPlan plan_rank(const SharedPlan& shared, int rank, std::vector<View> views);
 
 /// The arguments as their layouts store them.
 std::vector<View> default_views(const SharedPlan& shared, int rank);

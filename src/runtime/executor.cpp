@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
+#include <utility>
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
+#include "ir/text/printer.h"
 #include "reshard/intersection.h"
 #include "runtime/share.h"
 #include "runtime/tensor_form.h"
@@ -25,6 +28,8 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
       shared_(plan_shared(graph, sizes_, world_.state().endpoint.machine())),
+      fingerprint_(world_.size() > 1 ? std::hash<std::string>()(print(shared_.graph)) : 0),
+      name_("meshfuse: " + join(graph.outputs, ", ", std::mem_fn(&Output::name))),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
   for (const Node& node : shared_.graph.nodes) {
@@ -41,8 +46,25 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
   };
   for (const ValueId input : shared_.graph.inputs)
     add(inputs_, shared_.graph[input].name, shared_.graph[input]);
-  for (const Output& output : shared_.graph.outputs)
+  for (const Output& output : shared_.graph.outputs) {
     add(outputs_, output.name, shared_.graph[output.value]);
+    if (!output.into) continue;
+    has_twins_ = true;
+    arguments_.back().twin = *output.into;
+    arguments_[*output.into].twin = arguments_.size() - 1;
+  }
+  note_shown_arguments();
+}
+
+void Executor::note_shown_arguments() {
+  std::set<ValueId> shown;
+  for (const auto* by_phase : {&shared_.meetings.during, &shared_.meetings.after}) {
+    for (const Window& window : std::views::join(*by_phase))
+      shown.insert(shown_value(window, shared_.graph));
+  }
+  is_settled_ = shown.empty();
+  const std::vector<ValueId> values = shared_.graph.arguments();
+  for (size_t i = 0; i < values.size(); ++i) arguments_[i].is_shown = shown.contains(values[i]);
 }
 
 void Executor::check(bool is_output, const std::string& name, const Tensor& tensor) const {
@@ -94,14 +116,38 @@ void Executor::take(size_t position, const Tensor& tensor) {
 }
 
 void Executor::take_inputs(const Tensors& inputs) {
-  for (const auto& [name, tensor] : inputs) {
-    if (!inputs_.contains(name)) check(/*is_output=*/false, name, tensor);
-  }
+  const auto refuse_unknown = [&] {
+    for (const auto& [name, tensor] : inputs) {
+      if (!inputs_.contains(name)) check(/*is_output=*/false, name, tensor);
+    }
+  };
+  if (inputs.size() > inputs_.size()) refuse_unknown();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const auto found = inputs.find(arguments_[i].name);
+    if (found == inputs.end()) refuse_unknown();
     MF_USER_CHECK(found != inputs.end(), "input {} is missing", arguments_[i].name);
     take(i, found->second);
   }
+}
+
+// A new tensor, or one in the memory of the input that it goes into.
+Tensor Executor::output_for(size_t position) const {
+  const Argument& output = arguments_[position];
+  if (!output.twin) return {world_, output.declared};
+  const Argument& input = arguments_[*output.twin];
+  const Tensor& tensor = *input.tensor;
+  if (default_views_[position].is_its_input) return tensor;
+  const int64_t bytes = input.high - input.low;
+  MF_USER_CHECK(
+      bytes == tensor.local_elements() * size_of(tensor.type()) && !may_overlap(tensor),
+      "output {} is stored otherwise than input {}, which must then be dense, but has strides {}",
+      output.name, input.name, bracketed(tensor.strides()));
+  MF_USER_CHECK(output.declared->bytes <= bytes,
+                "output {} takes {} bytes on rank {}, but input {} has {}", output.name,
+                output.declared->bytes, world_.rank(), input.name, bytes);
+  return {world_,
+          output.declared,
+          {tensor.data(), tensor.data().get() + input.low + output.declared->lead_bytes}};
 }
 
 void Executor::check_apart(std::string_view name, const std::byte* start, int64_t bytes,
@@ -109,9 +155,10 @@ void Executor::check_apart(std::string_view name, const std::byte* start, int64_
   const auto begin = reinterpret_cast<intptr_t>(start);
   for (const Argument& other : arguments_) {
     const auto zero = reinterpret_cast<intptr_t>(other.tensor->data().get());
-    MF_USER_CHECK(&other == itself || std::min(begin + bytes, zero + other.high) <=
-                                          std::max(begin, zero + other.low),
-                  "{} is written, but overlaps {} in memory", name, other.name);
+    MF_USER_CHECK(
+        &other == itself || (other.twin && &arguments_[*other.twin] == itself) ||
+            std::min(begin + bytes, zero + other.high) <= std::max(begin, zero + other.low),
+        "{} is written, but overlaps {} in memory", name, other.name);
   }
 }
 
@@ -141,24 +188,79 @@ LoadedPlan& Executor::plan_for(size_t given) {
   std::vector<View> views = default_views_;
   for (size_t i = 0; i < given; ++i) {
     const Argument& argument = arguments_[i];
-    if (argument.high > 0)
-      views[i] = {argument.form->strides,
-                  argument.misalignment / size_of(argument.form->spec.type)};
+    if (argument.high == 0) continue;
+    views[i].strides = argument.form->strides;
+    views[i].misalignment = argument.misalignment / size_of(argument.form->spec.type);
+    views[i].is_hidden = argument.is_hidden;
+  }
+  for (size_t i = given; i < views.size(); ++i) {
+    if (views[i].is_its_input) (views[i] = views[*arguments_[i].twin]).is_its_input = true;
   }
   const auto known = plans_.find(views);
   if (known != plans_.end()) return known->second;
   return plans_
-      .try_emplace(views, plan_rank(shared_, world_.rank(), views), shared_.graph, world_.state())
+      .try_emplace(views, plan_rank(shared_, world_.rank(), views), shared_.graph, fingerprint_,
+                   world_.state())
       .first->second;
 }
 
-Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
+// The first run shows how the caller holds its tensors, and so whether to store or to load. It is
+// also the last time that this plan can have peers map more memory.
+void Executor::settle_with_peers(const Tensors& supplied) {
+  WorldState& state = world_.state();
+  Peers& peers = *state.endpoint.peers();
+  Device& device = state.endpoint.device();
+  MF_USER_CHECK(!device.is_capturing(), "the first run of a plan with peers cannot be captured");
+  const std::vector<ValueId> values = shared_.graph.arguments();
+  std::vector<ValueId> own;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Argument& argument = arguments_[i];
+    const std::byte* const data = argument.tensor->data().get();
+    if (argument.high > 0 && (argument.form->strides != argument.declared->strides ||
+                              (!peers.can_reach(data) && !device.arena().contains(data))))
+      own.push_back(values[i]);
+  }
+  std::set<ValueId> hidden;
+  for (const std::vector<ValueId>& theirs : state.endpoint.group().all_gather_of(own))
+    hidden.insert(theirs.begin(), theirs.end());
+  Meetings meetings = plan_meetings(shared_.graph, shared_.segments, shared_.machine, hidden);
+  if (meetings != shared_.meetings) {
+    shared_.meetings = std::move(meetings);
+    latest_ = nullptr;
+    plans_.clear();
+    note_shown_arguments();
+  }
+  is_settled_ = true;
+  if (peers.reach_arena_at_once()) return;
+  state.exposed.at_least(shared_.meetings.scratch_bytes, device);
+  // A caller mostly holds one call's results while it makes the next.
+  std::vector<Tensor> room;
+  try {
+    for (size_t i = inputs_.size(); i < arguments_.size(); ++i) {
+      if (arguments_[i].is_shown && !supplied.contains(arguments_[i].name))
+        room.push_back(output_for(i));
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this call has what it needs.
+  }
+  peers.share_arena();
+}
+
+Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, const Tensors& supplied,
                       const Workspace& workspace) {
+  WorldState& state = world_.state();
+  Device& device = state.endpoint.device();
+  const ProfilerRange range(device, name_);
   take_inputs(inputs);
-  const bool supplies_outputs = !outputs.empty();
-  for (size_t i = inputs_.size(); i < arguments_.size(); ++i)
-    take(i, outputs.try_emplace(arguments_[i].name, world_, arguments_[i].declared).first->second);
-  for (size_t i = inputs_.size(); supplies_outputs && i < arguments_.size(); ++i) {
+  Tensors outputs = supplied;
+  for (size_t i = inputs_.size(); i < arguments_.size(); ++i) {
+    const std::string& name = arguments_[i].name;
+    const auto found = outputs.lower_bound(name);
+    take(i, (found != outputs.end() && found->first == name
+                 ? found
+                 : outputs.emplace_hint(found, name, output_for(i)))
+                ->second);
+  }
+  for (size_t i = inputs_.size(); (!supplied.empty() || has_twins_) && i < arguments_.size(); ++i) {
     const Argument& output = arguments_[i];
     check_apart(output.name, output.tensor->data().get() + output.low, output.high - output.low,
                 &output);
@@ -166,18 +268,26 @@ Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, Tensors out
   if (workspace.memory)
     check_apart("the workspace", workspace.memory.get(), workspace.bytes, nullptr);
 
+  if (!is_settled_) settle_with_peers(supplied);
+  for (Argument& argument : arguments_) {
+    const bool is_hidden = argument.is_shown && argument.high > 0 &&
+                           !state.endpoint.peers()->can_reach(argument.tensor->data().get());
+    if (std::exchange(argument.is_hidden, is_hidden) != is_hidden) latest_ = nullptr;
+  }
   if (latest_ == nullptr) latest_ = &plan_for(arguments_.size());
   const int64_t needed = latest_->plan().workspace_bytes;
   MF_USER_CHECK(!workspace.memory || workspace.bytes >= needed,
                 "the workspace has {} bytes, but these tensors need {}", workspace.bytes, needed);
   const std::shared_ptr<std::byte>& scratch =
-      workspace.memory ? workspace.memory : world_.state().workspace(needed);
+      workspace.memory ? workspace.memory : state.workspace.at_least(needed, device);
+  const std::shared_ptr<std::byte>& exposed =
+      state.exposed.at_least(latest_->plan().exposed_bytes, device);
   memories_.clear();
   for (const Argument& argument : arguments_) {
     const std::shared_ptr<std::byte>& data = argument.tensor->data();
     memories_.push_back({data.get() - argument.misalignment, &data});
   }
-  memories_.push_back({scratch.get(), &scratch});
+  memories_.insert(memories_.end(), {{scratch.get(), &scratch}, {exposed.get(), &exposed}});
   latest_->run(checked_scalars(scalars), memories_);
   return outputs;
 }

@@ -27,6 +27,8 @@ class Executor {
   const std::map<std::string, TensorSpec>& inputs() const { return inputs_; }
   const std::map<std::string, TensorSpec>& outputs() const { return outputs_; }
   const World& world() const { return world_; }
+  /// The same on ranks that have planned the same.
+  size_t fingerprint() const { return fingerprint_; }
 
   /// Compiles for these inputs, or with none for tensors that are stored as their layouts say.
   const RankPlan& compile(const Tensors* inputs);
@@ -34,9 +36,9 @@ class Executor {
   void check(bool is_output, const std::string& name, const Tensor& tensor) const;
   /// Throws unless there is a fitting value for each scalar, and no other.
   std::map<ValueId, Number> checked_scalars(const Scalars& scalars) const;
-  /// `outputs` holds those that the caller supplies. With no memory in `workspace`, the world's is
-  /// used.
-  Tensors run(const Tensors& inputs, const Scalars& scalars, Tensors outputs,
+  /// `supplied` holds the outputs that the caller brings. With no memory in `workspace`, the
+  /// world's is used.
+  Tensors run(const Tensors& inputs, const Scalars& scalars, const Tensors& supplied,
               const Workspace& workspace);
 
  private:
@@ -45,6 +47,10 @@ class Executor {
     LocalBox share;
     /// As its layout stores it.
     std::shared_ptr<const TensorForm> declared;
+    // The argument whose memory it shares, by `into`.
+    std::optional<size_t> twin{};
+    // Whether a window may be the tensor itself, and whether peers could not use the last call's.
+    bool is_shown = false, is_hidden = false;
     // What the last call gave, and the bytes that that reaches from its index zero.
     std::shared_ptr<const TensorForm> form{};
     int64_t misalignment = 0, low = 0, high = 0;
@@ -55,11 +61,19 @@ class Executor {
   void take(size_t position, const Tensor& tensor);
   void check_apart(std::string_view name, const std::byte* start, int64_t bytes,
                    const Argument* itself) const;
+  Tensor output_for(size_t position) const;
+  void note_shown_arguments();
+  void settle_with_peers(const Tensors& supplied);
   LoadedPlan& plan_for(size_t given);
 
   World world_;
   Sizes sizes_;
   SharedPlan shared_;
+  size_t fingerprint_;
+  // For profilers.
+  std::string name_;
+  bool has_twins_ = false;
+  bool is_settled_ = true;
   std::map<std::string, TensorSpec> inputs_, outputs_;
   // The inputs and then the outputs.
   std::vector<Argument> arguments_;

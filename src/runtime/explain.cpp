@@ -5,6 +5,7 @@
 #include "ir/layout.h"
 #include "ir/limits.h"
 #include "ir/sizes.h"
+#include "kernel/meeting.h"
 #include "reshard/pattern.h"
 #include "runtime/driver.h"
 
@@ -14,9 +15,9 @@ namespace {
 Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int rank) {
   const Node& node = shared.graph[id];
   const Shape shape = values_of(node.shape);
-  const Layout layout = node.layout.mesh ? node.layout
-                        : node.used_on   ? *node.used_on
-                                         : replicated(shared.graph.meshes[0], shape.size());
+  const Layout layout = node.used_on       ? *node.used_on
+                        : node.layout.mesh ? node.layout
+                                           : replicated(shared.graph.meshes[0], shape.size());
   const LocalBox box = local_box(layout, shape, rank);
   std::string reason = node.layout.mesh ? node.reason : "computed wherever it is used";
   if (const auto cut = shared.segments.cuts.find(id); cut != shared.segments.cuts.end()) {
@@ -32,19 +33,31 @@ Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int
           reason};
 }
 
-Explanation::Step describe_exchange(const Graph& graph, const LocalExchange& exchange) {
-  Explanation::Step step = {"collective", "", ""};
-  for (const LocalExchange::Part& part : exchange.parts) {
-    const Node& target = graph[part.reshard];
-    const Node& source = graph[target.operands[0]];
-    step.name = collective_name(source.layout, target.layout, values_of(target.shape));
-    step.reason += fmt::format("{}from {} to {}: {}", step.reason.empty() ? "" : "; ",
-                               ownership_of(source.layout).to_string(),
-                               ownership_of(target.layout).to_string(), target.reason);
-    step.reads.push_back(graph.label(target.operands[0]));
-    step.writes.push_back(graph.label(part.reshard));
+void describe_reshard(const Graph& graph, ValueId reshard, std::string_view how,
+                      Explanation::Step& step) {
+  const Node& target = graph[reshard];
+  const Node& source = graph[target.operands[0]];
+  step.name = collective_name(source.layout, target.layout, values_of(target.shape));
+  step.reason += fmt::format("{}from {} to {}{}: {}", step.reason.empty() ? "" : "; ",
+                             ownership_of(source.layout).to_string(),
+                             ownership_of(target.layout).to_string(), how, target.reason);
+  step.reads.push_back(graph.label(target.operands[0]));
+  step.writes.push_back(graph.label(reshard));
+}
+
+// What peers load comes before the kernels that do it, and what they store after.
+void describe_meeting(const Graph& graph, const LocalMeeting& meeting,
+                      std::vector<Explanation::Step>& steps) {
+  for (const LocalMeeting::Part& part : meeting.parts) {
+    if (part.is_pulled == meeting.closes || meeting.peers == 0) continue;
+    Explanation::Step& step = steps.emplace_back(Explanation::Step{"collective", "", ""});
+    describe_reshard(graph, part.reshard,
+                     part.is_pulled ? ", by the next kernel's loads from peers"
+                                    : ", by the last kernel's stores to peers",
+                     step);
+    step.bytes_sent = part.sent * size_of(graph[part.reshard].type);
+    step.bytes_received = part.received * size_of(graph[part.reshard].type);
   }
-  return step;
 }
 
 Explanation::Step describe_product(const Graph& graph, const LocalProduct& product) {
@@ -78,9 +91,14 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
       steps.push_back(describe_product(graph, *product));
       continue;
     }
+    if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
+      describe_meeting(graph, *meeting, steps);
+      continue;
+    }
     const auto& exchange = std::get<LocalExchange>(step);
-    if (!exchange.continues) steps.push_back(describe_exchange(graph, exchange));
+    if (!exchange.continues) steps.push_back({"collective", "", ""});
     for (const auto& [reshard, messages, collective] : exchange.parts) {
+      if (!exchange.continues) describe_reshard(graph, reshard, "", steps.back());
       steps.back().bytes_sent +=
           elements_with_others(messages.sends, rank) * size_of(graph[reshard].type);
       steps.back().bytes_received +=
@@ -101,6 +119,9 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
       read[product->a] += count * gemm.m * gemm.k;
       read[product->b] += count * gemm.k * gemm.n;
       if (product->bias) read[product->bias->first] += gemm.n;
+    } else if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
+      for (const LocalMeeting::Part& part : meeting->parts)
+        read[part.buffer] += part.is_pulled ? plan.buffers[part.buffer].end : 0;
     } else {
       for (const LocalExchange::Part& part : std::get<LocalExchange>(step).parts) {
         for (const LocalMessage& message : part.messages.sends)
@@ -109,12 +130,17 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
     }
   }
   const Frame frame(shared.graph, rank);
-  const std::vector<ValueId> arguments = shared.arguments();
+  const std::vector<ValueId> arguments = shared.graph.arguments();
   int64_t bytes = 0;
   for (const BufferId buffer : sequence(arguments.size())) {
     const LocalBuffer& memory = plan.buffers[buffer];
     int64_t elements = std::min(frame.elements(arguments[buffer]), memory.end - memory.begin);
     if (buffer < std::ssize(shared.graph.inputs)) elements = std::min(elements, read[buffer]);
+    // An update in place writes only what is new.
+    const Node& node = shared.graph[arguments[buffer]];
+    if (node.op->kind == OpKind::Update &&
+        shared.graph.outputs[buffer - shared.graph.inputs.size()].into)
+      elements = std::min(elements, frame.elements(node.operands[2]));
     bytes += elements * size_of(memory.type);
   }
   return bytes;
@@ -169,12 +195,20 @@ Explanation explain(const Fusion& fusion, const ExplainOptions& options) {
                 options.rank, ranks);
   MF_USER_CHECK(options.ranks_per_host >= 1 && options.scratch_limit.value_or(1) >= 1,
                 "the ranks for each host and the scratch limit must be positive");
-  Machine machine = {ranks,
-                     {},
-                     sequence(ranks),
-                     options.transport == "auto" || options.transport == "nccl",
-                     options.scratch_limit};
+  Machine machine = {
+      ranks,
+      {},
+      sequence(ranks),
+      options.transport == "auto" || options.transport == "nccl" || options.transport == "peer",
+      options.scratch_limit};
   for (int& host : machine.hosts) host /= options.ranks_per_host;
+  if (options.transport == "peer") {
+    Islands& islands = machine.islands.emplace();
+    for (const int rank : sequence(ranks)) {
+      islands.numbers.push_back(rank % options.ranks_per_host % kMostPeers);
+      islands.first_ranks.push_back(rank - islands.numbers.back());
+    }
+  }
   const SharedPlan shared =
       plan_shared(graph, solve_sizes(graph, {}, options.sizes, ranks), machine);
   return explain(shared, plan_rank(shared, options.rank, default_views(shared, options.rank)),

@@ -4,29 +4,22 @@
 #include <span>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "ir/ops/op.h"
 #include "sharding/exchanges.h"
 
 namespace meshfuse {
 
-struct LoadedPlan::Call {
-  const Memory& memory_of(BufferId buffer) const {
-    return memories[std::min<size_t>(buffer, memories.size() - 1)];
-  }
-  std::byte* start_of(BufferId buffer) const {
-    return memory_of(buffer).start + plan.workspace_offsets[buffer];
-  }
-
-  const RankPlan& plan;
-  const std::map<ValueId, Number>& scalars;
-  const std::vector<Memory>& memories;
-};
-
-LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, WorldState& state)
-    : plan_(std::move(plan)), graph_(graph), state_(state) {
+LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, size_t fingerprint, WorldState& state)
+    : plan_(std::move(plan)), graph_(graph), fingerprint_(fingerprint), state_(state) {
   compile_missing_kernels();
   for (const RankPlan::Step& step : plan_.steps)
-    std::visit([&](const auto& planned) { steps_.emplace_back(load(planned)); }, step);
+    std::visit([&](const auto& planned) { steps_.push_back(load(planned)); }, step);
+  for (const Step& step : steps_) {
+    if (const auto* call = std::get_if<KernelCall>(&step.call))
+      kernels_.push_back({call->kernel.get(), &call->launch});
+  }
+  if (gains_from_replays()) replays_.emplace();
 }
 
 void LoadedPlan::compile_missing_kernels() {
@@ -45,11 +38,12 @@ void LoadedPlan::compile_missing_kernels() {
   for (size_t i = 0; i < work.size(); ++i) state_.kernels[work[i].first] = kernels[i];
 }
 
-LoadedPlan::KernelCall LoadedPlan::load(const KernelStep& kernel) {
+LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
   const LoweredKernel& lowered = kernel.lowered;
   KernelCall step = {&lowered,
                      state_.kernels.at(kernel.description.cuda),
-                     {lowered.blocks, lowered.arguments, {}}};
+                     {lowered.blocks, lowered.arguments, {}},
+                     lowered.kernel.meets()};
   for (size_t k = 0; k < lowered.buffers.size(); ++k) {
     const LocalBuffer& buffer = plan_.buffers[lowered.buffers[k]];
     // A kernel may take each element as several narrower ones.
@@ -67,23 +61,35 @@ LoadedPlan::KernelCall LoadedPlan::load(const KernelStep& kernel) {
     step.launch.arguments[site.slot] = state_.site_number(place, site.extent);
     step.launch.fault = state_.fault_slot();
   }
-  if (lowered.table.empty()) return step;
-  const auto table = std::as_bytes(std::span(lowered.table));
-  Device& device = state_.endpoint.device();
-  step.table = device.allocate(std::ssize(table));
-  // A copy from pageable memory may wait for the stream, with no deadline.
-  state_.endpoint.synchronize();
-  device.copy(step.table.get(), table.data(), std::ssize(table));
-  step.launch.table = step.table.get();
-  return step;
+  if (!lowered.table.empty()) {
+    const auto table = std::as_bytes(std::span(lowered.table));
+    Device& device = state_.endpoint.device();
+    step.table = device.allocate(std::ssize(table));
+    // A copy from pageable memory may wait for the stream, with no deadline.
+    state_.endpoint.synchronize();
+    device.copy(step.table.get(), table.data(), std::ssize(table));
+    step.launch.table = step.table.get();
+  }
+  const Explanation::Step& text = kernel.description;
+  return {std::move(step), text.name.empty()
+                               ? "wait for peers"
+                               : fmt::format("{} kernel for {}", text.name, join(text.writes))};
 }
 
-LoadedPlan::ProductCall LoadedPlan::load(const LocalProduct& product) {
-  return {&product, state_.endpoint.device().load_product(product.gemm)};
+LoadedPlan::Step LoadedPlan::load(const LocalProduct& product) {
+  return {ProductCall{&product, state_.endpoint.device().load_product(product.gemm)},
+          "matmul for " + graph_.label(product.value)};
 }
 
-LoadedPlan::ExchangeCall LoadedPlan::load(const LocalExchange& local) {
-  ExchangeCall step = {{}, {}, "the exchange of " + graph_.label(local.parts[0].reshard)};
+LoadedPlan::Step LoadedPlan::load(const LocalMeeting& meeting) {
+  for (const LocalMeeting::Part& part : meeting.parts)
+    bytes_from_peers_ += meeting.closes ? part.received * size_of(graph_[part.reshard].type) : 0;
+  return {&meeting, "the exchange of " + graph_.label(meeting.parts[0].reshard)};
+}
+
+LoadedPlan::Step LoadedPlan::load(const LocalExchange& local) {
+  has_messages_ = true;
+  ExchangeCall step;
   const auto note = [&](const LocalMessage& message, int64_t size) {
     step.places.emplace_back();
     if (message.elements > 0) step.places.back() = {message.buffer, message.address * size};
@@ -112,48 +118,150 @@ LoadedPlan::ExchangeCall LoadedPlan::load(const LocalExchange& local) {
     note(collective->send, size);
     note(collective->receive, size);
   }
-  return step;
+  return {std::move(step), "the exchange of " + graph_.label(local.parts[0].reshard)};
+}
+
+// A replay saves the host's time for each launch, but overlaps less with the work before it. So it
+// pays where the device would otherwise wait for the host.
+bool LoadedPlan::gains_from_replays() const {
+  // In microseconds, on an H100 and a server's core.
+  constexpr double kLaunch = 2.5, kLibraryCall = 5, kReplay = 6, kBytesEach = 3e6;
+  double saved = -kReplay;
+  double busy = 0;
+  for (const RankPlan::Step& step : plan_.steps) {
+    if (std::holds_alternative<LocalMeeting>(step) && state_.endpoint.peers()->has_gates())
+      return false;
+    if (const auto* kernel = std::get_if<KernelStep>(&step)) {
+      saved += kLaunch;
+      for (const auto* counts : {&kernel->elements_read, &kernel->elements_written}) {
+        for (const auto& [buffer, elements] : *counts)
+          busy += static_cast<double>(elements * size_of(plan_.buffers[buffer].type)) / kBytesEach;
+      }
+    } else if (const auto* product = std::get_if<LocalProduct>(&step)) {
+      const Gemm& gemm = product->gemm;
+      const auto calls = static_cast<double>(product->calls.size());
+      saved += kLibraryCall * calls;
+      busy += calls *
+              static_cast<double>(gemm.batch * (gemm.m + gemm.n) * gemm.k * size_of(gemm.type)) /
+              kBytesEach;
+    }
+  }
+  return !has_messages_ && saved > busy;
+}
+
+const LoadedPlan::Memory& LoadedPlan::memory_of(BufferId buffer) const {
+  const size_t last = memories_->size() - 1;
+  return (*memories_)[plan_.buffers[buffer].exposed_at ? last : std::min<size_t>(buffer, last - 1)];
+}
+
+std::byte* LoadedPlan::start_of(BufferId buffer) const {
+  if (const std::optional<int> window = plan_.buffers[buffer].window)
+    return state_.endpoint.peers()->slots_for(*window);
+  return memory_of(buffer).start + plan_.workspace_offsets[buffer];
 }
 
 void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
                      const std::vector<Memory>& memories) {
-  const Call call = {plan_, scalars, memories};
-  for (auto& step : steps_) std::visit([&](auto& loaded) { run(loaded, call); }, step);
+  memories_ = &memories;
+  Device& device = state_.endpoint.device();
+  const bool is_captured = device.is_capturing();
+  if (is_captured) hold_for_capture();
+  fill_in(scalars);
+  if (replays_ && !is_captured) {
+    replays_->run(device, library_pointers_, kernels_, [this] { run_steps(); });
+  } else {
+    run_steps();
+  }
+  state_.launches += std::ssize(kernels_);
+  state_.endpoint.count_received(bytes_from_peers_);
+  if (Peers* const peers = state_.endpoint.peers()) peers->check();
 }
 
-void LoadedPlan::run(KernelCall& step, const Call& call) {
+void LoadedPlan::hold_for_capture() const {
+  MF_USER_CHECK(!has_messages_ || state_.endpoint.messenger() == "nccl",
+                "a call that exchanges messages by transport {} cannot be captured",
+                state_.endpoint.messenger());
+  std::vector<std::shared_ptr<std::byte>> held;
+  for (const Memory& memory : *memories_) held.push_back(*memory.owner);
+  for (const Step& step : steps_) {
+    if (const auto* call = std::get_if<KernelCall>(&step.call)) held.push_back(call->table);
+  }
+  state_.endpoint.device().keep_for_capture(std::move(held));
+}
+
+void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
+  library_pointers_.clear();
+  Meeting meeting = {};
+  size_t tag = fingerprint_;
+  for (Step& step : steps_) {
+    if (auto* kernel = std::get_if<KernelCall>(&step.call)) {
+      fill_in(*kernel, scalars);
+      if (kernel->meets) kernel->launch.meeting = meeting;
+    } else if (const auto* call = std::get_if<ProductCall>(&step.call);
+               call != nullptr && replays_) {
+      const LocalProduct& product = *call->product;
+      for (const BufferId buffer :
+           {product.a, product.b, product.c, product.bias ? product.bias->first : product.c})
+        library_pointers_.push_back(start_of(buffer));
+    } else if (const auto* end = std::get_if<const LocalMeeting*>(&step.call);
+               end != nullptr && !(*end)->closes) {
+      const Peers& peers = *state_.endpoint.peers();
+      meeting = peers.meeting((*end)->peers, ++tag);
+      for (const LocalMeeting::Part& part : (*end)->parts)
+        meeting.windows[meeting.window_count++] = peers.window(start_of(part.buffer));
+    }
+  }
+}
+
+void LoadedPlan::run_steps() {
+  Device& device = state_.endpoint.device();
+  Peers* const peers = state_.endpoint.peers();
+  for (const auto& [call, name] : steps_) {
+    const ProfilerRange range(device, name);
+    if (const auto* kernel = std::get_if<KernelCall>(&call)) {
+      kernel->kernel->launch(kernel->launch);
+    } else if (const auto* product = std::get_if<ProductCall>(&call)) {
+      run(*product);
+    } else if (const auto* exchange = std::get_if<ExchangeCall>(&call)) {
+      run(*exchange, name);
+    } else if (peers->has_gates()) {
+      peers->pass_gate(name);
+    } else {
+      peers->check();
+    }
+  }
+}
+
+void LoadedPlan::fill_in(KernelCall& step, const std::map<ValueId, Number>& scalars) const {
   for (size_t k = 0; k < step.launch.buffers.size(); ++k)
-    step.launch.buffers[k].pointer = call.start_of(step.lowered->buffers[k]);
+    step.launch.buffers[k].pointer = start_of(step.lowered->buffers[k]);
   for (const LoweredKernel::ScalarSlot& slot : step.lowered->scalar_slots) {
-    const Number& value = call.scalars.at(slot.scalar);
+    const Number& value = scalars.at(slot.scalar);
     const double part = slot.imaginary ? as_complex(value).imag() : as_complex(value).real();
     step.launch.arguments[slot.slot] = std::holds_alternative<int64_t>(value)
                                            ? std::get<int64_t>(value)
                                            : std::bit_cast<int64_t>(part);
   }
-  step.kernel->launch(step.launch);
-  ++state_.launches;
 }
 
-void LoadedPlan::run(const ProductCall& step, const Call& call) {
+void LoadedPlan::run(const ProductCall& step) const {
   const LocalProduct& product = *step.product;
   const int64_t size = size_of(product.gemm.type);
   const int64_t result_size = size_of(product.gemm.result_type);
   const std::byte* const bias =
-      product.bias ? call.start_of(product.bias->first) + product.bias->second * result_size
-                   : nullptr;
+      product.bias ? start_of(product.bias->first) + product.bias->second * result_size : nullptr;
   for (const LocalProduct::Addresses& at : product.calls) {
-    step.loaded->run(call.start_of(product.a) + at.a * size, call.start_of(product.b) + at.b * size,
-                     bias, call.start_of(product.c) + at.c * result_size);
+    step.loaded->run(start_of(product.a) + at.a * size, start_of(product.b) + at.b * size, bias,
+                     start_of(product.c) + at.c * result_size);
   }
 }
 
-void LoadedPlan::run(const ExchangeCall& step, const Call& call) {
+void LoadedPlan::run(const ExchangeCall& step, const std::string& name) {
   Exchange exchange = step.exchange;
   auto place = step.places.begin();
   const auto fill = [&](std::shared_ptr<std::byte>& data) {
     if (const auto& next = *place++)
-      data = {*call.memory_of(next->first).owner, call.start_of(next->first) + next->second};
+      data = {*memory_of(next->first).owner, start_of(next->first) + next->second};
   };
   for (Message& message : exchange.sends) fill(message.data);
   for (Message& message : exchange.receives) fill(message.data);
@@ -161,7 +269,7 @@ void LoadedPlan::run(const ExchangeCall& step, const Call& call) {
     fill(collective.send);
     fill(collective.receive);
   }
-  state_.endpoint.exchange(std::move(exchange), step.what);
+  state_.endpoint.exchange(std::move(exchange), name);
 }
 
 }  // namespace meshfuse

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/driver.h"
+#include "runtime/replays.h"
 #include "runtime/world_state.h"
 
 namespace meshfuse {
@@ -8,16 +9,19 @@ namespace meshfuse {
 /// A rank's plan with its kernels and library calls made ready on the device.
 class LoadedPlan {
  public:
-  /// An argument or the workspace: the pointer that kernels get, and what keeps the memory.
+  /// An argument or some scratch: the pointer that kernels get, and what keeps the memory.
   struct Memory {
     std::byte* start;
     const std::shared_ptr<std::byte>* owner;
   };
 
-  LoadedPlan(RankPlan plan, const Graph& graph, WorldState& state);
+  /// `fingerprint` is the same on ranks that have planned the same.
+  LoadedPlan(RankPlan plan, const Graph& graph, size_t fingerprint, WorldState& state);
 
   const RankPlan& plan() const { return plan_; }
-  /// Puts the steps in the stream. `memories` has the arguments and then the workspace.
+
+  /// Puts the steps in the stream. `memories` has the arguments, the workspace and the exposed
+  /// scratch.
   void run(const std::map<ValueId, Number>& scalars, const std::vector<Memory>& memories);
 
  private:
@@ -25,6 +29,7 @@ class LoadedPlan {
     const LoweredKernel* lowered;
     std::shared_ptr<LoadedKernel> kernel;
     Launch launch;
+    bool meets;
     std::shared_ptr<std::byte> table{};
   };
   struct ProductCall {
@@ -37,22 +42,41 @@ class LoadedPlan {
     // A buffer and the bytes into it, for each send, each receive, and both ends of each
     // collective.
     std::vector<std::optional<std::pair<BufferId, int64_t>>> places;
-    std::string what;
   };
-  struct Call;
+  struct Step {
+    std::variant<KernelCall, ProductCall, ExchangeCall, const LocalMeeting*> call;
+    // For profilers, and for errors.
+    std::string name;
+  };
 
   void compile_missing_kernels();
-  KernelCall load(const KernelStep& kernel);
-  ProductCall load(const LocalProduct& product);
-  ExchangeCall load(const LocalExchange& local);
-  void run(KernelCall& step, const Call& call);
-  static void run(const ProductCall& step, const Call& call);
-  void run(const ExchangeCall& step, const Call& call);
+  Step load(const KernelStep& kernel);
+  Step load(const LocalProduct& product);
+  Step load(const LocalExchange& local);
+  Step load(const LocalMeeting& meeting);
+  bool gains_from_replays() const;
+
+  const Memory& memory_of(BufferId buffer) const;
+  std::byte* start_of(BufferId buffer) const;
+  void fill_in(const std::map<ValueId, Number>& scalars);
+  void fill_in(KernelCall& step, const std::map<ValueId, Number>& scalars) const;
+  void hold_for_capture() const;
+  void run_steps();
+  void run(const ProductCall& step) const;
+  void run(const ExchangeCall& step, const std::string& name);
 
   RankPlan plan_;
   const Graph& graph_;
+  size_t fingerprint_;
   WorldState& state_;
-  std::vector<std::variant<KernelCall, ProductCall, ExchangeCall>> steps_;
+  std::vector<Step> steps_;
+  std::vector<Replays::Kernel> kernels_;
+  int64_t bytes_from_peers_ = 0;
+  bool has_messages_ = false;
+  std::optional<Replays> replays_;
+  // Those of the call at hand.
+  const std::vector<Memory>* memories_ = nullptr;
+  std::vector<std::byte*> library_pointers_;
 };
 
 }  // namespace meshfuse

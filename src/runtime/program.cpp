@@ -6,22 +6,22 @@
 #include "base/text.h"
 #include "ir/bind.h"
 #include "ir/text/printer.h"
+#include "runtime/crossover.h"
 #include "runtime/executor.h"
 
 namespace meshfuse {
 namespace {
 
 // Ranks that planned differently would wait for each other's messages for ever.
-void check_ranks_agree(const World& world, const std::string& plan) {
+void check_ranks_agree(const World& world, const Executor& executor) {
   if (world.size() == 1) return;
-  const std::vector<std::string> hashes =
-      world.all_gather(std::to_string(std::hash<std::string>()(plan)));
+  const std::vector<std::string> hashes = world.all_gather(std::to_string(executor.fingerprint()));
   const auto odd = std::find_if(hashes.begin(), hashes.end(),
                                 [&](const std::string& hash) { return hash != hashes[0]; }) -
                    hashes.begin();
   if (odd == world.size()) return;
-  const std::vector<std::string> plans =
-      world.all_gather(world.rank() == 0 || world.rank() == odd ? plan : "");
+  const std::vector<std::string> plans = world.all_gather(
+      world.rank() == 0 || world.rank() == odd ? print(executor.shared().graph) : "");
   const auto differs =
       std::mismatch(plans[0].begin(), plans[0].end(), plans[odd].begin(), plans[odd].end()).first -
       plans[0].begin();
@@ -46,6 +46,13 @@ Explanation Plan::explain() const {
                            executor_->world().rank());
 }
 
+std::optional<std::string> Plan::goes_into(const std::string& output) const {
+  const Graph& graph = executor_->shared().graph;
+  const auto found = std::ranges::find(graph.outputs, output, &Output::name);
+  if (found == graph.outputs.end() || !found->into) return std::nullopt;
+  return graph[graph.inputs[*found->into]].name;
+}
+
 void Plan::bind_input(const std::string& name, const Tensor& tensor) {
   executor_->check(/*is_output=*/false, name, tensor);
   bound_inputs_.insert_or_assign(name, tensor);
@@ -53,6 +60,8 @@ void Plan::bind_input(const std::string& name, const Tensor& tensor) {
 
 void Plan::bind_output(const std::string& name, const Tensor& tensor) {
   executor_->check(/*is_output=*/true, name, tensor);
+  MF_USER_CHECK(!goes_into(name), "output {} goes into input {}, so it cannot be bound", name,
+                *goes_into(name));
   bound_outputs_.insert_or_assign(name, tensor);
 }
 
@@ -87,15 +96,24 @@ Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors*
                         const Scalars* scalars) {
   if (const auto known = plans_.find({sizes, shapes}); known != plans_.end()) return known->second;
   std::shared_ptr<Executor> executor;
-  world_.agree([&] {
-    executor = std::make_shared<Executor>(world_, *graph_,
-                                          solve_sizes(*graph_, shapes, sizes, world_.size()));
-    if (scalars != nullptr) executor->checked_scalars(*scalars);
-    executor->compile(inputs);
-  });
+  const auto plan = [&] {
+    world_.agree([&] {
+      executor = std::make_shared<Executor>(world_, *graph_,
+                                            solve_sizes(*graph_, shapes, sizes, world_.size()));
+      if (scalars != nullptr) executor->checked_scalars(*scalars);
+      executor->compile(inputs);
+    });
+    check_ranks_agree(world_, *executor);
+  };
+  plan();
+  WorldState& state = world_.state();
+  if (state.doubts_peers && may_cross_over(executor->shared())) {
+    state.doubts_peers = false;
+    measure_crossover(world_);
+    plan();
+  }
   const SharedPlan& shared = executor->shared();
-  check_ranks_agree(world_, print(shared.graph));
-  if (shared.wire_bytes() > 0) world_.state().endpoint.connect(shared.groups_of(world_.rank()));
+  if (shared.has_messages()) state.endpoint.connect(shared.groups_of(world_.rank()));
   return plans_.emplace(std::pair(sizes, shapes), Plan(executor)).first->second;
 }
 

@@ -84,14 +84,7 @@ void expect_named(const std::string& what, const Tensor& actual, const Array& ex
   }
 }
 
-}  // namespace
-
-void expect_close(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
-  compare(actual, expected, tolerance, nullptr);
-}
-
-void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
-                      const Tensors& outputs, const Scalars& scalars) {
+Arrays whole_inputs(const Tensors& inputs) {
   Arrays globals;
   for (const auto& [name, tensor] : inputs) {
     const bool is_partial = !partial_axes(tensor.layout()).empty();
@@ -101,6 +94,11 @@ void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& i
       expect_named("the replicas of input " + name + " differ", held, global, kSameBits);
     globals.emplace(name, is_partial ? sum_of_addends(global) : global);
   }
+  return globals;
+}
+
+void check_outputs(const Fusion& fusion, const Sizes& sizes, const Arrays& globals,
+                   const Tensors& outputs, const Scalars& scalars) {
   ErrorBounds bounds(*fusion.graph());
   const Arrays expected =
       reference(fusion, globals, sizes, scalars, std::bind_front(&ErrorBounds::observe, &bounds));
@@ -122,6 +120,25 @@ void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& i
       check();
     }
   }
+}
+
+}  // namespace
+
+void expect_close(const Tensor& actual, const Array& expected, const Tolerance& tolerance) {
+  compare(actual, expected, tolerance, nullptr);
+}
+
+void expect_reference(const Fusion& fusion, const Sizes& sizes, const Tensors& inputs,
+                      const Tensors& outputs, const Scalars& scalars) {
+  check_outputs(fusion, sizes, whole_inputs(inputs), outputs, scalars);
+}
+
+Tensors run_checked(const Fusion& fusion, const Plan& plan, const Tensors& inputs,
+                    const Scalars& scalars) {
+  const Arrays globals = whole_inputs(inputs);
+  Tensors outputs = plan.run(inputs, scalars);
+  check_outputs(fusion, plan.sizes(), globals, outputs, scalars);
+  return outputs;
 }
 
 }  // namespace meshfuse::testing

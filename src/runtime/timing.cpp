@@ -1,7 +1,6 @@
 #include "meshfuse/timing.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "meshfuse/testing.h"
 #include "runtime/world_state.h"
@@ -15,11 +14,11 @@ constexpr double kMostCallsInBatch = 1000;
 
 template <class T>
 std::vector<T> gather(const World& world, const T& own) {
+  Endpoint& endpoint = world.state().endpoint;
   std::vector<T> all;
-  for (const std::string& bytes :
-       world.all_gather({reinterpret_cast<const char*>(&own), sizeof own})) {
-    std::memcpy(&all.emplace_back(), bytes.data(), sizeof own);
-  }
+  for (const std::vector<T>& one :
+       endpoint.or_fail([&] { return endpoint.group().all_gather_of(std::vector{own}); }))
+    all.push_back(one[0]);
   return all;
 }
 
@@ -35,10 +34,22 @@ double time_batch(const World& world, const std::function<void()>& call, int cal
   return end->microseconds_since(*start) / calls;
 }
 
+Timing time_as_graph(const World& world, const std::function<void()>& call) {
+  constexpr int kCalls = 128;
+  const std::unique_ptr<Recording> graph = world.state().endpoint.device().take_down([&] {
+    for (int i = 0; i < kCalls; ++i) call();
+  });
+  world.barrier();
+  const Timing all = time_calls(world, [&] { graph->replay(); });
+  world.barrier();
+  return {all.median / kCalls, all.least / kCalls, all.most / kCalls};
+}
+
 }  // namespace
 
-Timing time_calls(const World& world, const std::function<void()>& call) {
+Timing time_calls(const World& world, const std::function<void()>& call, bool captured) {
   call();
+  if (captured && world.device() != "host") return time_as_graph(world, call);
   const std::vector<double> first = gather(world, time_batch(world, call, 1));
   const double slowest = *std::max_element(first.begin(), first.end());
   const int calls =

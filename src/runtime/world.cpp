@@ -31,7 +31,8 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
   MF_USER_CHECK(size <= kMaxThreadRanks, "{} thread ranks are more than the limit of {}", size,
                 kMaxThreadRanks);
   std::vector<std::unique_ptr<Group>> groups = make_thread_groups(size, options.timeout_seconds);
-  const std::shared_ptr<Mailboxes> mailboxes = make_mailboxes();
+  const auto commons = std::make_shared<Commons>(size);
+  if (size > 1) environment::give_each_stream_a_queue();
   std::vector<std::exception_ptr> errors(size);
   // They end one by one, after the threads: the CUDA driver can crash if it destroys a memory pool
   // while other threads release theirs.
@@ -40,7 +41,7 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
     std::vector<std::jthread> threads;
     const auto rank_main = [&](int rank) {
       try {
-        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options, mailboxes);
+        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options, commons);
         run_rank(World(states[rank]), body);
         states[rank]->endpoint.disconnect();
       } catch (...) {
@@ -57,14 +58,12 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
 
 }  // namespace
 
-const std::shared_ptr<std::byte>& WorldState::workspace(int64_t bytes) {
-  if (bytes > scratch_bytes) {
-    scratch.reset();
-    scratch_bytes = 0;
-    scratch = endpoint.device().allocate(bytes);
-    scratch_bytes = bytes;
+const std::shared_ptr<std::byte>& WorldState::Scratch::at_least(int64_t wanted, Device& device) {
+  if (wanted > bytes) {
+    *this = {};
+    *this = {device.allocate(wanted), wanted};
   }
-  return scratch;
+  return memory;
 }
 
 int64_t WorldState::site_number(const std::string& lookup, int64_t extent) {
@@ -96,8 +95,9 @@ World World::join(const WorldOptions& options) {
     MF_USER_CHECK(options.ranks <= 1,
                   "World::join gives one rank without mpirun or srun; use launch for {} threads",
                   options.ranks);
-    return World(std::make_shared<WorldState>(
-        std::move(make_thread_groups(1, options.timeout_seconds)[0]), options, make_mailboxes()));
+    return World(
+        std::make_shared<WorldState>(std::move(make_thread_groups(1, options.timeout_seconds)[0]),
+                                     options, std::make_shared<Commons>(1)));
   }
   std::unique_ptr<Group> group = MpiGroup::join(options.timeout_seconds);
   MF_USER_CHECK(options.ranks == 0 || options.ranks == group->size(),
@@ -110,6 +110,7 @@ int World::rank() const { return state_->endpoint.group().rank(); }
 int World::size() const { return state_->endpoint.group().size(); }
 std::string World::device() const { return state_->endpoint.device().is_host() ? "host" : "cuda"; }
 std::string World::transport() const { return state_->endpoint.transport_name(); }
+void World::set_stream(void* stream) const { state_->endpoint.device().set_stream(stream); }
 int World::device_count() const { return state_->endpoint.device_count(); }
 void* World::stream() const { return state_->endpoint.device().stream(); }
 
@@ -121,7 +122,8 @@ std::string World::description() const {
 }
 
 Counters World::counters() const {
-  return {state_->launches, std::ssize(state_->kernels), state_->endpoint.bytes_received()};
+  return {state_->launches, std::ssize(state_->kernels), state_->endpoint.bytes_received(),
+          state_->endpoint.device().blocks_allocated(), state_->endpoint.device().arena().bytes()};
 }
 
 void World::synchronize() const {
@@ -131,6 +133,15 @@ void World::synchronize() const {
 
 void World::barrier() const {
   agree([&] { state_->synchronize(); });
+  if (Peers* const peers = state_->endpoint.peers())
+    state_->endpoint.or_fail([&] { peers->share_arena(); });
+}
+
+std::shared_ptr<std::byte> World::allocate(int64_t bytes) const {
+  MF_USER_CHECK(bytes >= 0, "allocate: the size is {} bytes", bytes);
+  using Owners = std::pair<World, std::shared_ptr<std::byte>>;
+  const auto owners = std::make_shared<Owners>(*this, state_->endpoint.device().allocate(bytes));
+  return {owners, owners->second.get()};
 }
 
 std::vector<std::string> World::all_gather(const std::string& bytes) const {

@@ -10,11 +10,18 @@ namespace meshfuse {
 /// What the programs on one rank of a world share.
 struct WorldState {
   WorldState(std::unique_ptr<Group> group, const WorldOptions& options,
-             std::shared_ptr<Mailboxes> mailboxes)
-      : endpoint(std::move(group), options, std::move(mailboxes)) {}
+             std::shared_ptr<Commons> commons)
+      : endpoint(std::move(group), options, std::move(commons)),
+        doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl") {}
 
-  /// Scratch memory. Calls share one stream, so they can share this.
-  const std::shared_ptr<std::byte>& workspace(int64_t bytes);
+  /// Memory that grows to the most that has been asked of it. Calls follow each other, so they can
+  /// share it.
+  struct Scratch {
+    const std::shared_ptr<std::byte>& at_least(int64_t wanted, Device& device);
+
+    std::shared_ptr<std::byte> memory;
+    int64_t bytes = 0;
+  };
 
   /// The number by which kernels report a bad id at a lookup, and the place where they do.
   int64_t site_number(const std::string& lookup, int64_t extent);
@@ -24,12 +31,14 @@ struct WorldState {
 
   /// By source. These come first so that they outlive the endpoint, which waits for the stream.
   std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> kernels;
-  std::shared_ptr<std::byte> scratch;
-  int64_t scratch_bytes = 0;
+  /// The second is for windows.
+  Scratch workspace, exposed;
   std::shared_ptr<std::byte> fault;
   std::vector<std::pair<std::string, int64_t>> sites;
   int64_t launches = 0;
   Endpoint endpoint;
+  /// Whether `peer` is yet to be timed against NCCL.
+  bool doubts_peers;
 };
 
 }  // namespace meshfuse

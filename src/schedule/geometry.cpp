@@ -64,10 +64,13 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
           std::gcd(walks_[access].base_divisor, strides[access][axis].known_divisor());
     }
   }
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) {
-    return std::abs(typical(strides[main_store_][a], body)) >
-           std::abs(typical(strides[main_store_][b], body));
-  });
+  // Keys that follow each other are likely to name neighbours.
+  const auto distance = [&](int axis) {
+    const Expr stride = strides[main_store_][axis];
+    const bool is_keyed = body.scatters && !stride.is_constant();
+    return std::abs(is_keyed ? stride.terms()[0].coefficient.value : typical(stride, body));
+  };
+  std::ranges::stable_sort(order, std::greater(), distance);
   std::vector<std::vector<int>> groups;
   for (const int axis : order) {
     const bool joins =

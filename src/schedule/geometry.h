@@ -47,6 +47,9 @@ class Geometry {
   const std::vector<Walk>& walks() const { return walks_; }
   /// The store that writes the most.
   int main_store() const { return main_store_; }
+  /// Whether that goes to a window. A warp's stores must then join up in each instruction, so a
+  /// thread takes only one vector of a run.
+  bool stores_to_peers() const { return body_.accesses[main_store_].is_in_window; }
   /// Points in all the pieces together, or somewhat more.
   double points() const;
 

@@ -51,11 +51,10 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
   };
   for (const Task& task : tasks) {
     auto body = std::make_unique<Body>(build_body(frame, task, stored));
+    MF_USER_CHECK(body->hand_schedules.empty() || (!body->sums_segments && !body->scatters),
+                  "{}: its kernel {} by ids, which takes no schedule; cut() before that",
+                  hand_schedule_context(*body, frame.graph()), body->scatters ? "stores" : "adds");
     if (body->sums_segments) {
-      in_context(hand_schedule_context(*body, frame.graph()), [&] {
-        MF_USER_CHECK(body->hand_schedules.empty(),
-                      "its kernel adds by ids, which takes no schedule; cut() before that");
-      });
       Schedule schedule = schedule_segments(*body, task);
       add_alone(std::move(body), std::move(schedule));
       continue;
@@ -73,7 +72,8 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
       continue;
     }
     const Geometry geometry(*body);
-    if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
+    if (const std::optional<int> crossing =
+            body->scatters ? std::nullopt : access_needing_tiles(geometry)) {
       add_alone(std::move(body),
                 schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu)));
       continue;

@@ -24,7 +24,8 @@ bool is_unit_stride(const Geometry& geometry, const Geometry::Walk& walk) {
 int64_t lanes_of(const Geometry& geometry) {
   int narrowest = geometry.walks()[geometry.main_store()].element_bytes;
   for (const Geometry::Walk& walk : geometry.walks()) {
-    if (is_unit_stride(geometry, walk)) narrowest = std::min(narrowest, walk.element_bytes);
+    if (is_unit_stride(geometry, walk) && !geometry.stores_to_peers())
+      narrowest = std::min(narrowest, walk.element_bytes);
   }
   return kVectorBytes / narrowest;
 }
@@ -109,7 +110,7 @@ class PointwiseScheduler {
     const size_t merged = by_rows ? run_dims : axes_.size();
     AxisId run = loop_.merge({axes_.end() - merged, axes_.end()});
     axes_.resize(axes_.size() - merged);
-    if (by_rows && !aligned) {
+    if (by_rows && !aligned && !geometry_.body().scatters) {
       const int64_t unit = row_alignment(bytes) / store_.element_bytes;
       run = loop_.align(run, geometry_.body().accesses[geometry_.main_store()].address, unit);
       const LoopDomain::Parts units = loop_.split(run, std::max(unit, lanes_));

@@ -31,7 +31,7 @@ std::vector<int> mapped(std::vector<int> axes, const std::vector<int>& images) {
 
 }  // namespace
 
-void Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
+size_t Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
   RootGroup alone = trace.group;
   alone.roots[0].reshard = reshard;
   size_t home = groups_.size();
@@ -72,6 +72,7 @@ void Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
     holders.try_emplace(home, mapped(own, images));
     if (holders.size() > kMostHolders) holders.erase(holders.begin());
   }
+  return home;
 }
 
 // Small reductions share a kernel with any that have the same axes, to save launches.

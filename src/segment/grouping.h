@@ -9,8 +9,8 @@ class Grouping {
  public:
   Grouping(const Graph& graph, const GpuProperties& gpu);
 
-  /// With a `reshard`, the root is written into its messages.
-  void add(const RootTrace& trace, std::optional<ValueId> reshard);
+  /// With a `reshard`, the root is written into its messages. Returns its group.
+  size_t add(const RootTrace& trace, std::optional<ValueId> reshard);
   /// The groups so far. The next root starts another phase.
   std::vector<RootGroup> take();
 

@@ -19,6 +19,10 @@ bool has(const std::vector<int>& list, int entry) {
 
 }  // namespace
 
+bool comes_first(const Node& node) {
+  return node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Update;
+}
+
 bool needs_axis(const Node& node, int dim) {
   return !node.shape[dim].is(1) || !same_indices(node.layout, dim, Layout(), 0, 1);
 }
@@ -57,8 +61,11 @@ class RootTracer::Attempt {
   }
 
   RootTrace run(const std::function<bool(ValueId)>& is_stored) {
-    if (graph_[root_].op->kind == OpKind::Matmul) {
-      for (const ValueId operand : graph_[root_].operands) read_by_library(operand, is_stored);
+    if (comes_first(graph_[root_])) {
+      for (const ValueId operand : graph_[root_].operands) {
+        graph_[root_].op->kind == OpKind::Matmul ? read_by_library(operand, is_stored)
+                                                 : take_for_update(operand, is_stored);
+      }
       return std::move(result_);
     }
     trace_.complete([&](ValueId id, const std::vector<Use>& uses) {
@@ -83,6 +90,20 @@ class RootTracer::Attempt {
     while (!is_stored(base) && is_view_op(graph_[base], graph_)) base = graph_[base].operands[0];
     if (!is_stored(base)) cut(base = operand, "a library reads it");
     result_.reads.push_back(base);
+  }
+
+  // An update computes its keys and new elements itself, unless that takes rows or the old ones.
+  void take_for_update(ValueId operand, const std::function<bool(ValueId)>& is_stored) {
+    if (!is_stored(operand)) {
+      RootTrace own = tracer_.trace_as(operand, std::nullopt, is_stored);
+      if (own.group.reductions.roles.empty() && !has(own.reads, graph_[root_].operands[0])) {
+        result_.reads.insert(result_.reads.end(), own.reads.begin(), own.reads.end());
+        result_.computes.insert(result_.computes.end(), own.computes.begin(), own.computes.end());
+        return result_.cuts.merge(own.cuts);
+      }
+      cut(operand, "an update reads it");
+    }
+    result_.reads.push_back(operand);
   }
 
   int add_axis(ValueId value, int dim) {
@@ -271,7 +292,7 @@ RootTracer::RootTracer(const Graph& graph)
     const Node& node = graph[id];
     const OpKind kind = node.op->kind;
     is_view_.push_back(node.operands.empty() || node.weak || node.cut || kind == Reshard ||
-                       kind == Matmul ||
+                       comes_first(node) ||
                        ((kind == Cast || is_view_op(node, graph)) && is_view_[node.operands[0]]));
     before_reshape_.push_back(find_value_before_reshape(id));
     bool scheduled = schedules_kernel(node.schedule);
@@ -279,7 +300,7 @@ RootTracer::RootTracer(const Graph& graph)
       users[operand].insert(id);
       scheduled = scheduled || (follows_schedule_[operand] && !graph[operand].cut);
     }
-    follows_schedule_.push_back(scheduled && kind != Reshard && kind != Matmul);
+    follows_schedule_.push_back(scheduled && kind != Reshard && !comes_first(node));
   }
   for (ValueId id = graph.size(); id-- > 0;) {
     if (users[id].size() != 1) continue;

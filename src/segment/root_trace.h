@@ -46,6 +46,9 @@ class RootTracer {
 bool is_written_as_read(const Root& root, const Node& operand, const std::vector<int>& axes,
                         const Graph& graph);
 
+/// Whether a value is not computed in a group, but before its phase's groups.
+bool comes_first(const Node& node);
+
 /// Whether a dimension needs an axis: it is not of size one on every rank.
 bool needs_axis(const Node& node, int dim);
 

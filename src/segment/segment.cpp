@@ -27,6 +27,11 @@ class Segmenter {
     for (ValueId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       if (node.op->kind == OpKind::Matmul && live[id]) cut(id, "a library computes it");
+      if (node.op->kind == OpKind::Update && live[id]) {
+        cut(id, "it is updated in memory");
+        if (!is_always_read(node.operands[0], id))
+          cut(node.operands[0], "an update starts from it");
+      }
       elements_.push_back(product(largest_share(node)));
       if (node.op->kind == OpKind::Reshard) reshards_of_[node.operands[0]].push_back(id);
       if (node.cut && node.op->kind != OpKind::Input) cut(id, "the program cuts there");
@@ -41,17 +46,20 @@ class Segmenter {
 
     std::map<size_t, std::vector<ValueId>> by_phase;
     for (const auto& entry : traces_) by_phase[phase_[entry.first]].push_back(entry.first);
+    result_.reads.resize(graph_.size());
     for (const auto& [number, roots] : by_phase) {
       Phase& phase = result_.phases.emplace_back();
       for (const ValueId root : roots) {
-        const RootTrace trace = last_trace(root);
-        if (graph_[root].op->kind == OpKind::Matmul) {
+        RootTrace trace = last_trace(root);
+        if (comes_first(graph_[root])) {
           phase.products.push_back(root);
+          note_reads(trace, std::nullopt);
+          trace.reads = {root};
         } else if (tensors_.contains(root)) {
-          grouping_.add(trace, std::nullopt);
+          note_reads(trace, grouping_.add(trace, std::nullopt));
         }
         for (const ValueId reshard : reshards_of_[root]) {
-          grouping_.add(trace, reshard);
+          note_reads(trace, grouping_.add(trace, reshard));
           phase.reshards.push_back(reshard);
         }
       }
@@ -61,6 +69,14 @@ class Segmenter {
   }
 
  private:
+  void note_reads(const RootTrace& trace, std::optional<size_t> group) {
+    for (const ValueId value : trace.reads) {
+      result_.reads[value].push_back(
+          {result_.phases.size() - 1, group.value_or(0),
+           group && (trace.footprint.contains(value) || trace.group.axes.empty())});
+    }
+  }
+
   // Every user of a cut value reads it. Those of a value that is only stored may still compute it.
   void cut(ValueId id, std::string reason) {
     store(id, std::move(reason));
@@ -124,13 +140,19 @@ class Segmenter {
           tracer_.trace(id, [&](ValueId value) { return is_always_read(value, id); });
       for (const auto& [value, reason] : trace.cuts) store(value, reason);
     }
+    // For each value, the phase after the last that has read it so far.
+    std::map<ValueId, size_t> unread;
     for (const auto& [root, trace] : traces_) {
       size_t phase = phase_[root];
       for (const ValueId value : trace.reads) phase = std::max(phase, ready(value));
+      // An update can be in place if it comes after the others that read what it starts from.
+      if (graph_[root].op->kind == OpKind::Update)
+        phase = std::max({phase, size_t{1}, unread[graph_[root].operands[0]]});
       for (const ValueId value : trace.computes) {
         if (tensors_.contains(value)) phase = std::max(phase, phase_[value]);
       }
       phase_[root] = phase;
+      for (const ValueId value : trace.reads) unread[value] = std::max(unread[value], phase + 1);
     }
   }
 

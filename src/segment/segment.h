@@ -31,16 +31,25 @@ struct RootGroup {
 /// Groups that need nothing from each other, then the reshards that they feed. A value that an
 /// earlier phase stored is read, and any other is computed.
 struct Phase {
-  /// Matmuls, which come first.
+  /// Matmuls and updates, which come first.
   std::vector<ValueId> products;
   std::vector<RootGroup> groups;
   std::vector<ValueId> reshards;
+};
+
+/// One root's use of a value in memory.
+struct Read {
+  size_t phase, group;
+  /// Whether the group's kernel needs each element at a point of its own. Never for a product.
+  bool spans_group;
 };
 
 struct Segments {
   std::vector<Phase> phases;
   /// Why a value that is no output goes to memory.
   std::map<ValueId, std::string> cuts;
+  /// For each value, in the phases' order.
+  std::vector<std::vector<Read>> reads;
 };
 
 Segments segment(const Graph& graph, const GpuProperties& gpu);

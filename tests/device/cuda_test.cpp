@@ -18,7 +18,12 @@ void expect_compiles([[maybe_unused]] const std::vector<std::string>& programs) 
         const GpuProperties gpu = architecture == 80 ? kA100 : GpuProperties();
         const Fusion fusion = Fusion::parse(programs[i]);
         const int ranks = explain(fusion).ranks;
-        const SharedPlan shared = plan_shared(*fusion.graph(), {}, {ranks, gpu});
+        // Each architecture gets another way to exchange.
+        Machine machine = {ranks, gpu};
+        if (architecture != 100)
+          machine.islands = {std::vector<int>(ranks), sequence(ranks),
+                             architecture == 80 ? 1 : ranks};
+        const SharedPlan shared = plan_shared(*fusion.graph(), {}, machine);
         for (const auto& step : plan_rank(shared, 0, default_views(shared, 0)).steps) {
           const auto* kernel = std::get_if<KernelStep>(&step);
           if (kernel == nullptr) continue;
@@ -71,6 +76,17 @@ TEST(Nvrtc, CompilesReductions) {
         "input a: i8[900, 900]\nb = a - max(a, [1], true) + sum(a, [0])",
         "input a: f16[900, 8]\ninput i: i32[900]\nb = segment_sum(a, 0, i, 20)"})
     programs.push_back(std::string(statements) + "\noutput b");
+  expect_compiles(programs);
+}
+
+TEST(Nvrtc, CompilesKernelsThatMeetAndUpdate) {
+  std::vector<std::string> programs;
+  for (const char* statements :
+       {"input a: bf16[8, 4096] on m[_, _] partial(x)\nb = rms_norm(a, 1, 1e-5)",
+        "input a: f32[4096, 4096] on m[x, _]\nb = transpose(a, 0, 1) on m[x, _]",
+        "input a: c64[64, 8] on m[x, _]\ninput i: i32[9]\nb = index_select(a, 0, i)",
+        "input a: f16[64, 8] on m[x, _]\ninput i: i32[9000]\nb = index_put(a, [i], 1)"})
+    programs.push_back(fmt::format("mesh m = (x: 4)\n{}\noutput b", statements));
   expect_compiles(programs);
 }
 

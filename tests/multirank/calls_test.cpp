@@ -65,7 +65,7 @@ RANK_TEST(Calls, InputsMayHaveAnyStridesOnEachRank) {
 RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
   const Fusion fusion = Fusion::parse(kSlab);
   Plan plan = Program(fusion, world).prepare({{"N", 48}, {"M", 72}});
-  EXPECT_EQ(plan.workspace_bytes() > 0, world.size() > 1);
+  EXPECT_EQ(plan.workspace_bytes() > 0, world.size() > 1 && world.transport() != "peer");
   const int64_t compiles = world.counters().compiles;
   const Tensors inputs = testing::seeded_inputs(world, plan);
   const Tensor output(world, plan.outputs().at("b"));
@@ -195,14 +195,14 @@ TEST(Errors, AWaitEndsAtTheDeadline) {
   std::atomic<int> gave_up = 0;
   const auto body = [&](const World& world) {
     const Plan plan = Program(Fusion::parse(kSlab), world).prepare({{"N", 16}, {"M", 16}});
+    plan.run(testing::seeded_inputs(world, plan));
     while (world.rank() == 0 && gave_up == 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     const std::shared_ptr<void> count_on_exit(nullptr, [&](void*) { ++gave_up; });
     plan.run(testing::seeded_inputs(world, plan));
   };
-  options.device = "host";
   EXPECT_THAT(error_of([&] { launch(options, body); }),
-              HasSubstr("gave up after 1 s of waiting for the exchange of b"));
+              HasSubstr("gave up after 1 s of waiting for"));
 }
 
 // The command tests run this one, to see how a failure is reported.

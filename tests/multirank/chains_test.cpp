@@ -27,7 +27,9 @@ class ChainMaker {
       room /= shape[dim];
       if (dice_.one_in(60)) shape[dim] = 0;
     }
-    Value value = input(shape, type_);
+    const bool first_is_writable = dice_.one_in(4);
+    const Value first = first_is_writable ? writable_input(shape, type_) : input(shape, type_);
+    Value value = first;
     for (int step = dice_.between(1, 6); step > 0; --step) {
       const Value next = reduces_ && dice_.one_in(2) ? reduce(value) : apply(value);
       if (product(shape_of(next)) <= 100000 && next.shape().size() <= 6) value = next;
@@ -41,7 +43,15 @@ class ChainMaker {
     if (dice_.one_in(4)) layout.order = dice_.permutation(last.size());
     if (reduces_ && dice_.one_in(4)) make_partial(layout);
     if (dice_.one_in(6)) layout.halo.assign(last.size(), 1);
-    fusion_.output("result", copy(value), layout);
+    if (!dice_.one_in(4)) {
+      fusion_.output("result", copy(value), layout);
+    } else if (first_is_writable && last == shape && value.type() == type_) {
+      fusion_.output_into("result", value, first);
+    } else {
+      const Value old = writable_input(last, value.type());
+      fusion_.output_into("result", dice_.one_in(2) ? update(old, value) : maximum(value, old),
+                          old);
+    }
     return fusion_;
   }
 
@@ -66,6 +76,29 @@ class ChainMaker {
       }
     }
     return fusion_.input(fmt::format("in{}", inputs_++), type, to_sizes(shape), layout);
+  }
+
+  Value writable_input(const Shape& shape, DType type) {
+    Layout layout = dice_.layout(mesh_, shape);
+    if (dice_.one_in(3)) layout.offset = dice_.between(1, 9);
+    if (dice_.one_in(3)) layout.padding.assign(shape.size(), 1);
+    return fusion_.input(fmt::format("in{}", inputs_++), type, to_sizes(shape), layout);
+  }
+
+  // Puts some of `from`, which has the same shape, elsewhere in `a`.
+  Value update(const Value& a, const Value& from) {
+    const Shape shape = shape_of(a);
+    if (shape.empty() || product(shape) == 0) return from;
+    const int dim = dice_.between(0, static_cast<int>(shape.size()) - 1);
+    if (dice_.one_in(2))
+      return update_slice(a, slice(from, dim, 0, dice_.between(0, static_cast<int>(shape[dim]))),
+                          dim, input({}, DType::I32, true));
+    const int count = dice_.between(1, 20);
+    std::vector<Value> ids = {input({count}, DType::I32, true)};
+    const Value rows = index_select(from, 0, input({count}, DType::I64, true));
+    if (dim == 0) return index_put(a, ids, rows);
+    ids = {reshape(ids[0], {count, 1}), input({shape[1]}, DType::I64, true)};
+    return index_put(a, ids, rows);
   }
 
   Shape refactored(const Shape& shape) {
@@ -140,7 +173,7 @@ class ChainMaker {
       return dice_.pick<int>(
           {dice_.between(-extent - 1, extent + 1), 8 * dice_.between(0, 2), dice_.between(0, 3)});
     };
-    switch (dice_.between(0, 12)) {
+    switch (dice_.between(0, 13)) {
       case 0: return permute(a, dice_.permutation(shape.size()));
       case 1:
       case 2: return reshape(a, to_sizes(refactored(shape)));
@@ -178,6 +211,7 @@ class ChainMaker {
       case 10:
         shape.insert(shape.begin(), dice_.between(1, 3));
         return broadcast_to(a, to_sizes(shape));
+      case 12: return update(a, dice_.one_in(2) ? -a : cast(input(shape, type_), a.type()));
       case 11: return a + cast(random_bits(fusion_, to_sizes(shape), 7), DType::I8);
       default:
         shape[dice_.between(0, static_cast<int>(shape.size()) - 1)] = 1;

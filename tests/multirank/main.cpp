@@ -1,5 +1,5 @@
 // The multi-rank suite. Under mpirun each process is a rank; otherwise --ranks=N starts threads.
-// It also takes --device=host|cuda and --transport=NAME.
+// It also takes --device=host|cuda, --transport=NAME and --soak=CALLS.
 #include <gtest/gtest-spi.h>
 
 #include <span>
@@ -12,6 +12,7 @@ namespace meshfuse {
 namespace {
 
 WorldOptions options = {.device = "host", .timeout_seconds = 120, .checked = true};
+int calls_in_soak = 300;
 // Processes keep their world between tests, since NCCL is slow to connect. The verdicts go through
 // another, which no test can break.
 std::optional<World> kept_world;
@@ -62,6 +63,8 @@ std::vector<std::string> collect_verdicts(const std::function<void(const World&)
 
 const WorldOptions& suite_options() { return options; }
 
+int soak_calls() { return calls_in_soak; }
+
 void on_every_rank(const std::function<void(const World&)>& body) {
   const std::vector<std::string> verdicts = collect_verdicts(body);
   std::map<std::string, std::vector<size_t>> failures;
@@ -89,6 +92,8 @@ int main(int count, char** words) try {
       options.device = value;
     } else if (word.starts_with("--transport=")) {
       options.transport = value;
+    } else if (word.starts_with("--soak=")) {
+      calls_in_soak = std::stoi(value);
     } else {
       throw UsageError("unknown option " + word);
     }

@@ -7,6 +7,9 @@ namespace meshfuse {
 /// The options that the suite was started with, for a test that needs a world of its own.
 const WorldOptions& suite_options();
 
+/// How many calls a test of endurance makes.
+int soak_calls();
+
 /// Runs `body` on every rank, and reports each different failure once, with its ranks.
 void on_every_rank(const std::function<void(const World&)>& body);
 

@@ -200,11 +200,9 @@ RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
 RANK_TEST(Reshard, NeitherPacksNorUnpacksWhatLiesRight) {
   if (world.size() == 1) GTEST_SKIP() << "nothing moves on one rank";
   const std::string start = "mesh m = (x: *)\ninput a: f32[8 * x, 4 * x] on m[_, x]\n";
-  EXPECT_EQ(step_names(run_checked(world, start + "output a on m[x, _]").explain()),
-            "all_to_all pointwise");
-  EXPECT_EQ(
-      step_names(run_checked(world, start + "b = -a\noutput b on m[x, _] order(1, 0)").explain()),
-      "transpose all_to_all");
+  EXPECT_EQ(step_names(run_counted(world, start + "output a on m[x, _]")), "all_to_all pointwise");
+  EXPECT_EQ(step_names(run_counted(world, start + "b = -a\noutput b on m[x, _] order(1, 0)")),
+            "transpose all_to_all");
 }
 
 RANK_TEST(Reshard, LetsRanksThatMoveNothingGoOn) {

@@ -58,7 +58,9 @@ RANK_TEST(Transpose, BackToRowsTakesOneExchange) {
       output b on m[x, _])");
   const std::string exchange = 1024 % world.size() == 0 ? "all_to_all" : "send_recv";
   EXPECT_EQ(step_names(plan.explain()),
-            world.size() == 1 ? "transpose" : "transpose " + exchange + " pointwise");
+            world.size() == 1
+                ? "transpose"
+                : "transpose " + exchange + (world.transport() == "peer" ? "" : " pointwise"));
   // A rank keeps 1,024 elements of each of its rows of b.
   const int64_t rows =
       local_box(plan.outputs().at("b").layout, plan.outputs().at("b").shape, world.rank()).sizes[0];

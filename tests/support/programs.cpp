@@ -34,8 +34,7 @@ Plan run_checked(const World& world, const std::string& text, const Sizes& sizes
   try {
     const Fusion fusion = Fusion::parse(text);
     Plan plan = Program(fusion, world).prepare(sizes);
-    const Tensors inputs = testing::seeded_inputs(world, plan);
-    testing::expect_reference(fusion, plan.sizes(), inputs, plan.run(inputs));
+    testing::run_checked(fusion, plan, testing::seeded_inputs(world, plan));
     return plan;
   } catch (const Error& error) {
     throw Error(fmt::format("{}\nin the program\n{}", error.what(), text));

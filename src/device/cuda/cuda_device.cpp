@@ -1,62 +1,20 @@
 #include "device/cuda/cuda_device.h"
 
-#include <limits>
+#include <nvtx3/nvToolsExt.h>
 
+#include <utility>
 #include "base/check.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cublas.h"
-#include "device/cuda/driver.h"
-#include "device/cuda/printer.h"
+#include "device/cuda/launches.h"
 
 namespace meshfuse {
 namespace {
 
-CUdeviceptr address_of(const std::byte* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
-
-// A GPU's primary context, which the CUDA runtime and NCCL use too, with a stream and a memory
-// pool. Whatever was made in it keeps it alive.
-struct Context {
-  explicit Context(int ordinal) {
-    MF_CUDA(cuDeviceGet, &device, ordinal);
-    architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                   attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-    MF_CUDA(cuDevicePrimaryCtxRetain, &context, device);
-    enter();
-    MF_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    CUmemPoolProps properties = {};
-    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
-    MF_CUDA(cuMemPoolCreate, &pool, &properties);
-    // Released memory stays in the pool for the next call.
-    cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
-    MF_CUDA(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep);
-  }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  ~Context() {
-    enter_to_release();
-    // The last frees are still in the stream.
-    MF_CUDA_RELEASE(cuStreamSynchronize, stream);
-    MF_CUDA_RELEASE(cuMemPoolDestroy, pool);
-    MF_CUDA_RELEASE(cuStreamDestroy, stream);
-    MF_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);
-  }
-
-  void enter() const { MF_CUDA(cuCtxSetCurrent, context); }
-  void enter_to_release() const { MF_CUDA_RELEASE(cuCtxSetCurrent, context); }
-
-  int attribute(CUdevice_attribute which) const {
-    int value = 0;
-    MF_CUDA(cuDeviceGetAttribute, &value, which, device);
-    return value;
-  }
-
-  CUdevice device = 0;
-  int architecture = 0;
-  CUcontext context = nullptr;
-  CUstream stream = nullptr;
-  CUmemoryPool pool = nullptr;
-};
+std::byte* pointer_to(CUdeviceptr address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
+  return reinterpret_cast<std::byte*>(address);
+}
 
 class CudaEvent : public Event {
  public:
@@ -86,69 +44,6 @@ class CudaEvent : public Event {
  private:
   std::shared_ptr<Context> context_;
   CUevent event_ = nullptr;
-};
-
-class CudaKernel : public LoadedKernel {
- public:
-  CudaKernel(std::shared_ptr<Context> context, const Kernel& kernel, const std::string& binary)
-      : context_(std::move(context)),
-        threads_(kernel.threads),
-        shared_bytes_(kernel.shared_bytes()),
-        takes_table_(kernel.has(Opcode::Table)),
-        reports_(kernel.has(Opcode::Report)) {
-    if (kernel.resident_blocks > 0) {
-      // Asking for just too much shared memory for one more block is how to keep it out.
-      const int per_multiprocessor =
-          context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-      shared_bytes_ =
-          std::max<unsigned>(shared_bytes_, per_multiprocessor / (kernel.resident_blocks + 1));
-    }
-    context_->enter();
-    MF_CUDA(cuModuleLoadData, &module_, binary.data());
-    MF_CUDA(cuModuleGetFunction, &function_, module_, kKernelName);
-    MF_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            static_cast<int>(shared_bytes_));
-  }
-  CudaKernel(const CudaKernel&) = delete;
-  CudaKernel& operator=(const CudaKernel&) = delete;
-  ~CudaKernel() override {
-    context_->enter_to_release();
-    MF_CUDA_RELEASE(cuModuleUnload, module_);
-  }
-
-  void launch(const Launch& launch) const override {
-    // The driver only reads these. An i32 argument is the low half of its little-endian slot.
-    thread_local std::vector<const void*> parameters;
-    parameters.clear();
-    for (const Launch::Buffer& buffer : launch.buffers) parameters.push_back(&buffer.pointer);
-    for (const int64_t& argument : launch.arguments) parameters.push_back(&argument);
-    if (takes_table_) parameters.push_back(&launch.table);
-    if (reports_) parameters.push_back(&launch.fault);
-    context_->enter();
-    CUlaunchAttribute early = {};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config = {static_cast<unsigned>(launch.blocks),
-                                   1,
-                                   1,
-                                   threads_,
-                                   1,
-                                   1,
-                                   shared_bytes_,
-                                   context_->stream,
-                                   &early,
-                                   context_->architecture >= 90 ? 1U : 0U};
-    MF_CUDA(cuLaunchKernelEx, &config, function_, const_cast<void**>(parameters.data()), nullptr);
-  }
-
- private:
-  std::shared_ptr<Context> context_;
-  unsigned threads_;
-  unsigned shared_bytes_;
-  bool takes_table_;
-  bool reports_;
-  CUmodule module_ = nullptr;
-  CUfunction function_ = nullptr;
 };
 
 class CudaDevice : public Device {
@@ -183,18 +78,88 @@ class CudaDevice : public Device {
     return context_->stream;
   }
 
-  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+  // An event cannot cross the edge of a capture, so there the order is the caller's to keep.
+  void set_stream(void* stream) override {
+    auto* const next = static_cast<CUstream>(stream);
+    if (next == context_->stream) return;
+    if (is_capturing() == (capture_of(next).graph != nullptr)) {
+      const CudaEvent earlier_work(context_);
+      MF_CUDA(cuStreamWaitEvent, next, CudaEvent::handle(earlier_work), 0);
+    }
+    context_->stream = next;
+  }
+
+  void forget_stream() override {
+    if (std::exchange(context_->stream, context_->own_stream) == context_->own_stream) return;
     context_->enter();
+    MF_CUDA(cuCtxSynchronize);
+  }
+
+  bool is_capturing() override {
+    context_->enter();
+    return capture_of(context_->stream).graph != nullptr;
+  }
+
+  // The graph's last owner may not call CUDA, as releasing memory could. So it only leaves a mark.
+  void keep_for_capture(std::vector<std::shared_ptr<std::byte>> memories) override {
+    using Mark = std::shared_ptr<int>;
+    std::erase_if(captured_, [](const auto& entry) { return entry.first.expired(); });
+    auto* const mark = new Mark(std::make_shared<int>());
+    captured_.emplace_back(*mark, std::move(memories));
+    CUuserObject object = nullptr;
+    MF_CUDA(
+        cuUserObjectCreate, &object, mark, [](void* own) { delete static_cast<Mark*>(own); }, 1,
+        CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    MF_CUDA(cuGraphRetainUserObject, capture_of(context_->stream).graph, object, 1,
+            CU_GRAPH_USER_OBJECT_MOVE);
+  }
+
+  // The pool waits for no kernel, as cuMemFree does, but IPC handles cannot name its memory.
+  std::shared_ptr<std::byte> new_block(int64_t bytes) override {
+    const bool is_pooled = !exports_blocks();
+    CUstream stream = is_capturing() ? context_->side_stream() : context_->stream;
+    const BesideCapture beside;
     CUdeviceptr address = 0;
-    const CUresult result = cuda_driver().cuMemAllocFromPoolAsync(
-        &address, std::max<int64_t>(bytes, 1), context_->pool, context_->stream);
-    if (result != CUDA_SUCCESS)
-      check_cuda(result, fmt::format("allocating {} bytes on the GPU", bytes).c_str());
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
-    return {reinterpret_cast<std::byte*>(address), [context = context_](std::byte* pointer) {
+    check_cuda(is_pooled
+                   ? cuda_driver().cuMemAllocFromPoolAsync(&address, bytes, context_->pool, stream)
+                   : cuda_driver().cuMemAlloc(&address, bytes),
+               fmt::format("allocating {} bytes on the GPU", bytes).c_str());
+    if (stream != context_->stream) MF_CUDA(cuStreamSynchronize, stream);
+    return {pointer_to(address), [context = context_, is_pooled](std::byte* pointer) {
               context->enter_to_release();
-              MF_CUDA_RELEASE(cuMemFreeAsync, address_of(pointer), context->stream);
+              is_pooled ? MF_CUDA_RELEASE(cuMemFreeAsync, address_of(pointer), context->stream)
+                        : MF_CUDA_RELEASE(cuMemFree, address_of(pointer));
             }};
+  }
+
+  std::string handle_of(const std::shared_ptr<std::byte>& block) override {
+    context_->enter();
+    CUipcMemHandle handle = {};
+    MF_CUDA(cuIpcGetMemHandle, &handle, address_of(block.get()));
+    return {handle.reserved, sizeof handle.reserved};
+  }
+
+  std::shared_ptr<std::byte> map(const std::string& name, int64_t /*bytes*/) override {
+    context_->enter();
+    CUipcMemHandle handle = {};
+    name.copy(handle.reserved, sizeof handle.reserved);
+    CUdeviceptr address = 0;
+    MF_CUDA(cuIpcOpenMemHandle, &address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    return {pointer_to(address), [context = context_](std::byte* pointer) {
+              context->enter_to_release();
+              MF_CUDA_RELEASE(cuIpcCloseMemHandle, address_of(pointer));
+            }};
+  }
+
+  bool admit(const Device& other) override {
+    const CUdevice guest = dynamic_cast<const CudaDevice&>(other).context_->device;
+    if (guest == context_->device) return true;
+    int can_access = 0;
+    MF_CUDA(cuDeviceCanAccessPeer, &can_access, guest, context_->device);
+    const CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, guest},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (can_access != 0) MF_CUDA(cuMemPoolSetAccess, context_->pool, &access, 1);
+    return can_access != 0;
   }
 
   std::shared_ptr<std::byte> allocate_staging(int64_t bytes) override {
@@ -214,14 +179,20 @@ class CudaDevice : public Device {
   }
 
   std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& source) override {
-    return std::make_shared<CudaKernel>(context_, kernel,
-                                        *compile_cuda(source, context_->architecture));
+    return load_on_gpu(context_, kernel, *compile_cuda(source, context_->architecture));
   }
 
   std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
     if (!cublas_) cublas_ = make_cublas(*this);
     return load_on_cublas(cublas_, gemm);
   }
+
+  std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {
+    return take_down_as_graph(context_, work);
+  }
+
+  void push_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void pop_range() override { nvtxRangePop(); }
 
   std::shared_ptr<Event> record() override { return std::make_shared<CudaEvent>(context_); }
 
@@ -239,6 +210,8 @@ class CudaDevice : public Device {
 
   std::shared_ptr<Context> context_;
   std::shared_ptr<Cublas> cublas_;
+  // What each of the caller's graphs uses, until its mark expires.
+  std::vector<std::pair<std::weak_ptr<int>, std::vector<std::shared_ptr<std::byte>>>> captured_;
 };
 
 }  // namespace

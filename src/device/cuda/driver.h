@@ -11,14 +11,19 @@ namespace meshfuse {
 
 // clang-format off
 #define MF_CUDA_FUNCTIONS(X)                                                                      \
-  X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetCount)                   \
-  X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain)  \
-  X(cuEventCreate) X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord)       \
-  X(cuFuncSetAttribute) X(cuGetErrorString) X(cuInit) X(cuLaunchKernelEx)                         \
-  X(cuMemAllocFromPoolAsync) X(cuMemAllocHost) X(cuMemFreeAsync) X(cuMemFreeHost)                 \
-  X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute) X(cuMemcpyAsync)                \
-  X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamCreate)                  \
-  X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)
+  X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) X(cuDeviceGet)                  \
+  X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetUuid)               \
+  X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy)     \
+  X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) X(cuFuncSetAttribute)                    \
+  X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphExecKernelNodeSetParams)   \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphRetainUserObject) X(cuInit)            \
+  X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchKernelEx)           \
+  X(cuMemAlloc) X(cuMemAllocFromPoolAsync) X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeAsync)       \
+  X(cuMemFreeHost) X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAccess) X(cuMemcpyAsync)  \
+  X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamBeginCapture)            \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo_v3)         \
+  X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                \
+  X(cuUserObjectCreate)
 // clang-format on
 
 struct CudaDriver {

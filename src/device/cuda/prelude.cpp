@@ -24,8 +24,59 @@ constexpr Helper kHelpers[] = {
     // From sm_90 on a kernel is launched while the one before it drains, and waits here.
     {"follow_previous_kernel", R"(INLINE void follow_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+INLINE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+)"},
+    {
+        "Meeting",
+#include "meeting_source.inc"
+    },
+    {"GpuProcessor", R"(struct GpuProcessor {
+  static constexpr unsigned kEagerPolls = 256;
+  INLINE i64 load(const i64& at) { return *(const volatile i64*)&at; }
+  INLINE void store(i64& at, i64 value) { *(volatile i64*)&at = value; }
+  INLINE i64 acquire(const i64& at) { i64 r; asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(r) : "l"(&at) : "memory"); return r; }
+  INLINE void release(i64& at, i64 value) { asm volatile("st.release.sys.global.b64 [%0], %1;" :: "l"(&at), "l"(value) : "memory"); }
+  INLINE void fence() { asm volatile("fence.sc.sys;" ::: "memory"); }
+  INLINE i64 nanoseconds() { i64 r; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(r)); return r; }
+  INLINE bool is_called_off(const MeetingPlace& place) { return load(place.alarm->is_called_off) != 0; }
+  INLINE void pause(i64) {}
+};
+)"},
+    {"open_as_grid", R"(INLINE bool open_as_grid(const Meeting& meeting) {
+  GpuProcessor processor;
+  return __syncthreads_and(open_meeting(meeting, blockIdx.x == 0, threadIdx.x, blockDim.x, processor));
+}
+)"},
+    // The last block to finish has acquired what the others did, and releases it to the peers.
+    {"close_as_grid", R"(INLINE void close_as_grid(const Meeting& meeting) {
+  __syncthreads();
+  if (gridDim.x > 1) {
+    u32 done = 0;
+    if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(done) : "l"(&meeting.place->blocks_done), "r"(gridDim.x - 1) : "memory");
+    if (!__syncthreads_or(done == gridDim.x - 1)) return;
+  }
+  GpuProcessor processor;
+  close_meeting(meeting, threadIdx.x, blockDim.x, processor);
+}
+)"},
+    {"window_at", R"(template <class T> INLINE T* window_at(const i64* first, i32 peer) {
+  T* const window = (T*)first[peer * (sizeof(PeerSlot) / sizeof(i64))];
+  __builtin_assume(__isGlobal(window));
+  return window;
+}
+)"},
+    {"merge_bits", R"(template <class T> INLINE T merge_bits(T a, T b) {
+  union { T value; u8 bytes[sizeof(T)]; } x = {a}, y = {b};
+#pragma unroll
+  for (int k = 0; k < sizeof(T); ++k) x.bytes[k] |= y.bytes[k];
+  return x.value;
 }
 )"},
     // ptxas 13.0 drops the negation from min(min(a, -b), c) on sm_90, so it must not see a choice

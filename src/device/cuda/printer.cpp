@@ -108,14 +108,22 @@ class Printer {
     if (!kernel_.shared.empty())
       line(fmt::format("// {} bytes of shared memory", kernel_.shared_bytes()));
     if (kernel_.cluster > 1) assembly("barrier.cluster.arrive.relaxed.aligned;");
+    const bool holds_back = kernel_.shares_gpu && (kernel_.opens || kernel_.closes);
     line("follow_previous_kernel();");
+    if (!holds_back) line("admit_next_kernel();");
     if (!kernel_.shared.empty()) line("extern __shared__ __align__(128) u8 shared[];");
     for (size_t i = 0; i < kernel_.shared.size(); ++i) {
       const Kernel::SharedArray& array = kernel_.shared[i];
       line(fmt::format("{0}* const s{1} = ({0}*)(shared + {2});", cuda_type(array.type), i,
                        array.byte_offset));
     }
+    // Sections return, and the meeting must be closed all the same.
+    if (kernel_.meets())
+      line(kernel_.opens ? "if (open_as_grid(meeting)) [&] {"
+                         : "if (!meeting.place->is_broken) [&] {");
     for (const Instruction& instruction : kernel_.code) print(instruction);
+    if (kernel_.meets()) line("}();");
+    if (kernel_.closes) line("close_as_grid(meeting);");
     const std::string code = fmt::format("extern \"C\" __global__ void {} {}(\n    {}) {{\n{}}}\n",
                                          attributes(), kKernelName, parameters(), body_);
     return prelude_for(code) + "\n" + code;
@@ -143,13 +151,15 @@ class Printer {
   std::string parameters() const {
     std::vector<std::string> list;
     for (const Kernel::Buffer& buffer : kernel_.buffers) {
-      list.push_back(fmt::format("{}{}* b{}", buffer.written ? "" : "const ",
-                                 cuda_type(buffer.type), list.size()));
+      list.push_back(buffer.is_window ? fmt::format("const i64* b{}", list.size())
+                                      : fmt::format("{}{}* b{}", buffer.written ? "" : "const ",
+                                                    cuda_type(buffer.type), list.size()));
     }
     for (size_t i = 0; i < kernel_.arguments.size(); ++i)
       list.push_back(fmt::format("{} a{}", name_of(kernel_.arguments[i]), i));
     if (kernel_.has(Opcode::Table)) list.emplace_back("const i64* table");
     if (kernel_.has(Opcode::Report)) list.emplace_back("longlong2* fault");
+    if (kernel_.meets()) list.emplace_back("const __grid_constant__ Meeting meeting");
     return join(list);
   }
 
@@ -170,6 +180,11 @@ class Printer {
       case Opcode::Argument:
         values_[instruction.result] = {fmt::format("a{}", instruction.slot)};
         return;
+      case Opcode::Window:
+        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        return line(fmt::format("const auto r{} = window_at<{}>(b{}, {});", instruction.result,
+                                cuda_type(kernel_.buffers[instruction.slot].type), instruction.slot,
+                                text(instruction.operands[0])));
       case Opcode::Load: return load(instruction);
       case Opcode::Realign: return realign(instruction);
       case Opcode::Store: return store(instruction);
@@ -225,6 +240,9 @@ class Printer {
       case Opcode::Search:
         return fmt::format("search(table + {}, {}, {})", operand(1), operand(2), operand(0));
       case Opcode::Table: return fmt::format("table[{}]", operand(0));
+      case Opcode::Merge:
+        return fmt::format("merge_bits<{}>({}, {})", cuda_type(instruction.type), operand(0),
+                           operand(1));
       case Opcode::Wrap: return fmt::format("wrap_id({}, {})", operand(0), operand(1));
       case Opcode::NonNegative: return operand(0) + " >= 0";
       case Opcode::Shuffle:
@@ -273,7 +291,9 @@ class Printer {
   }
 
   std::string pointer(const Place& place) const {
-    std::string base = fmt::format("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
+    std::string base = place.window != kNone
+                           ? text(place.window)
+                           : fmt::format("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
     if (place.shared && place.selector != kNone)
       base = fmt::format("in_block({}, {})", base, text(place.selector));
     for (size_t i = 1; i < place.buffers.size(); ++i) {
@@ -374,6 +394,10 @@ class Printer {
   }
 
   void store(const Instruction& instruction) {
+    if (instruction.op != nullptr) {
+      return line(fmt::format("{}atomicMax({}, {});", guard(instruction),
+                              pointer(instruction.place), text(instruction.operands[0])));
+    }
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
     const std::string value = vector_of(instruction, instruction.operands.data());
     const std::string bounds = lane_bounds(instruction);

@@ -1,6 +1,7 @@
 #include "device/host/checker.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/integer.h"
 
@@ -20,8 +21,9 @@ Checker::Checker(const Kernel& kernel, const Launch& launch)
       written_(kernel.buffers.size()) {
   for (size_t i = 0; i < kernel.buffers.size(); ++i) {
     const Launch::Buffer& buffer = launch.buffers[i];
-    global_.emplace_back(kernel.buffers[i].written ? buffer.end - buffer.begin : 0,
-                         Cell{{}, {}, buffer.writes < 0});
+    global_.emplace_back(
+        kernel.buffers[i].written && !kernel.buffers[i].is_window ? buffer.end - buffer.begin : 0,
+        Cell{{}, {}, buffer.writes < 0});
   }
 }
 
@@ -51,13 +53,14 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
                       std::span<const Touch> touches, bool writes) {
   const int size = size_of(instruction.type);
   const int bytes = size * instruction.width;
+  if (writes && place.window != kNone) count_window_runs(touches, size);
   std::vector<int64_t> in_warp;
   for (size_t i = 0; i < touches.size(); ++i) {
     const Touch& touch = touches[i];
     const Launch::Buffer bounds =
         place.shared
             ? Launch::Buffer{nullptr, 0, kernel_.shared[touch.buffer / kernel_.cluster].elements}
-            : launch_.buffers[touch.buffer];
+            : launch_.buffers[own_buffer(touch.buffer)];
     if (touch.address + touch.first < bounds.begin || touch.address + touch.last > bounds.end) {
       fail(touch.thread,
            fmt::format("out of bounds: {} elements at {}, which holds {} to {}",
@@ -67,7 +70,8 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
     }
     const int64_t start = touch.address * size +
                           (place.shared ? kernel_.shared[touch.buffer / kernel_.cluster].byte_offset
-                                        : reinterpret_cast<intptr_t>(bounds.pointer));
+                           : place.window != kNone ? 0
+                                                   : reinterpret_cast<intptr_t>(bounds.pointer));
     if (start % bytes != 0) {
       fail(touch.thread, fmt::format("misaligned: {} bytes at {}", bytes,
                                      describe(place.shared, touch.buffer, touch.address)));
@@ -94,8 +98,25 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
   }
 }
 
+void Checker::count_window_runs(std::span<const Touch> touches, int element_bytes) {
+  using Point = std::tuple<int, int, int64_t>;
+  std::set<Point> ends;
+  for (const Touch& touch : touches)
+    ends.emplace(touch.thread / kWarpSize, touch.buffer, touch.address + touch.last);
+  for (const Touch& touch : touches) {
+    counts_.window_bytes += int64_t{element_bytes} * (touch.last - touch.first);
+    if (!ends.contains({touch.thread / kWarpSize, touch.buffer, touch.address + touch.first}))
+      ++counts_.window_runs;
+  }
+}
+
 Checker::Cell* Checker::cell(bool shared, int buffer, int64_t address) {
   if (shared) return &shared_[buffer][address];
+  if (const Kernel::Buffer& own = kernel_.buffers[own_buffer(buffer)]; own.is_window) {
+    return own.written
+               ? &in_windows_[address * (kMostPeers + 1) * std::ssize(kernel_.buffers) + buffer]
+               : nullptr;
+  }
   return global_[buffer].empty() ? nullptr
                                  : &global_[buffer][address - launch_.buffers[buffer].begin];
 }
@@ -139,7 +160,7 @@ void Checker::write(bool shared, int buffer, int64_t address, int thread, bool d
     fail(thread, fmt::format("it stores a value read from unwritten memory to {}",
                              describe(shared, buffer, address)));
   }
-  if (!shared && element->writer.block < 0) ++written_[buffer];
+  if (!shared && element->writer.block < 0) ++written_[own_buffer(buffer)];
   element->writer = {block_, epoch_, thread};
   element->defined = defined;
 }

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "device/device.h"
@@ -15,6 +16,8 @@ struct MemoryCounts {
   int64_t sectors_written = 0, bytes_written = 0;
   /// Passes over shared memory beyond those that the accesses' sizes need.
   int64_t bank_conflicts = 0;
+  /// Bytes stored into windows, and the runs of consecutive addresses that warps store them in.
+  int64_t window_bytes = 0, window_runs = 0;
 };
 
 /// Watches one launch's memory accesses, and throws at the first fault.
@@ -23,6 +26,7 @@ class Checker {
   /// One thread's part in an instruction: lanes [first, last) of a vector.
   struct Touch {
     int thread;
+    /// Past the kernel's buffers, they come again for each peer.
     int buffer;
     int64_t address;
     int first, last;
@@ -60,6 +64,8 @@ class Checker {
     bool defined = false;
   };
 
+  size_t own_buffer(int buffer) const { return buffer % kernel_.buffers.size(); }
+  void count_window_runs(std::span<const Touch> touches, int element_bytes);
   Cell* cell(bool shared, int buffer, int64_t address);
   bool races_with(const Visit& visit, int thread) const;
 
@@ -68,6 +74,8 @@ class Checker {
   // Empty for a buffer that the kernel only reads.
   std::vector<std::vector<Cell>> global_;
   std::vector<std::vector<Cell>> shared_;
+  // By address and then buffer. A rank touches little of each peer's.
+  std::unordered_map<int64_t, Cell> in_windows_;
   std::vector<int64_t> written_;
   int64_t block_ = 0;
   // Barriers so far, and how many there were by the last one of the whole cluster.

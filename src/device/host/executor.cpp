@@ -42,6 +42,15 @@ class BlockExecutor {
       }
     }
     for (const auto& buffer : launch.buffers) global_bases_.push_back(buffer.pointer);
+    for (size_t k = 0; k < kernel.buffers.size(); ++k) {
+      if (!kernel.buffers[k].is_window) continue;
+      global_bases_.resize((kMostPeers + 1) * kernel.buffers.size());
+      for (const int peer : sequence(kMostPeers)) {
+        if ((launch.meeting.peers >> peer & 1) == 0) continue;
+        std::memcpy(&global_bases_[(peer + 1) * kernel.buffers.size() + k],
+                    launch.buffers[k].pointer + peer * sizeof(PeerSlot), sizeof(std::byte*));
+      }
+    }
     size_t words = 0;
     for (const DType type : kernel.registers) {
       offsets_.push_back(words);
@@ -178,6 +187,11 @@ class BlockExecutor {
       case Opcode::Assign:
         for (int t = 0; t < threads_; ++t) move(operands[0], t, operands[1], t);
         return;
+      case Opcode::Merge:
+        for (int t = 0; t < threads_ * (instruction.type == DType::C128 ? 2 : 1); ++t)
+          words(instruction.result)[t] = a[t] | b[t];
+        return spread_undefined(instruction);
+      case Opcode::Window:
       case Opcode::AwaitCopies:
       case Opcode::AwaitCluster: return;
       case Opcode::Realign: return realign(instruction);
@@ -216,6 +230,9 @@ class BlockExecutor {
                             instruction.opcode == Opcode::ClusterBarrier);
         }
         return;
+      case Opcode::Store:
+        if (instruction.op != nullptr) return combine_in_memory(instruction);
+        [[fallthrough]];
       default: with_size(size_of(instruction.type), [&](auto size) { access<size>(instruction); });
     }
   }
@@ -251,8 +268,10 @@ class BlockExecutor {
     }
   }
 
-  // Each of a cluster's blocks has its own copy of every shared array.
+  // Each of a cluster's blocks has its own copy of every shared array, and each peer of a window.
   int buffer_of(const Place& place, const int64_t* selector, int thread) const {
+    if (place.window != kNone)
+      return static_cast<int>((selector[thread] + 1) * kernel_.buffers.size()) + place.buffers[0];
     if (!place.shared || kernel_.cluster == 1)
       return place.buffers[selector == nullptr ? 0 : selector[thread]];
     return place.buffers[0] * kernel_.cluster +
@@ -323,6 +342,19 @@ class BlockExecutor {
           std::memcpy(elements + k * kSize, lanes[k] + kPitch * touch.thread, kSize);
         }
       }
+    }
+  }
+
+  void combine_in_memory(const Instruction& instruction) {
+    const std::span<const Touch> list = touches(instruction, instruction.place);
+    if (checker_ != nullptr)
+      checker_->inspect(instruction.place, instruction, list, /*writes=*/true);
+    for (const Touch& touch : list) {
+      std::byte* const at = global_bases_[touch.buffer] + touch.address * size_of(instruction.type);
+      write_number(instruction.type,
+                   instruction.op->evaluate(read_number(instruction.type, at),
+                                            number(instruction.operands[0], touch.thread)),
+                   at);
     }
   }
 

@@ -1,11 +1,14 @@
 #include "device/host/host_device.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstring>
 
+#include "base/check.h"
 #include "base/host.h"
 #include "device/host/blas.h"
 #include "device/host/executor.h"
+#include "device/host/shared_memory.h"
 
 namespace meshfuse {
 namespace {
@@ -23,56 +26,153 @@ class HostEvent : public Event {
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
 
+// What the meeting protocol runs on. Its signals are sequentially consistent, so they need no
+// fence.
+struct HostProcessor {
+  static constexpr unsigned kEagerPolls = 32;
+
+  static int64_t load(int64_t& at) { return std::atomic_ref(at).load(std::memory_order_relaxed); }
+  static void store(int64_t& at, int64_t value) {
+    std::atomic_ref(at).store(value, std::memory_order_relaxed);
+  }
+  static int64_t acquire(int64_t& at) { return std::atomic_ref(at).load(); }
+  static void release(int64_t& at, int64_t value) { std::atomic_ref(at).store(value); }
+  static void fence() {}
+  static int64_t nanoseconds() {
+    return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  }
+  static void pause(int64_t waited) { let_others_run(static_cast<double>(waited) / 1e9); }
+  bool is_called_off(const MeetingPlace& /*place*/) const { return has_failed(); }
+
+  std::function<bool()> has_failed;
+};
+
+class HostRecording : public Recording {
+ public:
+  void change(size_t position, const LoadedKernel& kernel, const Launch& launch) override {
+    work[launches[position]] = [&kernel, launch] { kernel.launch(launch); };
+  }
+  void replay() override {
+    for (const std::function<void()>& step : work) step();
+  }
+
+  std::vector<std::function<void()>> work;
+  std::vector<size_t> launches;
+};
+
+// What a device shares with its kernels and products.
+struct HostState {
+  bool checked;
+  HostProcessor processor;
+  HostRecording* recording = nullptr;
+  MemoryCounts last_stores_to_peers{};
+};
+
 class HostKernel : public LoadedKernel {
  public:
-  HostKernel(Kernel kernel, bool checked) : kernel_(std::move(kernel)), checked_(checked) {}
+  HostKernel(Kernel kernel, std::shared_ptr<HostState> state)
+      : kernel_(std::move(kernel)), meets_(kernel_.meets()), state_(std::move(state)) {}
 
   void launch(const Launch& launch) const override {
-    if (checked_) {
-      execute_checked(kernel_, launch, /*seed=*/launch.blocks);
-    } else {
-      execute(kernel_, launch);
+    if (HostRecording* const recording = state_->recording) {
+      recording->launches.push_back(recording->work.size());
+      recording->work.emplace_back();
+      return recording->change(recording->launches.size() - 1, *this, launch);
     }
+    const Meeting& meeting = launch.meeting;
+    if (kernel_.opens) open_meeting(meeting, /*signals=*/true, 0, 1, state_->processor);
+    if (!kernel_.code.empty() && (!meets_ || meeting.place->is_broken == 0)) run_blocks(launch);
+    if (kernel_.closes) close_meeting(meeting, 0, 1, state_->processor);
   }
 
  private:
+  void run_blocks(const Launch& launch) const {
+    if (!state_->checked) return execute(kernel_, launch);
+    const MemoryCounts counts = execute_checked(kernel_, launch, /*seed=*/launch.blocks);
+    if (counts.window_runs > 0) state_->last_stores_to_peers = counts;
+  }
+
   Kernel kernel_;
-  bool checked_;
+  bool meets_;
+  std::shared_ptr<HostState> state_;
+};
+
+class HostProduct : public LoadedProduct {
+ public:
+  HostProduct(const Gemm& gemm, std::shared_ptr<HostState> state)
+      : product_(load_on_blas(gemm)), state_(std::move(state)) {}
+
+  void run(const std::byte* a, const std::byte* b, const std::byte* bias,
+           std::byte* c) const override {
+    if (state_->recording == nullptr) return product_->run(a, b, bias, c);
+    state_->recording->work.emplace_back([=, this] { product_->run(a, b, bias, c); });
+  }
+
+ private:
+  std::shared_ptr<LoadedProduct> product_;
+  std::shared_ptr<HostState> state_;
 };
 
 class HostDevice : public Device {
  public:
-  explicit HostDevice(bool checked) : checked_(checked) {}
+  explicit HostDevice(HostState state) : state_(std::make_shared<HostState>(std::move(state))) {}
+
+  const HostState& state() const { return *state_; }
 
   bool is_host() const override { return true; }
   std::string description() const override { return "host executor"; }
   std::string identity() const override { return "host"; }
   GpuProperties properties() const override { return {}; }
   void* stream() override { return nullptr; }
-  std::shared_ptr<std::byte> allocate(int64_t bytes) override { return allocate_host(bytes); }
+  void set_stream(void* stream) override {
+    MF_USER_CHECK(stream == nullptr, "set_stream: the host executor has no streams");
+  }
+
+  std::shared_ptr<std::byte> new_block(int64_t bytes) override {
+    return exports_blocks() ? allocate_shared_memory(bytes) : allocate_host(bytes);
+  }
+  std::string handle_of(const std::shared_ptr<std::byte>& block) override {
+    return handle_of_shared_memory(block);
+  }
+  std::shared_ptr<std::byte> map(const std::string& handle, int64_t bytes) override {
+    return map_shared_memory(handle, bytes);
+  }
+  bool admit(const Device& /*other*/) override { return true; }
   std::shared_ptr<std::byte> allocate_staging(int64_t bytes) override {
     return allocate_host(bytes);
   }
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
+
   std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& /*source*/) override {
-    return std::make_shared<HostKernel>(kernel, checked_);
+    return std::make_shared<HostKernel>(kernel, state_);
   }
   std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
-    return load_on_blas(gemm);
+    return std::make_shared<HostProduct>(gemm, state_);
+  }
+  std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {
+    auto recording = std::make_unique<HostRecording>();
+    state_->recording = recording.get();
+    const AtExit stop([&] { state_->recording = nullptr; });
+    work();
+    return recording;
   }
   std::shared_ptr<Event> record() override { return std::make_shared<HostEvent>(); }
   void wait(const Event& /*event*/) override {}
 
  private:
-  bool checked_;
+  std::shared_ptr<HostState> state_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> make_host_device(bool checked) {
-  return std::make_shared<HostDevice>(checked);
+std::shared_ptr<Device> make_host_device(bool checked, std::function<bool()> is_called_off) {
+  return std::make_shared<HostDevice>(HostState{checked, {std::move(is_called_off)}});
+}
+
+const MemoryCounts& counts_of_last_stores_to_peers(const Device& device) {
+  return dynamic_cast<const HostDevice&>(device).state().last_stores_to_peers;
 }
 
 }  // namespace meshfuse

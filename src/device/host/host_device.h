@@ -1,10 +1,15 @@
 #pragma once
 
 #include "device/device.h"
+#include "device/host/checker.h"
 
 namespace meshfuse {
 
-/// Runs each piece of work at once on the calling thread, with the schedules of an H100.
-std::shared_ptr<Device> make_host_device(bool checked);
+/// Work is done by the time that a call returns. `checked` turns on the executor's checks. A wait
+/// for a peer ends if `is_called_off` says so.
+std::shared_ptr<Device> make_host_device(bool checked, std::function<bool()> is_called_off);
+
+/// For a host device with checks on.
+const MemoryCounts& counts_of_last_stores_to_peers(const Device& device);
 
 }  // namespace meshfuse

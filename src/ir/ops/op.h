@@ -41,6 +41,10 @@ enum class OpKind {
   /// SegmentParts, which has slots for each of several parts of the slices.
   Segments,
   SegmentParts,
+  /// The first operand with other elements at the positions that ids name. The compiler makes it an
+  /// Update, which has one key for each position and meets none twice.
+  Put,
+  Update,
   /// A product of matrices, which a library computes.
   Matmul,
   /// Becomes reductions and other ops once its layout is known.
@@ -117,6 +121,7 @@ std::vector<Op> create_ops();
 std::vector<Op> reduce_ops();
 std::vector<Op> statistic_ops();
 std::vector<Op> segment_ops();
+std::vector<Op> update_ops();
 std::vector<Op> matmul_ops();
 std::vector<Op> composite_ops();
 
@@ -155,6 +160,8 @@ void check_ids(const Node& ids);
 /// For the reference: an id as a position below `extent`. Throws if it is out of range.
 int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t extent);
 int looked_up_dim(const Node& node, const Graph& graph);
+/// The first of the dimensions that an Update's keys stand for, and how many they are.
+std::pair<int, int> updated_dims(const Node& node);
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);
 
 }  // namespace meshfuse

@@ -111,7 +111,12 @@ class Parser {
     const Token start = tokens_.peek();
     const Value value = expressions_.named_value();
     const Layout given = layout();
-    tokens_.at(start, [&] { fusion_.output(std::string(start.text), value, given); });
+    const std::optional<Value> input =
+        tokens_.accept("into") ? std::optional(expressions_.named_value()) : std::nullopt;
+    tokens_.at(start, [&] {
+      const std::string name(start.text);
+      input ? fusion_.output_into(name, value, *input, given) : fusion_.output(name, value, given);
+    });
     graph().outputs.back().source = tokens_.where(start);
   }
 

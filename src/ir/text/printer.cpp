@@ -1,5 +1,7 @@
 #include "ir/text/printer.h"
 
+#include <span>
+
 #include "base/text.h"
 #include "ir/ops/op.h"
 
@@ -40,7 +42,8 @@ class Printer {
       if (labels_[output.value] != output.name) {
         text_ += fmt::format("{} = {}\n", output.name, labels_[output.value]);
       }
-      text_ += fmt::format("output {}{}\n", output.name, layout_suffix(output.layout));
+      text_ += fmt::format("output {}{}{}\n", output.name, layout_suffix(output.layout),
+                           output.into ? " into " + graph_[graph_.inputs[*output.into]].name : "");
     }
     return text_;
   }
@@ -84,8 +87,13 @@ class Printer {
     const auto argument = [&](const Parameter& parameter) -> std::string {
       switch (parameter.kind) {
         case Parameter::Kind::Tensor: return labels_[*operand++];
-        case Parameter::Kind::Tensors:
-          return "[" + join(node.operands, ", ", [&](ValueId id) { return labels_[id]; }) + "]";
+        case Parameter::Kind::Tensors: {
+          const auto others =
+              std::ranges::count(node.op->parameters, Parameter::Kind::Tensor, &Parameter::kind);
+          const std::span list(operand, node.operands.size() - others);
+          operand += std::ssize(list);
+          return "[" + join(list, ", ", [&](ValueId id) { return labels_[id]; }) + "]";
+        }
         case Parameter::Kind::Integer: return join(*integers++);
         case Parameter::Kind::Integers: return bracketed(*integers++);
         case Parameter::Kind::Type: break;

@@ -151,7 +151,11 @@ Tiling choose_tiling(const Geometry& geometry, int crossing, const GpuProperties
   std::optional<Tiling> best;
   double least = 0;
   for (const Tiling& tiling : candidate_tilings(geometry, crossing, gpu)) {
-    const double cost = predicted_time(geometry, crossing, tiling, gpu);
+    double cost = predicted_time(geometry, crossing, tiling, gpu);
+    // No cache joins short runs on their way to a peer.
+    if (geometry.stores_to_peers())
+      cost *= std::max(
+          1.0, kCacheLineBytes / TileSide(geometry, tiling, geometry.main_store()).run_bytes);
     if ((!best || cost < least) && fits(geometry, tiling, gpu)) {
       best = tiling;
       least = cost;

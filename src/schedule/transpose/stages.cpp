@@ -83,7 +83,8 @@ class StageBuilder {
       const Geometry::Walk& walk = geometry_.walks()[access];
       const bool direct = !geometry_.body().accesses[access].is_store &&
                           std::count(staged.begin(), staged.end(), access) == 0;
-      if (direct && walk.contiguous > 0 && walk.order[0] == geometry_.walks()[stores[0]].order[0])
+      if (direct && !geometry_.stores_to_peers() && walk.contiguous > 0 &&
+          walk.order[0] == geometry_.walks()[stores[0]].order[0])
         narrowest = std::min(narrowest, walk.element_bytes);
     }
     const int64_t lanes = view.consecutive ? kVectorBytes / narrowest : 1;

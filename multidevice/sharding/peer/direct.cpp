@@ -1,0 +1,200 @@
+#include "sharding/peer/direct.h"
+
+#include <utility>
+#include "access/row_shape.h"
+#include "access/trace.h"
+#include "ir/ops/op.h"
+#include "ir/sizes.h"
+#include "reshard/reduction.h"
+#include "sharding/cost.h"
+#include "sharding/insert_reshards.h"
+#include "sharding/rules.h"
+
+namespace meshfuse {
+namespace {
+
+// What NVLink carries in about the time of a second wait.
+constexpr int64_t kMostBytesInOneShot = 2 << 20;
+constexpr size_t kMostOpsPassed = 128;
+
+bool stays_on_islands(const Layout& from, const Layout& to, const Islands& islands) {
+  const Mesh& mesh = *from.mesh;
+  const std::vector<int> origin(mesh.axes().size());
+  const bool is_one_mesh = mesh == *to.mesh;
+  std::vector<int> axes = is_one_mesh ? changed_axes(from, to) : sequence(origin.size());
+  for (const int axis : resolves(from, to) ? partial_axes(from) : std::vector<int>())
+    axes.push_back(axis);
+  bool stays = true;
+  for (const Mesh* each : {&mesh, &*to.mesh}) {
+    const size_t count = each->axes().size();
+    for_each_place(*each, sequence(count), std::vector<int>(count),
+                   [&](const std::vector<int>& place) {
+                     std::vector<int> first = is_one_mesh ? place : origin;
+                     for (const int axis : axes) first[axis] = 0;
+                     stays = stays && islands.first_ranks[each->rank_at(place)] ==
+                                          islands.first_ranks[mesh.rank_at(first)];
+                   });
+  }
+  return stays;
+}
+
+// The ops that follow a move, as far as they can be placed as its source is.
+class Followers {
+ public:
+  Followers(const Graph& graph, const Machine& machine)
+      : graph_(graph), machine_(machine), users_(graph.size()), is_output_(graph.size()) {
+    for (ValueId id = 0; id < graph.size(); ++id) {
+      for (const ValueId operand : graph[id].operands) users_[operand].insert(id);
+    }
+    for (const Output& output : graph.outputs) is_output_[output.value] = true;
+  }
+
+  // The last of them is the only one that other ops use. Just the move if there are none.
+  std::map<ValueId, Placement> of(ValueId move) const {
+    const Layout& source = graph_[graph_[move].operands[0]].layout;
+    const int64_t most_bytes = wire_bytes(source, graph_[move]);
+    std::map<ValueId, Placement> placed = {{move, {ownership_of(source), {}}}};
+    placed[move].layout.order = allocation_order(source, source.splits.size());
+    ValueId end = move;
+    std::set<ValueId> waiting;
+    for (ValueId id = move; !is_output_[id] && !graph_[id].cut && placed.size() < kMostOpsPassed;) {
+      waiting.insert(users_[id].begin(), users_[id].end());
+      if (waiting.empty()) break;
+      id = waiting.extract(waiting.begin()).value();
+      std::optional<Placement> placement = placed_after(id, placed);
+      if (!placement) break;
+      const Layout& layout = placed.emplace(id, std::move(*placement)).first->second.layout;
+      if (waiting.empty() && wire_bytes(layout, graph_[id]) <= most_bytes &&
+          (wire_bytes(layout, graph_[id]) == 0 || is_direct(layout, graph_[id], machine_)))
+        end = id;
+    }
+    placed.erase(placed.upper_bound(end), placed.end());
+    return placed;
+  }
+
+ private:
+  std::optional<Placement> placed_after(ValueId id,
+                                        const std::map<ValueId, Placement>& placed) const {
+    using enum OpKind;
+    const Node& node = graph_[id];
+    const OpKind kind = node.op->kind;
+    if ((kind != Elementwise && kind != Cast && kind != Where && kind != Move && kind != Reshape &&
+         kind != Reduce) ||
+        !node.schedule.empty() || !partial_axes(node.layout).empty())
+      return std::nullopt;
+    Offer offer;
+    for (const ValueId operand : node.operands) {
+      const auto found = placed.find(operand);
+      offer.operands.push_back(found != placed.end() ? &found->second.layout
+                                                     : &graph_[operand].layout);
+    }
+    const std::vector<size_t> leaders = leaders_of(node, graph_, offer.operands);
+    offer.leader =
+        *std::ranges::find_if(leaders, [&](size_t k) { return placed.contains(node.operands[k]); });
+    std::optional<Placement> placement = place(node, graph_, offer);
+    if (!placement || !partial_axes(placement->layout).empty()) return std::nullopt;
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      const Layout& present = *offer.operands[k];
+      const Shape shape = values_of(graph_[node.operands[k]].shape);
+      if (!present.mesh || same_shares(present, placement->needs[k], shape)) continue;
+      // A rank's part of a stored value is a view, but that of any other would take a kernel.
+      const OpKind maker = graph_[node.operands[k]].op->kind;
+      if ((maker != Input && maker != Matmul) || !partial_axes(present).empty() ||
+          elements_moved(present, placement->needs[k], shape) > 0)
+        return std::nullopt;
+    }
+    return placement;
+  }
+
+  const Graph& graph_;
+  const Machine& machine_;
+  std::vector<std::set<ValueId>> users_;
+  std::vector<bool> is_output_;
+};
+
+}  // namespace
+
+bool is_direct(const Layout& from, const Node& to, const Machine& machine) {
+  if (!machine.islands) return false;
+  const Islands& islands = *machine.islands;
+  const bool reduces = resolves(from, to.layout);
+  const Shape shape = values_of(to.shape);
+  if (wire_bytes(from, to) == 0) return false;
+  const double received = elements_received(from, to.layout, shape) * size_of(to.type);
+  if (received > static_cast<double>(reduces ? islands.most_reduced : islands.most_moved) ||
+      (reduces && addends_of(from) > kMostTerms))
+    return false;
+  // Only messages can go in chunks.
+  return !machine.scratch_limit && stays_on_islands(from, to.layout, islands);
+}
+
+bool is_direct(ValueId id, const Graph& graph, const Machine& machine) {
+  const Node& node = graph[id];
+  return node.op->kind == OpKind::Reshard &&
+         is_direct(graph[node.operands[0]].layout, node, machine);
+}
+
+Graph split_all_reduces(const Graph& graph, const Machine& machine) {
+  Graph result;
+  rewrite(graph, result, [&](Node node) {
+    if (node.op->kind != OpKind::Reshard) return result.append(std::move(node));
+    const Layout& source = result[node.operands[0]].layout;
+    const LocalShape share = largest_share(node);
+    const int addends = addends_of(source);
+    if (!resolves(source, node.layout) || reduction_name(source, node.layout) != "all_reduce" ||
+        addends <= 2 || product(share) * size_of(node.type) * addends <= kMostBytesInOneShot ||
+        !is_direct(source, node, machine))
+      return result.append(std::move(node));
+    // Whole rows suit the ops that follow, unless they divide too unevenly.
+    const std::vector<int> order = allocation_order(node.layout, share.size());
+    const auto suits = std::ranges::find_if(
+        order, [&](int dim) { return 8 * round_up(share[dim], addends) <= 9 * share[dim]; });
+    Node scattered;
+    std::tie(scattered.op, scattered.operands, scattered.type, scattered.shape, scattered.source) =
+        std::tie(node.op, node.operands, node.type, node.shape, node.source);
+    scattered.layout = ownership_of(node.layout);
+    scattered.layout.order = node.layout.order;
+    scattered.reason = "each rank sums a slice of a large all-reduce";
+    for (const int axis : partial_axes(source)) {
+      scattered.layout
+          .splits[suits != order.end() ? *suits : std::ranges::max_element(share) - share.begin()]
+          .push_back({source.mesh->axes()[axis].name});
+    }
+    node.operands = {result.append(std::move(scattered))};
+    return result.append(std::move(node));
+  });
+  return result;
+}
+
+Graph put_off_moves(const Graph& graph, const Machine& machine) {
+  const Followers followers(graph, machine);
+  std::map<ValueId, Placement> earlier;
+  std::set<ValueId> ends;
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    if (!is_direct(id, graph, machine) || graph[id].layout.preimage ||
+        !partial_axes(graph[graph[id].operands[0]].layout).empty())
+      continue;
+    std::map<ValueId, Placement> placed = followers.of(id);
+    const auto is_taken = [&](const auto& entry) { return earlier.contains(entry.first); };
+    if (placed.size() == 1 || std::ranges::any_of(placed, is_taken)) continue;
+    ends.insert(placed.rbegin()->first);
+    earlier.merge(placed);
+  }
+  Graph result;
+  ValueId id = 0;
+  rewrite(graph, result, [&](Node node) {
+    const auto found = earlier.find(id++);
+    if (found == earlier.end()) return result.append(std::move(node));
+    Node moved = node.op->kind == OpKind::Reshard ? as_copy_of(node, node.operands[0]) : node;
+    moved.used_on = std::make_shared<Layout>(std::exchange(moved.layout, found->second.layout));
+    moved.needs = found->second.needs;
+    moved.reason += "; computed before the move that leads there";
+    if (!ends.contains(found->first)) return result.append(std::move(moved));
+    moved.name.clear();
+    moved.cut = false;
+    return result.append(as_copy_of(std::move(node), result.append(std::move(moved))));
+  });
+  return insert_reshards(result);
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/machine.h"
+#include "ir/graph.h"
+
+// A direct reshard is one that kernels do themselves, in each other's memory.
+
+namespace meshfuse {
+
+/// Whether a value would go from one layout to the other so. All ranks agree.
+bool is_direct(const Layout& from, const Node& to, const Machine& machine);
+/// False for any other op than a reshard.
+bool is_direct(ValueId id, const Graph& graph, const Machine& machine);
+
+/// Makes a large direct all-reduce a reduce-scatter and an all-gather. A small one stays as it is:
+/// every rank reads every addend, and so waits only once.
+Graph split_all_reduces(const Graph& graph, const Machine& machine);
+
+/// Puts off a direct move until after the ops that follow it, where they can be done before it and
+/// no more bytes travel. One kernel then computes them all and delivers the result.
+Graph put_off_moves(const Graph& graph, const Machine& machine);
+
+}  // namespace meshfuse

@@ -1,0 +1,238 @@
+#include "transport/peers.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include <utility>
+#include "base/check.h"
+#include "base/host.h"
+#include "base/integer.h"
+#include "device/cuda/printer.h"
+
+namespace meshfuse {
+namespace {
+
+// A place, and then the table of mapped blocks.
+constexpr int64_t kPlaceBytes = 2 * MappedBlocks::kTableBytes;
+constexpr double kTestSeconds = 20;
+
+}  // namespace
+
+Peers::Peers(Group& group, Device& device, const Machine& machine, Commons* commons,
+             std::function<void()> synchronize)
+    : group_(group),
+      device_(device),
+      commons_(commons),
+      synchronize_(std::move(synchronize)),
+      alarm_(device.allocate_staging(sizeof(MeetingAlarm))) {
+  alarm() = {};
+  if (commons_ == nullptr) device_.export_blocks();
+  place_ = device_.new_block(kPlaceBytes);
+  const std::vector<std::string> devices = group_.all_gather(device_.identity());
+  are_on_one_device_ = std::ranges::count(devices, devices[0]) == group_.size();
+  for (const std::string& each : devices) {
+    if (!device_.is_host())
+      islands_.ranks_on_gpu =
+          std::max<int>(islands_.ranks_on_gpu, std::ranges::count(devices, each));
+  }
+  for (const bool opens : {true, false}) {
+    const Kernel kernel = lone_meeting(opens, !opens, islands_.ranks_on_gpu > 1);
+    (opens ? opener_ : closer_) = device_.load(kernel, print_cuda(kernel));
+  }
+  map_places(machine);
+  form_islands(machine);
+  const std::vector<std::string> faults = group_.all_gather(passes_test() ? "" : fault());
+  const std::vector<int> tested = islands_.first_ranks;
+  for (const int rank : sequence(faults.size())) {
+    if (faults[rank].empty()) continue;
+    problem_ = fmt::format("in the test of rank {}, {}", rank, faults[rank]);
+    for (const int other : sequence(faults.size())) {
+      if (tested[other] == tested[rank]) islands_.first_ranks[other] = other;
+    }
+  }
+  if (std::ranges::count(islands_.first_ranks, tested[group_.rank()]) < std::ssize(ranks_))
+    ranks_ = {};
+  reset_place(group_.timeout_seconds());
+  if (commons_ == nullptr) {
+    blocks_ = std::make_unique<MappedBlocks>(group_, device_, ranks_,
+                                             place_.get() + MappedBlocks::kTableBytes);
+  }
+}
+
+void Peers::map_places(const Machine& machine) {
+  const int own = group_.rank();
+  if (commons_ != nullptr) commons_->places[own] = place_;
+  const std::vector<std::string> handles =
+      group_.all_gather(commons_ != nullptr ? "" : device_.handle_of(place_));
+  places_[own] = place_;
+  for (const int rank : sequence(group_.size())) {
+    if (rank == own || machine.host_of(rank) != machine.host_of(own)) continue;
+    try {
+      if (commons_ == nullptr) {
+        places_.emplace(rank, device_.map(handles[rank], kPlaceBytes));
+      } else if (device_.admit(*commons_->devices[rank])) {
+        places_.emplace(rank, commons_->places[rank]);
+      }
+    } catch (const Error& error) {
+      problem_ = error.what();
+    }
+  }
+}
+
+// Each rank joins the first island with all of whose ranks it can share memory both ways.
+void Peers::form_islands(const Machine& machine) {
+  std::vector<int> own;
+  for (const auto& entry : places_) own.push_back(entry.first);
+  const std::vector<std::vector<int>> reached = group_.all_gather_of(own);
+  const std::vector<std::string> reasons = group_.all_gather(std::exchange(problem_, ""));
+  std::map<int, std::vector<std::vector<int>>> by_host;
+  for (const int rank : sequence(group_.size())) {
+    const auto is_apart = [&](int other) {
+      const bool apart = !std::ranges::binary_search(reached[rank], other) ||
+                         !std::ranges::binary_search(reached[other], rank);
+      if (apart) {
+        const std::string& reason = reasons[reasons[rank].empty() ? other : rank];
+        problem_ = fmt::format("ranks {} and {} cannot map each other's memory{}{}", other, rank,
+                               reason.empty() ? "" : ": ", reason);
+      }
+      return apart;
+    };
+    std::vector<std::vector<int>>& islands = by_host[machine.host_of(rank)];
+    auto island = std::ranges::find_if(islands, [&](const std::vector<int>& members) {
+      return members.size() < kMostPeers && std::ranges::none_of(members, is_apart);
+    });
+    if (island == islands.end()) island = islands.emplace(island);
+    islands_.numbers.push_back(static_cast<int>(island->size()));
+    island->push_back(rank);
+    islands_.first_ranks.push_back(island->front());
+  }
+  for (const int rank : sequence(group_.size())) {
+    if (islands_.first_ranks[rank] == islands_.first_ranks[group_.rank()]) ranks_.push_back(rank);
+  }
+}
+
+// No rank goes on until all places are ready for signals.
+void Peers::reset_place(double timeout_seconds) {
+  timeout_seconds_ = timeout_seconds;
+  const auto fresh = std::make_unique<MeetingPlace>();
+  for (size_t number = 0; number < ranks_.size(); ++number) {
+    fresh->slots_at_peers[number] = reinterpret_cast<PeerSlot*>(places_.at(ranks_[number]).get()) +
+                                    islands_.numbers[group_.rank()];
+  }
+  fresh->timeout_nanoseconds = static_cast<int64_t>(std::min(timeout_seconds, 1e9) * 1e9);
+  fresh->peers_are_reliable = commons_ != nullptr ? 1 : 0;
+  fresh->alarm = &(alarm() = {});
+  device_.copy(place_.get(), reinterpret_cast<const std::byte*>(fresh.get()), sizeof *fresh);
+  synchronize_();
+  group_.all_gather("");
+}
+
+// Peers must see each other's stores, and their kernels must run while this rank's wait.
+bool Peers::passes_test() {
+  reset_place(std::min(group_.timeout_seconds() / 2, kTestSeconds));
+  for (const int round : {1, 2}) {
+    Meeting trial = meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), round);
+    trial.windows[trial.window_count++] = {int64_t{round} * group_.size() + group_.rank(), nullptr};
+    launch(*opener_, trial);
+    launch(*closer_, trial);
+  }
+  if (has_gates()) pass_gate("the other ranks");
+  synchronize_();
+  const auto found = std::make_unique<MeetingPlace>();
+  device_.copy(reinterpret_cast<std::byte*>(found.get()), place_.get(), sizeof *found);
+  synchronize_();
+  for (size_t number = 0; number < ranks_.size() && alarm().fault == 0; ++number) {
+    if (found->slots[number].windows[0] != int64_t{2} * group_.size() + ranks_[number])
+      alarm().fault = int64_t{kPeerIsElsewhere} * kMostPeers + static_cast<int64_t>(number);
+  }
+  return alarm().fault == 0;
+}
+
+// CUDA wants a process's blocks to outlive the mappings of them. After a failure nobody can be
+// asked, so they last as long as the process.
+Peers::~Peers() {
+  try {
+    for (const std::shared_ptr<Event> end = device_.record(); !end->reached();) let_others_run(0);
+    if (!blocks_ || device_.is_host()) return;
+    blocks_->unmap_others();
+    places_.clear();
+    group_.all_gather("");
+  } catch (const std::exception&) {
+    keep_until_exit(std::move(blocks_));
+    keep_until_exit(place_);
+  }
+}
+
+bool Peers::can_reach(const std::byte* address) const {
+  if (blocks_) return blocks_->shifts_for(address) != nullptr;
+  return are_on_one_device_ || device_.arena().contains(address);
+}
+
+void Peers::share_arena() {
+  if (blocks_) blocks_->update(synchronize_);
+}
+
+Meeting Peers::meeting(uint64_t peers, size_t tag) const {
+  return {place(), peers, static_cast<int>(tag % (1 << kTagBits)), 0, 0, {}};
+}
+
+Meeting::Window Peers::window(const std::byte* start) const {
+  return {reinterpret_cast<intptr_t>(start), blocks_ ? blocks_->shifts_for(start) : nullptr};
+}
+
+std::byte* Peers::slots_for(int window) const {
+  return place_.get() + offsetof(PeerSlot, windows) + window * sizeof(int64_t);
+}
+
+void Peers::pass_gate(std::string_view what) {
+  constexpr int kEagerPolls = 1 << 16;
+  const int64_t all = ++gates_passed_ * group_.size();
+  const auto is_open = [&] { return commons_->arrivals_at_gates >= all; };
+  ++commons_->arrivals_at_gates;
+  for (int poll = 0; poll < kEagerPolls; ++poll) {
+    if (is_open()) return;
+  }
+  group_.wait_until(is_open, what);
+}
+
+std::string Peers::fault() const {
+  const int64_t code = std::atomic_ref(alarm().fault).load();
+  const int rank = ranks_.at(code % kMostPeers);
+  switch (code / kMostPeers) {
+    case kPeerIsLate:
+      return fmt::format("a kernel gave up after {} s of waiting for rank {}", timeout_seconds_,
+                         rank);
+    case kPeerIsElsewhere:
+      return fmt::format("rank {} is at another exchange: the ranks are not making the same calls",
+                         rank);
+    default: return fmt::format("rank {} has left an exchange", rank);
+  }
+}
+
+void Peers::check() {
+  const int64_t cause = std::atomic_ref(alarm().fault).load() / kMostPeers;
+  if (cause == kNoFault) return;
+  if (cause == kPeerIsLate) group_.on_timeout();
+  // A rank that leaves has a reason, which says more than that it left.
+  if (cause == kPeerIsGone || cause == kCalledOff)
+    group_.wait_until([] { return false; }, "the reason why " + fault());
+  throw Error(fault());
+}
+
+void Peers::abort() {
+  if (std::exchange(has_left_, true) || ranks_.empty()) return;
+  std::atomic_ref(alarm().is_called_off).store(1);
+  Meeting last = meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), 0);
+  last.is_leaving = 1;
+  try {
+    if (!device_.is_capturing()) launch(*closer_, last);
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): a lost device has no kernel left to end.
+  }
+}
+
+void Peers::launch(const LoadedKernel& kernel, const Meeting& meeting) const {
+  kernel.launch({1, {}, {}, nullptr, nullptr, meeting});
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "device/cuda/driver.h"
+
+namespace meshfuse {
+
+inline CUdeviceptr address_of(const std::byte* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+/// A GPU's primary context, which the CUDA runtime and NCCL use too, with a stream and a memory
+/// pool. Whatever was made in it keeps it alive.
+struct Context {
+  explicit Context(int ordinal);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  void enter() const { MF_CUDA(cuCtxSetCurrent, context); }
+  void enter_to_release() const { MF_CUDA_RELEASE(cuCtxSetCurrent, context); }
+  int attribute(CUdevice_attribute which) const;
+  /// For what must not go to `stream`. Nothing is left waiting in it.
+  CUstream side_stream();
+
+  CUdevice device = 0;
+  int architecture = 0;
+  CUcontext context = nullptr;
+  CUmemoryPool pool = nullptr;
+  /// Where work goes now: the own stream, the caller's, or the side stream for a recording.
+  CUstream stream = nullptr;
+  CUstream own_stream = nullptr;
+  /// During a recording, the node of each launch.
+  std::vector<CUgraphNode>* nodes = nullptr;
+
+ private:
+  CUstream side_stream_ = nullptr;
+};
+
+/// Both are null unless the stream is being captured.
+struct Capture {
+  CUgraph graph = nullptr;
+  CUgraphNode last = nullptr;
+};
+Capture capture_of(CUstream stream);
+
+/// Allows this thread the calls that the driver forbids while any stream is being captured.
+class BesideCapture {
+ public:
+  BesideCapture() { MF_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
+  BesideCapture(const BesideCapture&) = delete;
+  BesideCapture& operator=(const BesideCapture&) = delete;
+  ~BesideCapture() { MF_CUDA_RELEASE(cuThreadExchangeStreamCaptureMode, &mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+}  // namespace meshfuse

@@ -1,0 +1,264 @@
+// Ops that replace some of a tensor's elements.
+
+#include "ir/ops/update.h"
+
+#include <utility>
+#include "base/text.h"
+#include "ir/builder.h"
+#include "ir/ops/op.h"
+#include "ir/ops/strided_loops.h"
+#include "ir/sizes.h"
+#include "meshfuse/ops.h"
+
+namespace meshfuse {
+namespace {
+
+using GraphPointer = std::shared_ptr<Graph>;
+
+// Up to here, comparing all pairs of ids is quicker than a table of all positions.
+constexpr int64_t kMostIdsCompared = 2048;
+
+void infer_as_first(Node& node, const Graph& graph) {
+  node.type = graph[node.operands[0]].type;
+  node.shape = graph[node.operands[0]].shape;
+}
+
+// The shape of a[ids, ..], and how many of its dimensions are those of the ids.
+std::pair<std::vector<Size>, size_t> picked_shape(const Node& node, const Graph& graph) {
+  const std::vector<Size>& whole = graph[node.operands[0]].shape;
+  const size_t count = node.operands.size() - 2;
+  MF_USER_CHECK(count >= 1 && count <= whole.size(), "shape {} cannot take {} lists of ids",
+                bracketed(whole), count);
+  std::vector<Size> shape;
+  for (size_t k = 1; k <= count; ++k) {
+    const Node& ids = graph[node.operands[k]];
+    check_ids(ids);
+    const std::optional<std::vector<Size>> both = broadcast(shape, ids.shape);
+    MF_USER_CHECK(both, "ids of shapes {} and {} do not broadcast", bracketed(shape),
+                  bracketed(ids.shape));
+    shape = *both;
+  }
+  const size_t id_dims = shape.size();
+  shape.insert(shape.end(), whole.begin() + count, whole.end());
+  return {shape, id_dims};
+}
+
+void infer_index_put(Node& node, const Graph& graph) {
+  infer_as_first(node, graph);
+  const std::vector<Size> picked = picked_shape(node, graph).first;
+  const std::vector<Size>& given = graph[node.operands.back()].shape;
+  MF_USER_CHECK(broadcasts_to(given, picked), "b has shape {}, but the ids pick {} of {}",
+                bracketed(given), bracketed(picked), bracketed(node.shape));
+}
+
+void evaluate_index_put(const Node& node, const Graph& graph, const std::vector<Array>& operands,
+                        const Array& result) {
+  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(result.type()));
+  const auto [sizes, id_dims] = picked_shape(node, graph);
+  const Shape picked = values_of(sizes);
+  const Array all_ids(DType::Bool, {picked.begin(), picked.begin() + id_dims});
+  const size_t count = operands.size() - 2;
+  const std::vector<int64_t> steps = row_major_strides(result.shape());
+  std::vector<std::vector<int64_t>> strides = {{steps.begin() + count, steps.end()}};
+  strides[0].insert(strides[0].begin(), id_dims, 0);
+  for (size_t k = 1; k <= count; ++k)
+    strides.emplace_back(broadcast_strides(operands[k], all_ids)).resize(picked.size());
+  strides.push_back(broadcast_strides(operands.back(), Array(DType::Bool, picked)));
+  const auto put = [&](int64_t /*position*/, const std::vector<int64_t>& at) {
+    int64_t target = at[0];
+    for (size_t k = 1; k <= count; ++k)
+      target += read_id(node, operands[k], at[k], result.shape()[k - 1]) * steps[k - 1];
+    convert_element(operands.back(), at.back(), result, target);
+  };
+  for_each_element(picked, strides, put, /*grain=*/INT64_MAX);
+}
+
+void infer_update_slice(Node& node, const Graph& graph) {
+  infer_as_first(node, graph);
+  const int dim = looked_up_dim(node, graph);
+  const std::vector<Size>& given = graph[node.operands[1]].shape;
+  const Node& start = graph[node.operands[2]];
+  MF_USER_CHECK(start.shape.empty() && category_of(start.type) == Category::Integer,
+                "the start must be one integer, not {}{}", name_of(start.type),
+                bracketed(start.shape));
+  bool fits = given.size() == node.shape.size();
+  for (int d = 0; fits && d < std::ssize(given); ++d)
+    fits = d == dim || may_be_equal(given[d], node.shape[d]);
+  MF_USER_CHECK(fits, "shapes {} and {} differ in more than dimension {}", bracketed(node.shape),
+                bracketed(given), dim);
+  if (!given[dim].known() || !node.shape[dim].known()) return;
+  const int64_t extent = node.shape[dim].value();
+  const bool is_fixed = start.op->kind == OpKind::Literal && start.integers[0][0].known();
+  const int64_t first = is_fixed ? start.integers[0][0].value() : 0;
+  MF_USER_CHECK(
+      first >= -extent && (first < 0 ? first + extent : first) <= extent - given[dim].value(),
+      "{} elements{} do not fit in dimension {} of {}", given[dim].value(),
+      is_fixed ? fmt::format(" from {} on", first) : "", dim, bracketed(node.shape));
+}
+
+void evaluate_update_slice(const Node& node, const Graph& graph, const std::vector<Array>& operands,
+                           const Array& result) {
+  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(result.type()));
+  const int dim = looked_up_dim(node, graph);
+  const int64_t extent = result.shape()[dim];
+  const int64_t last = extent - operands[1].shape()[dim];
+  int64_t start = std::get<int64_t>(read_number(operands[2].type(), operands[2].data()));
+  if (start < 0 && start >= -extent) start += extent;
+  if (start < 0 || start > last) throw Error(bad_id_message("update_slice", start, last + 1));
+  const std::vector<int64_t> steps = row_major_strides(result.shape());
+  for_each_element(operands[1].shape(), {steps},
+                   [&](int64_t position, const std::vector<int64_t>& at) {
+                     convert_element(operands[1], position, result, at[0] + start * steps[dim]);
+                   });
+}
+
+// The new elements take the type of the old.
+Value expand_put(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
+  Arguments converted = arguments;
+  const Value a = as_value(graph, arguments.tensors[0]);
+  Operand& given = op.name == "index_put" ? converted.tensors.back() : converted.tensors[1];
+  const Value b = as_value(graph, given);
+  MF_USER_CHECK(category_of(b.type()) <= category_of(a.type()), "{} cannot be put into {}",
+                name_of(b.type()), name_of(a.type()));
+  check_literal_fits((*graph)[b.id()], a.type());
+  given = as_type(b, a.type());
+  return add_node(graph, op, converted);
+}
+
+// The operands are the old elements, the keys and the new elements.
+Factors update_factors(const Node& node, const Graph& graph, size_t operand) {
+  const auto [first, count] = updated_dims(node);
+  const int key_dims = static_cast<int>(graph[node.operands[1]].shape.size());
+  Factors factors(graph[node.operands[operand]].shape.size());
+  for (int dim = 0; dim < std::ssize(factors) && operand != 1; ++dim) {
+    if (operand == 0 || dim < first) {
+      factors[dim] = dim;
+    } else if (dim >= first + key_dims) {
+      factors[dim] = dim - key_dims + count;
+    }
+  }
+  return factors;
+}
+
+class Keys {
+ public:
+  explicit Keys(GraphPointer graph) : graph_(std::move(graph)) {}
+
+  void give_to_update_slice(Node& node) const {
+    const int dim = looked_up_dim(node, *graph_);
+    const Value b(graph_, node.operands[1]);
+    const Value given = as_type({graph_, node.operands[2]}, DType::I64);
+    const Size& extent = node.shape[dim];
+    const Size length = b.shape()[dim];
+    const Value start = where(is_within(given, 0 - extent, 0), given + extent, given);
+    const Value keys = where(is_within(start, 0, extent - length + 1),
+                             checked(start, extent - length + 1) + count_to({length}), extent);
+    make_update(node, dim, 1, keys, b);
+  }
+
+  void give_to_index_put(Node& node) const {
+    const auto [picked, id_dims] = picked_shape(node, *graph_);
+    const int count = static_cast<int>(node.operands.size()) - 2;
+    std::optional<Value> keys;
+    std::optional<Value> are_good;
+    Size positions = 1;
+    for (const int dim : sequence(count)) {
+      const Value ids = as_type({graph_, node.operands[dim + 1]}, DType::I64);
+      const Size& extent = node.shape[dim];
+      const Value is_good = is_within(ids, 0 - extent, extent);
+      keys = keys ? *keys * extent + checked(ids, extent) : checked(ids, extent);
+      are_good = are_good ? logical_and(*are_good, is_good) : is_good;
+      positions = positions * extent;
+    }
+    make_update(node, 0, count, without_repeats(where(*are_good, *keys, positions), positions),
+                broadcast_to({graph_, node.operands.back()}, picked));
+  }
+
+ private:
+  Value count_to(const std::vector<Size>& shape) const {
+    return apply(graph_, find_op("iota"), {{}, {shape, {-1}}, DType::I64});
+  }
+
+  // A lookup reports an id that is out of range, and counts a negative one from the end.
+  Value checked(const Value& ids, const Size& extent) const {
+    return index_select(count_to({extent}), 0, ids);
+  }
+
+  static Value is_within(const Value& ids, const Size& low, const Size& end) {
+    return logical_and(ge(ids, low), lt(ids, end));
+  }
+
+  // Of equal keys the last stays, and the others become `positions`.
+  Value without_repeats(const Value& given, const Size& positions) const {
+    const std::vector<Size> shape = given.shape();
+    const Size count = std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies());
+    if (count.value() <= 1) return given;
+    const Value keys = reshape(given, {count});
+    const auto last_of_each = [&] {
+      if (count.value() <= kMostIdsCompared)
+        return max(where(eq(reshape(keys, {count, 1}), keys), count_to({count}), -1), {1});
+      const Value none = apply(graph_, find_op("full"), {{-1}, {{positions + 1}}, DType::I64});
+      return index_select(add_node(graph_, find_op("<update to maximum>"),
+                                   {{none, keys, count_to({count})}, {{0}, {1}}}),
+                          0, keys);
+    };
+    return reshape(where(eq(last_of_each(), count_to({count})), keys, positions), shape);
+  }
+
+  static void make_update(Node& node, int first, int count, const Value& keys, const Value& b) {
+    node.origin = std::exchange(node.op, &find_op("<update>"));
+    node.operands = {node.operands[0], keys.id(), b.id()};
+    node.integers = {{first}, {count}};
+  }
+
+  GraphPointer graph_;
+};
+
+}  // namespace
+
+std::pair<int, int> updated_dims(const Node& node) {
+  return {node.integers[0][0].value(), node.integers[1][0].value()};
+}
+
+Graph key_updates(const Graph& graph) {
+  const auto result = std::make_shared<Graph>();
+  rewrite(graph, *result, [&](Node node) {
+    if (node.op->kind != OpKind::Put) return result->append(std::move(node));
+    const ValueId first = result->size();
+    const Keys keys(result);
+    node.op->name == "index_put" ? keys.give_to_index_put(node) : keys.give_to_update_slice(node);
+    for (ValueId id = first; id < result->size(); ++id)
+      std::tie(result->nodes[id].source, result->nodes[id].origin) =
+          std::tie(node.source, node.origin);
+    return result->append(std::move(node));
+  });
+  return std::move(*result);
+}
+
+std::vector<Op> update_ops() {
+  using enum Parameter::Kind;
+  const Op update = {"<update>",
+                     OpKind::Update,
+                     {{"a"}, {"keys"}, {"b"}, {"first", Integer}, {"count", Integer}},
+                     infer_as_first,
+                     update_factors};
+  Op to_maximum = update;
+  to_maximum.name = "<update to maximum>";
+  to_maximum.scalar = &find_scalar_op("maximum");
+  return {update,
+          to_maximum,
+          {.name = "index_put",
+           .kind = OpKind::Put,
+           .parameters = {{"a"}, {"ids", Tensors}, {"b"}},
+           .infer = infer_index_put,
+           .evaluate = evaluate_index_put,
+           .expand = expand_put},
+          {.name = "update_slice",
+           .kind = OpKind::Put,
+           .parameters = {{"a"}, {"b"}, {"dim", Integer}, {"start"}},
+           .infer = infer_update_slice,
+           .evaluate = evaluate_update_slice,
+           .expand = expand_put}};
+}
+
+}  // namespace meshfuse

@@ -1,0 +1,72 @@
+#include "runtime/crossover.h"
+
+#include "base/text.h"
+#include "ir/sizes.h"
+#include "meshfuse/program.h"
+#include "meshfuse/timing.h"
+#include "sharding/cost.h"
+#include "sharding/peer/direct.h"
+
+namespace meshfuse {
+namespace {
+
+// Below this latency decides, and that of `peer` is a single wait.
+constexpr double kLeastBytesInDoubt = 2 << 20;
+
+std::vector<int> largest_island(const Islands& islands) {
+  std::map<int, std::vector<int>> members;
+  for (const int rank : sequence(islands.first_ranks.size()))
+    members[islands.first_ranks[rank]].push_back(rank);
+  return std::ranges::max_element(members, {},
+                                  [](const auto& entry) { return entry.second.size(); })
+      ->second;
+}
+
+// The slowest rank's time, which all ranks get, and the bytes that each receives.
+std::pair<double, int64_t> timed(const World& world, const Fusion& fusion, int64_t elements,
+                                 bool is_direct) {
+  const int64_t most = is_direct ? INT64_MAX : 0;
+  world.state().endpoint.limit_peers(most, most);
+  Plan plan = Program(fusion, world).prepare({{"N", elements}});
+  plan.bind_input("a", Tensor(world, plan.inputs().at("a")));
+  plan.bind_output("b", Tensor(world, plan.outputs().at("b")));
+  return {time_calls(world, [&] { plan.run(); }).median,
+          plan.explain().wire_bytes / plan.sizes().at("x")};
+}
+
+}  // namespace
+
+bool may_cross_over(const SharedPlan& shared) {
+  const Graph& graph = shared.graph;
+  return std::ranges::any_of(sequence(graph.size()), [&](ValueId id) {
+    const Node& node = graph[id];
+    return is_direct(id, graph, shared.machine) &&
+           elements_received(graph[node.operands[0]].layout, node.layout, values_of(node.shape)) *
+                   size_of(node.type) >
+               kLeastBytesInDoubt;
+  });
+}
+
+void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {
+  Endpoint& endpoint = world.state().endpoint;
+  const std::vector<int> ranks = largest_island(*endpoint.machine().islands);
+  const auto most_for = [&](std::string_view statements) {
+    const Fusion fusion = Fusion::parse(
+        fmt::format("mesh m = (x: {}) ranks {}\n{}", ranks.size(), bracketed(ranks), statements));
+    int64_t most = INT64_MAX;
+    for (const int64_t bytes : sizes) {
+      const int64_t rows = bytes / (256 * size_of(DType::F32));
+      const auto [time, received] = timed(world, fusion, rows, /*is_direct=*/false);
+      if (timed(world, fusion, rows, /*is_direct=*/true).first <= time) break;
+      most = received / 2;
+    }
+    return most;
+  };
+  const int64_t most_moved =
+      most_for("input a: f32[256 * x, N] on m[x, _]\nb = transpose(a, 0, 1)\noutput b on m[x, _]");
+  const int64_t most_reduced =
+      most_for("input a: f32[N, 256] on m[_, _] partial(x)\nb = a + 1\noutput b");
+  endpoint.limit_peers(most_moved, most_reduced);
+}
+
+}  // namespace meshfuse

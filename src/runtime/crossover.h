@@ -1,0 +1,18 @@
+#pragma once
+
+#include "runtime/driver.h"
+#include "runtime/world_state.h"
+
+// Past some size, a library of collectives may be faster than kernels that use each other's memory.
+
+namespace meshfuse {
+
+/// Whether a plan has a direct reshard that is large enough for that.
+bool may_cross_over(const SharedPlan& shared);
+
+/// Times a transpose and an all-reduce both ways, with so many bytes on each rank, from the most
+/// down. Later plans use `peer` only below the sizes at which it lost. Collective.
+void measure_crossover(const World& world,
+                       const std::vector<int64_t>& sizes = {64 << 20, 16 << 20, 4 << 20});
+
+}  // namespace meshfuse

@@ -1,0 +1,87 @@
+#include "runtime/in_place.h"
+
+#include "ir/layout.h"
+#include "ir/sizes.h"
+#include "reshard/intersection.h"
+#include "runtime/buffer_uses.h"
+
+namespace meshfuse {
+namespace {
+
+bool uses(const Access& access, BufferId buffer) {
+  return std::ranges::count(access.buffers, buffer) > 0;
+}
+
+bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId input,
+                            BufferId output) {
+  const auto store = std::ranges::find_if(
+      body.accesses, [&](const Access& access) { return access.is_store && uses(access, output); });
+  const auto computes = [&](const Stage& stage) { return !stage.copies(body); };
+  const bool passes_again = body.reduces(Role::Along) &&
+                            !schedule.stages.back().loop.count(Binding::Serial, Role::Along).is(1);
+  for (const int id : sequence(body.accesses.size())) {
+    const Access& load = body.accesses[id];
+    if (!uses(load, input)) continue;
+    const auto is_spanned = [&](const Body::Axis& axis) {
+      return load.address.depends_on(axis.variable);
+    };
+    const bool is_kept = std::ranges::count(schedule.stages[0].accesses, id) > 0;
+    if (store == body.accesses.end() || body.scatters || body.sums_segments ||
+        load.buffers.size() + store->buffers.size() > 2 || !(load.address - store->address).is(0) ||
+        !std::ranges::all_of(body.axes, is_spanned) ||
+        (!is_kept && (passes_again || std::ranges::count_if(schedule.stages, computes) > 1)))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_its_input(const Output& output, const Graph& graph) {
+  if (!output.into) return false;
+  const Node& input = graph[graph.inputs[*output.into]];
+  const Node& value = graph[output.value];
+  return input.type == value.type && values_of(input.shape) == values_of(value.shape) &&
+         same_shares(input.layout, value.layout, values_of(value.shape)) &&
+         allocation_order(input.layout, input.shape.size()) ==
+             allocation_order(value.layout, value.shape.size()) &&
+         input.layout.halo == value.layout.halo && input.layout.padding == value.layout.padding;
+}
+
+bool overwrites_as_it_reads(const std::vector<Section>& sections, BufferId input, BufferId output) {
+  return std::ranges::all_of(sections, [&](const Section& section) {
+    return overwrites_as_it_reads(*section.body, section.schedule, input, output);
+  });
+}
+
+bool put_off_early_writes(const RankPlan& plan, const Graph& graph, std::vector<View>& views) {
+  std::map<BufferId, BufferId> outputs_by_input;
+  for (size_t k = 0; k < graph.outputs.size(); ++k) {
+    if (const std::optional<int> input = graph.outputs[k].into)
+      outputs_by_input[*input] = graph.inputs.size() + k;
+  }
+  // For each buffer, the first step that writes it.
+  std::map<BufferId, const RankPlan::Step*> writers;
+  std::set<BufferId> early;
+  for (const RankPlan::Step& step : plan.steps) {
+    const BufferUses used = uses_of(step);
+    for (const BufferId buffer : used.writes) writers.emplace(buffer, &step);
+    for (const BufferId buffer : used.reads) {
+      const auto output = outputs_by_input.find(buffer);
+      if (output == outputs_by_input.end() || !writers.contains(output->second)) continue;
+      const auto* kernel = std::get_if<KernelStep>(writers[output->second]);
+      if (writers[output->second] != &step || kernel == nullptr ||
+          !kernel->safe_in_place.contains(output->second))
+        early.insert(output->second);
+    }
+  }
+  for (const BufferId output : early) {
+    MF_ASSERT(!views[output].is_written_last);
+    // What peers have stored into scratch is copied from there in any case.
+    (std::holds_alternative<LocalMeeting>(*writers[output]) ? views[output].is_hidden
+                                                            : views[output].is_written_last) = true;
+  }
+  return !early.empty();
+}
+
+}  // namespace meshfuse
