@@ -173,7 +173,7 @@ void Peers::share_arena() {
 }
 
 Meeting Peers::meeting(uint64_t peers, size_t tag) const {
-  return {place(), peers, static_cast<int>(tag % (1 << kTagBits)), 0, 0, {}};
+  return {place(), peers, static_cast<int>(tag % (1 << kTagBits)), 0, 0, 0, {}};
 }
 
 Meeting::Window Peers::window(const std::byte* start) const {

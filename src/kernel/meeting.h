@@ -56,6 +56,9 @@ struct Meeting {
   int window_count;
   // Whether the rank gives up, and only waits for those that may be using its windows.
   int is_leaving;
+  // Whether the windows are only loaded from. What was loaded has been used by the time that the
+  // meeting closes, so then there is nothing to release.
+  int only_loads;
   Window windows[kMostWindows];
 };
 
@@ -98,7 +101,7 @@ inline bool open_meeting(const Meeting& meeting, bool signals, int first, int st
                          Processor& processor) {
   MeetingPlace& place = *meeting.place;
   if (first >= kMostPeers || meeting.peers >> first == 0) return true;
-  if (processor.load(place.is_broken) != 0) return false;
+  const bool is_broken = processor.load(place.is_broken) != 0;
   for (int peer = first; signals && peer < kMostPeers; peer += step) {
     if ((meeting.peers >> peer & 1) == 0) continue;
     PeerSlot& slot = *place.slots_at_peers[peer];
@@ -106,8 +109,10 @@ inline bool open_meeting(const Meeting& meeting, bool signals, int first, int st
       const Meeting::Window& window = meeting.windows[k];
       slot.windows[k] = window.address + (window.shifts == nullptr ? 0 : window.shifts[peer]);
     }
-    processor.release(slot.signal, (place.epochs[peer] + 1) << kTagBits | meeting.tag);
+    processor.release(slot.signal,
+                      is_broken ? kGone : (place.epochs[peer] + 1) << kTagBits | meeting.tag);
   }
+  if (is_broken) return false;
   for (int peer = first; peer < kMostPeers; peer += step) {
     if ((meeting.peers >> peer & 1) != 0 &&
         !await_peer(meeting, peer, place.epochs[peer] + 1, processor))
@@ -124,8 +129,10 @@ inline void close_meeting(const Meeting& meeting, int first, int step, Processor
   for (int peer = first; peer < kMostPeers; peer += step) {
     if ((meeting.peers >> peer & 1) == 0) continue;
     place.epochs[peer] += 2;
-    processor.release(place.slots_at_peers[peer]->signal,
-                      is_broken ? kGone : place.epochs[peer] << kTagBits | meeting.tag);
+    const int64_t signal = is_broken ? kGone : place.epochs[peer] << kTagBits | meeting.tag;
+    int64_t& theirs = place.slots_at_peers[peer]->signal;
+    meeting.only_loads != 0 ? processor.follow_loads(theirs, signal)
+                            : processor.release(theirs, signal);
   }
   if (is_broken) processor.fence();
   for (int peer = first; peer < kMostPeers; peer += step) {

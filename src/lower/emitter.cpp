@@ -34,6 +34,11 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
     first_blocks.push_back(std::exchange(total, total + count));
     most = std::max(most, count);
   }
+  // Pieces of about one size get as many blocks each, so that a division finds a block's piece.
+  const auto pieces = static_cast<int64_t>(table.pieces());
+  const bool are_alike = 8 * total >= 7 * most * pieces;
+  const bool are_padded = are_alike && most * pieces > total;
+  if (are_alike) total = most * pieces;
   const Int start(std::exchange(lowered.blocks, lowered.blocks + total), /*is_run_time=*/true);
   MF_USER_CHECK(lowered.blocks <= kMax32, "a kernel needs {} blocks, more than a GPU can launch",
                 lowered.blocks);
@@ -43,19 +48,16 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
   known_.integers[thread_] = {emit({Opcode::Thread}), thread_.range()};
 
   const Expr in_grid = variable(emit({Opcode::Block}), {0, kMax32});
-  if (!is_last) {
-    Instruction section = {Opcode::Section};
-    section.guard = emit(in_grid * -1 + Int(lowered.blocks - 1, /*is_run_time=*/true));
-    lowered.kernel.append(section, 0);
-  }
+  if (!is_last) open_section(in_grid * -1 + Int(lowered.blocks - 1, /*is_run_time=*/true));
   const Expr own = pool.variable("own", {0, total - 1});
   known_.integers[own] = {emit(in_grid - start), own.range()};
   if (table.pieces() == 1) {
     known_.integers[block_] = integer(own);
-  } else if (blocks.is_constant()) {
+  } else if (are_alike) {
     const Int each(most, /*is_run_time=*/true);
     row_ = emit(own / each);
     known_.integers[block_] = integer(own % each);
+    if (are_padded) open_section(blocks - block_ - 1);
   } else {
     const Register rows = argument(DType::I32, std::ssize(first_blocks));
     row_ = emit({Opcode::Search,
@@ -65,6 +67,17 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
     const Integer first = column(first_blocks);
     known_.integers[block_] = {emit(own - variable(first.reg, first.range)), block_.range()};
   }
+}
+
+void Emitter::open_section(Expr condition) {
+  Instruction section = {Opcode::Section};
+  section.guard = emit(condition);
+  lowered_.kernel.append(section, 0);
+  ++open_sections_;
+}
+
+void Emitter::finish() {
+  for (; open_sections_ > 0; --open_sections_) lowered_.kernel.append({Opcode::End}, 0);
 }
 
 Expr Emitter::variable(Register reg, Range range) {

@@ -37,6 +37,8 @@ class Emitter {
   /// `index` is a variable. What is emitted within a loop is not used again after it.
   void open_loop(Expr index, Expr rounds);
   void close_loop();
+  /// Ends the body's code.
+  void finish();
 
  private:
   struct Integer {
@@ -44,6 +46,7 @@ class Emitter {
     Range range;
   };
 
+  void open_section(Expr condition);
   Integer integer(Expr expr);
   Integer integer(Int number);
   Integer integer(const Atom& atom, ExprPool& pool);
@@ -55,6 +58,7 @@ class Emitter {
   const PieceTable& table_;
   Expr block_, thread_;
   Register row_ = kNone;
+  int open_sections_ = 0;
   struct Known {
     std::map<Register, Expr> variables;
     std::unordered_map<Expr, Integer, Expr::Hash> integers;

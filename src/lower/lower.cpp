@@ -81,7 +81,7 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
     lower_stages(body, schedule, planned, lowered, emitter);
     if (position.round) emitter.close_loop();
   }
-  if (!is_last) kernel.append({Opcode::End}, 0);
+  emitter.finish();
 }
 
 }  // namespace meshfuse

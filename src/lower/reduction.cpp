@@ -7,6 +7,8 @@ namespace {
 
 using Point = StageLowering::Point;
 
+constexpr Point kFewPoints = 8;
+
 class ReductionLowering {
  public:
   ReductionLowering(const Body& body, const Schedule& schedule, const Position& position,
@@ -78,10 +80,12 @@ class ReductionLowering {
         for (const int access : schedule_.stages[0].accesses) copying.copy(access);
       });
     }
+    // What all rows share waits for its pass, unless a thread has registers to spare.
+    const bool holds_little = stage_.points() <= kFewPoints;
     for (const int id : sequence(body_.operations.size())) {
       const Dependence& own = dependences_[id];
       if (body_.operations[id].kind == Operation::Kind::Load && own.level == 0 &&
-          (!own.along || (own.across && !position_.step && !keeps)))
+          (!own.along || ((own.across || holds_little) && !position_.step && !keeps)))
         evaluate(id);
     }
     if (keeps) lowered_.kernel.append({Opcode::AwaitCopies}, 0);

@@ -207,6 +207,8 @@ void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
                end != nullptr && !(*end)->closes) {
       const Peers& peers = *state_.endpoint.peers();
       meeting = peers.meeting((*end)->peers, ++tag);
+      meeting.only_loads =
+          std::ranges::all_of((*end)->parts, &LocalMeeting::Part::is_pulled) ? 1 : 0;
       for (const LocalMeeting::Part& part : (*end)->parts)
         meeting.windows[meeting.window_count++] = peers.window(start_of(part.buffer));
     }

@@ -43,6 +43,7 @@ INLINE void admit_next_kernel() {
   INLINE void store(i64& at, i64 value) { *(volatile i64*)&at = value; }
   INLINE i64 acquire(const i64& at) { i64 r; asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(r) : "l"(&at) : "memory"); return r; }
   INLINE void release(i64& at, i64 value) { asm volatile("st.release.sys.global.b64 [%0], %1;" :: "l"(&at), "l"(value) : "memory"); }
+  INLINE void follow_loads(i64& at, i64 value) { asm volatile("st.relaxed.sys.global.b64 [%0], %1;" :: "l"(&at), "l"(value) : "memory"); }
   INLINE void fence() { asm volatile("fence.sc.sys;" ::: "memory"); }
   INLINE i64 nanoseconds() { i64 r; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(r)); return r; }
   INLINE bool is_called_off(const MeetingPlace& place) { return load(place.alarm->is_called_off) != 0; }
@@ -59,7 +60,8 @@ INLINE void admit_next_kernel() {
   __syncthreads();
   if (gridDim.x > 1) {
     u32 done = 0;
-    if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(done) : "l"(&meeting.place->blocks_done), "r"(gridDim.x - 1) : "memory");
+    if (threadIdx.x == 0 && meeting.only_loads) done = atomicInc(&meeting.place->blocks_done, gridDim.x - 1);
+    else if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(done) : "l"(&meeting.place->blocks_done), "r"(gridDim.x - 1) : "memory");
     if (!__syncthreads_or(done == gridDim.x - 1)) return;
   }
   GpuProcessor processor;

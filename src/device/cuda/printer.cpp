@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include <utility>
 #include "base/gpu.h"
 #include "base/integer.h"
 #include "base/text.h"
@@ -118,9 +119,11 @@ class Printer {
                        array.byte_offset));
     }
     // Sections return, and the meeting must be closed all the same.
-    if (kernel_.meets())
-      line(kernel_.opens ? "if (open_as_grid(meeting)) [&] {"
-                         : "if (!meeting.place->is_broken) [&] {");
+    if (kernel_.opens) {
+      line("if (open_as_grid(meeting)) [&] {");
+    } else if (kernel_.meets()) {
+      line("[&, is_broken = meeting.place->is_broken] {");
+    }
     for (const Instruction& instruction : kernel_.code) print(instruction);
     if (kernel_.meets()) line("}();");
     if (kernel_.closes) line("close_as_grid(meeting);");
@@ -171,6 +174,11 @@ class Printer {
   const std::string& text(Register reg) const { return values_[reg].text; }
 
   void print(const Instruction& instruction) {
+    // As late as can be, so that other loads do not wait for the answer.
+    if (instruction.opcode == Opcode::Section) may_use_windows_ = false;
+    if (instruction.place.window != kNone && !kernel_.opens &&
+        !std::exchange(may_use_windows_, true))
+      line("if (is_broken) return;");
     switch (instruction.opcode) {
       case Opcode::Constant:
         values_[instruction.result] = {spell_constant(instruction.type, instruction.number)};
@@ -424,6 +432,7 @@ class Printer {
   const Kernel& kernel_;
   std::vector<Value> values_;
   bool copies_are_unguarded_ = true;
+  bool may_use_windows_ = false;
   std::string body_;
   std::vector<std::string> endings_;
 };

@@ -37,6 +37,7 @@ struct HostProcessor {
   }
   static int64_t acquire(int64_t& at) { return std::atomic_ref(at).load(); }
   static void release(int64_t& at, int64_t value) { std::atomic_ref(at).store(value); }
+  static void follow_loads(int64_t& at, int64_t value) { release(at, value); }
   static void fence() {}
   static int64_t nanoseconds() {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();

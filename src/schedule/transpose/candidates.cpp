@@ -12,6 +12,8 @@ constexpr int64_t kLargestTileBytes = 64 * 1024;
 constexpr int64_t kSmallestTileBytes = 4 * 1024;
 // More than this being loaded at once by a multiprocessor only makes memory less efficient.
 constexpr int64_t kBytesInFlight = 80 * 1024;
+// A block that first reads its piece's row spends less of its time loading.
+constexpr int64_t kBytesInFlightWithPieces = 100 * 1024;
 // Merging a further dim into a run this long gains nothing.
 constexpr int64_t kLongRunBytes = 8 * 1024;
 // With this many tiles or fewer along an axis, evening them out is worth a tile size of its own.
@@ -171,7 +173,9 @@ class CandidateSearch {
     const int64_t lanes = kVectorBytes / geometry_.walks()[store_].element_bytes;
     const int64_t bytes = points(tiling) * point_bytes_;
     tiling.threads = bytes <= 8 * 1024 ? 128 : bytes <= 40 * 1024 ? 256 : 512;
-    tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, kBytesInFlight / bytes));
+    const int64_t in_flight =
+        geometry_.body().table.pieces() > 1 ? kBytesInFlightWithPieces : kBytesInFlight;
+    tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, in_flight / bytes));
     const bool whole_vectors = overlap_of(geometry_, tiling) > 0 || out.alignment % lanes == 0;
     const int64_t vectors = ceil_div(out.run_length + (whole_vectors ? 0 : lanes - 1), lanes);
     const bool crosses =
