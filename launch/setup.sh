@@ -36,7 +36,7 @@ need_wheels() {
 need_cuda() {
   command -v nvcc >/dev/null || [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h ]] && return
   need_wheels build/cuda 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' \
-    'nvidia-cuda-cccl==13.0.*' 'nvidia-cublas==13.*' 'nvidia-nccl-cu13>=2.28,<3'
+    'nvidia-cuda-cccl==13.0.*' 'nvidia-nvtx==13.0.*' 'nvidia-cublas==13.*' 'nvidia-nccl-cu13>=2.28,<3'
   local packages=("$PWD"/build/cuda/lib/python3*/site-packages/nvidia)
   export CUDA_HOME=${packages[0]}/cu13 NCCL_HOME=${packages[0]}/nccl
 }
