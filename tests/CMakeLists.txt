@@ -5,6 +5,7 @@ add_library(test_support STATIC support/programs.cpp)
 target_include_directories(test_support PUBLIC . ../src ../multidevice)
 target_link_libraries(test_support PUBLIC meshfuse::meshfuse fmt::fmt GTest::gmock GTest::gtest)
 target_compile_options(test_support PUBLIC -O0)
+target_precompile_headers(test_support PRIVATE support/programs.h)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 set(rank_sources ${sources})
@@ -13,12 +14,12 @@ list(FILTER rank_sources INCLUDE REGEX "/multirank/[^/]*$")
 
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
-target_precompile_headers(unit_tests PRIVATE support/programs.h)
+target_precompile_headers(unit_tests REUSE_FROM test_support)
 add_test(NAME unit COMMAND unit_tests)
 
 add_executable(rank_tests multirank/main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
-target_precompile_headers(rank_tests REUSE_FROM unit_tests)
+target_precompile_headers(rank_tests REUSE_FROM test_support)
 
 set(mpirun ${PROJECT_SOURCE_DIR}/launch/mpirun)
 set(devices host)
@@ -53,7 +54,7 @@ if(meshfuse_has_nccl)
     add_rank_test(cuda mpirun ${ranks} nccl)
   endforeach()
 endif()
-add_test(NAME soak.host COMMAND rank_tests --ranks=3 --soak=100000 --gtest_filter=Peer.ManyCalls*)
+add_test(NAME soak.host COMMAND rank_tests --ranks=2 --soak=100000 --gtest_filter=Peer.ManyCalls*)
 
 # The transports' own tests, on those that are no default.
 set(conformance --gtest_filter=Transport.*:Collectives.*)

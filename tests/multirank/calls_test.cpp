@@ -194,7 +194,8 @@ TEST(Errors, AWaitEndsAtTheDeadline) {
   options.timeout_seconds = 1;
   std::atomic<int> gave_up = 0;
   const auto body = [&](const World& world) {
-    const Plan plan = Program(Fusion::parse(kSlab), world).prepare({{"N", 16}, {"M", 16}});
+    const Plan plan =
+        Program(Fusion::parse(kSlab), world).prepare({{"N", 4 * world.size()}, {"M", 16}});
     plan.run(testing::seeded_inputs(world, plan));
     while (world.rank() == 0 && gave_up == 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(10));

@@ -67,7 +67,7 @@ RANK_TEST(Peer, AnAllReduceIsPartOfTheNormAfterIt) {
             "all_reduce normalization");
   EXPECT_EQ(world.counters().launches - before, 1);
   EXPECT_EQ(
-      step_names(run_checked(world, text, {{"T", 96}}).explain()),
+      step_names(run_checked(world, text, {{"T", 120}}).explain()),
       world.size() == 2 ? "all_reduce normalization" : "reduce_scatter normalization all_gather");
 }
 

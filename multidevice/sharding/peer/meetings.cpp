@@ -78,7 +78,7 @@ class MeetingPlanner {
   // The phase of the one kernel that reads it as it arrives, if that needs each element once.
   std::optional<size_t> only_reader(ValueId reshard) const {
     std::vector<Read> reads = segments_.reads[reshard];
-    if (reads.empty()) return std::nullopt;
+    if (reads.empty() || graph_[reshard].cut) return std::nullopt;
     const Read first = reads[0];
     if (outputs_.contains(reshard) || segments_.cuts.contains(reshard))
       std::erase_if(reads, [&](const Read& read) { return read.phase > first.phase; });
