@@ -39,6 +39,8 @@ struct Counters {
   int64_t wire_bytes = 0;
   /// How often its arena has asked the device for memory, and the bytes that it holds now.
   int64_t allocations = 0, arena_bytes = 0;
+  /// Calls that ran as one CUDA graph.
+  int64_t replays = 0;
 };
 
 struct WorldState;

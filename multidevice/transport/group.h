@@ -38,6 +38,9 @@ class Group {
     return lists;
   }
 
+  /// Whether every rank calls this within a moment. It is their last call.
+  virtual bool all_are_leaving() { return false; }
+
   /// Polls `done`. Throws if any rank has failed, and fails the group at the deadline.
   void wait_until(const std::function<bool()>& done, std::string_view what);
   /// Tells every rank, unless the group has failed already.

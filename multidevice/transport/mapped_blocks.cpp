@@ -18,6 +18,8 @@ struct Mapping {
 
 std::vector<MappedBlocks::Change> MappedBlocks::note_changes(std::vector<Own>& given_up) {
   std::vector<Change> changes;
+  if (peers_.empty()) return changes;
+  device_.arena().trim_and_share();
   std::set<int64_t> rows;
   std::erase_if(own_, [&](const auto& entry) {
     rows.insert(entry.second.row);

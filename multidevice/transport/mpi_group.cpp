@@ -124,6 +124,18 @@ std::vector<std::string> MpiGroup::all_gather(const std::string& bytes) {
   return parts;
 }
 
+bool MpiGroup::all_are_leaving() {
+  constexpr double kSeconds = 2;
+  if (has_failed() || finalized()) return false;
+  MPI_Request request = MPI_REQUEST_NULL;
+  check_mpi(MPI_Ibarrier(communicator(), &request), "MPI_Ibarrier");
+  int done = 0;
+  for (const double start = MPI_Wtime(); done == 0 && MPI_Wtime() - start < kSeconds;
+       let_others_run(0))
+    check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+  return done != 0;
+}
+
 void MpiGroup::announce(const std::string& error) {
   if (!connected_) return;
   // Short enough to be sent without waiting for the receiver.

@@ -23,6 +23,7 @@ class MpiGroup : public Group {
 
   MPI_Comm communicator() const { return *communicator_; }
   std::vector<std::string> all_gather(const std::string& bytes) override;
+  bool all_are_leaving() override;
 
  private:
   void finish(MPI_Request request, std::shared_ptr<const void> memory);

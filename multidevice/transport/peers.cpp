@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
-
 #include <utility>
+
 #include "base/check.h"
 #include "base/host.h"
 #include "base/integer.h"
@@ -26,8 +26,8 @@ Peers::Peers(Group& group, Device& device, const Machine& machine, Commons* comm
       synchronize_(std::move(synchronize)),
       alarm_(device.allocate_staging(sizeof(MeetingAlarm))) {
   alarm() = {};
-  if (commons_ == nullptr) device_.export_blocks();
-  place_ = device_.new_block(kPlaceBytes);
+  islands_ = form_islands(machine, map_places(machine), problem_);
+  ranks_ = island_of(group_.rank(), islands_);
   const std::vector<std::string> devices = group_.all_gather(device_.identity());
   are_on_one_device_ = std::ranges::count(devices, devices[0]) == group_.size();
   for (const std::string& each : devices) {
@@ -39,19 +39,20 @@ Peers::Peers(Group& group, Device& device, const Machine& machine, Commons* comm
     const Kernel kernel = lone_meeting(opens, !opens, islands_.ranks_on_gpu > 1);
     (opens ? opener_ : closer_) = device_.load(kernel, print_cuda(kernel));
   }
-  map_places(machine);
-  form_islands(machine);
   const std::vector<std::string> faults = group_.all_gather(passes_test() ? "" : fault());
   const std::vector<int> tested = islands_.first_ranks;
   for (const int rank : sequence(faults.size())) {
     if (faults[rank].empty()) continue;
     problem_ = fmt::format("in the test of rank {}, {}", rank, faults[rank]);
     for (const int other : sequence(faults.size())) {
-      if (tested[other] == tested[rank]) islands_.first_ranks[other] = other;
+      if (tested[other] == tested[rank])
+        std::tie(islands_.first_ranks[other], islands_.numbers[other]) = std::pair(other, 0);
     }
   }
-  if (std::ranges::count(islands_.first_ranks, tested[group_.rank()]) < std::ssize(ranks_))
+  if (island_of(group_.rank(), islands_).size() == 1) {
     ranks_ = {};
+    device_.export_blocks(false);
+  }
   reset_place(group_.timeout_seconds());
   if (commons_ == nullptr) {
     blocks_ = std::make_unique<MappedBlocks>(group_, device_, ranks_,
@@ -59,56 +60,42 @@ Peers::Peers(Group& group, Device& device, const Machine& machine, Commons* comm
   }
 }
 
-void Peers::map_places(const Machine& machine) {
+std::vector<Reach> Peers::map_places(const Machine& machine) {
   const int own = group_.rank();
+  std::string handle;
+  std::string reason = "no link joins their devices";
+  try {
+    device_.export_blocks(commons_ == nullptr);
+    place_ = device_.new_block(kPlaceBytes);
+    if (commons_ == nullptr) handle = device_.handle_of(place_);
+  } catch (const Error& error) {
+    device_.export_blocks(false);
+    place_ = device_.new_block(kPlaceBytes);
+    reason = error.what();
+  }
   if (commons_ != nullptr) commons_->places[own] = place_;
-  const std::vector<std::string> handles =
-      group_.all_gather(commons_ != nullptr ? "" : device_.handle_of(place_));
-  places_[own] = place_;
+  const std::vector<std::string> handles = group_.all_gather(handle);
+  std::vector<int> reached;
   for (const int rank : sequence(group_.size())) {
-    if (rank == own || machine.host_of(rank) != machine.host_of(own)) continue;
+    if (machine.host_of(rank) != machine.host_of(own)) continue;
     try {
-      if (commons_ == nullptr) {
-        places_.emplace(rank, device_.map(handles[rank], kPlaceBytes));
-      } else if (device_.admit(*commons_->devices[rank])) {
+      if (rank == own) {
+        places_.emplace(rank, place_);
+      } else if (commons_ != nullptr && device_.admit(*commons_->devices[rank])) {
         places_.emplace(rank, commons_->places[rank]);
+      } else if (!handle.empty() && !handles[rank].empty()) {
+        places_.emplace(rank, device_.map(handles[rank], kPlaceBytes));
       }
     } catch (const Error& error) {
-      problem_ = error.what();
+      reason = error.what();
     }
+    if (places_.contains(rank)) reached.push_back(rank);
   }
-}
-
-// Each rank joins the first island with all of whose ranks it can share memory both ways.
-void Peers::form_islands(const Machine& machine) {
-  std::vector<int> own;
-  for (const auto& entry : places_) own.push_back(entry.first);
-  const std::vector<std::vector<int>> reached = group_.all_gather_of(own);
-  const std::vector<std::string> reasons = group_.all_gather(std::exchange(problem_, ""));
-  std::map<int, std::vector<std::vector<int>>> by_host;
-  for (const int rank : sequence(group_.size())) {
-    const auto is_apart = [&](int other) {
-      const bool apart = !std::ranges::binary_search(reached[rank], other) ||
-                         !std::ranges::binary_search(reached[other], rank);
-      if (apart) {
-        const std::string& reason = reasons[reasons[rank].empty() ? other : rank];
-        problem_ = fmt::format("ranks {} and {} cannot map each other's memory{}{}", other, rank,
-                               reason.empty() ? "" : ": ", reason);
-      }
-      return apart;
-    };
-    std::vector<std::vector<int>>& islands = by_host[machine.host_of(rank)];
-    auto island = std::ranges::find_if(islands, [&](const std::vector<int>& members) {
-      return members.size() < kMostPeers && std::ranges::none_of(members, is_apart);
-    });
-    if (island == islands.end()) island = islands.emplace(island);
-    islands_.numbers.push_back(static_cast<int>(island->size()));
-    island->push_back(rank);
-    islands_.first_ranks.push_back(island->front());
-  }
-  for (const int rank : sequence(group_.size())) {
-    if (islands_.first_ranks[rank] == islands_.first_ranks[group_.rank()]) ranks_.push_back(rank);
-  }
+  const std::vector<std::string> reasons = group_.all_gather(reason);
+  std::vector<Reach> reaches;
+  for (std::vector<int>& ranks : group_.all_gather_of(reached))
+    reaches.push_back({std::move(ranks), reasons[reaches.size()]});
+  return reaches;
 }
 
 // No rank goes on until all places are ready for signals.
@@ -131,7 +118,7 @@ void Peers::reset_place(double timeout_seconds) {
 bool Peers::passes_test() {
   reset_place(std::min(group_.timeout_seconds() / 2, kTestSeconds));
   for (const int round : {1, 2}) {
-    Meeting trial = meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), round);
+    Meeting trial = meeting_of_all(round);
     trial.windows[trial.window_count++] = {int64_t{round} * group_.size() + group_.rank(), nullptr};
     launch(*opener_, trial);
     launch(*closer_, trial);
@@ -148,19 +135,20 @@ bool Peers::passes_test() {
   return alarm().fault == 0;
 }
 
-// CUDA wants a process's blocks to outlive the mappings of them. After a failure nobody can be
-// asked, so they last as long as the process.
+// CUDA wants a process's blocks to outlive the mappings of them. So they last as long as the
+// process, unless all ranks end their worlds at about this time.
 Peers::~Peers() {
   try {
     for (const std::shared_ptr<Event> end = device_.record(); !end->reached();) let_others_run(0);
     if (!blocks_ || device_.is_host()) return;
     blocks_->unmap_others();
     places_.clear();
-    group_.all_gather("");
-  } catch (const std::exception&) {
-    keep_until_exit(std::move(blocks_));
-    keep_until_exit(place_);
+    if (group_.all_are_leaving()) return;
+  } catch (const std::exception& error) {
+    if (!group_.has_failed()) notice(error.what());
   }
+  keep_until_exit(std::move(blocks_));
+  keep_until_exit(place_);
 }
 
 bool Peers::can_reach(const std::byte* address) const {
@@ -174,6 +162,10 @@ void Peers::share_arena() {
 
 Meeting Peers::meeting(uint64_t peers, size_t tag) const {
   return {place(), peers, static_cast<int>(tag % (1 << kTagBits)), 0, 0, 0, {}};
+}
+
+Meeting Peers::meeting_of_all(size_t tag) const {
+  return meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), tag);
 }
 
 Meeting::Window Peers::window(const std::byte* start) const {
@@ -222,7 +214,7 @@ void Peers::check() {
 void Peers::abort() {
   if (std::exchange(has_left_, true) || ranks_.empty()) return;
   std::atomic_ref(alarm().is_called_off).store(1);
-  Meeting last = meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), 0);
+  Meeting last = meeting_of_all(0);
   last.is_leaving = 1;
   try {
     if (!device_.is_capturing()) launch(*closer_, last);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/machine.h"
 #include "transport/commons.h"
+#include "transport/islands.h"
 #include "transport/mapped_blocks.h"
 
 namespace meshfuse {
@@ -49,8 +49,8 @@ class Peers {
  private:
   MeetingPlace* place() const { return reinterpret_cast<MeetingPlace*>(place_.get()); }
   MeetingAlarm& alarm() const { return *reinterpret_cast<MeetingAlarm*>(alarm_.get()); }
-  void map_places(const Machine& machine);
-  void form_islands(const Machine& machine);
+  std::vector<Reach> map_places(const Machine& machine);
+  Meeting meeting_of_all(size_t tag) const;
   void reset_place(double timeout_seconds);
   bool passes_test();
   std::string fault() const;

@@ -1,8 +1,8 @@
 #include "access/operations.h"
 
 #include <utility>
-#include "ir/ops/reduce.h"
 
+#include "ir/ops/reduce.h"
 #include "scalar/promotion.h"
 
 namespace meshfuse {

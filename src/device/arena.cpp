@@ -51,14 +51,36 @@ void Arena::add(Block block) {
   blocks_.emplace(start, std::move(block));
 }
 
+bool Arena::is_idle(const Block& block) const {
+  return gaps_by_size_.contains({block.bytes, block.memory.get()});
+}
+
+void Arena::remove(const Block& block) {
+  mark_taken(block.memory.get(), block.bytes);
+  blocks_.erase(block.memory.get());
+}
+
 void Arena::trim() {
+  const std::vector<Block> all = blocks();
   const std::lock_guard guard(mutex_);
-  std::erase_if(blocks_, [&](const auto& entry) {
-    const auto& [memory, bytes] = entry.second;
-    const bool is_unused = gaps_by_size_.contains({bytes, memory.get()});
-    if (is_unused) mark_taken(memory.get(), bytes);
-    return is_unused;
-  });
+  for (const Block& block : all) {
+    if (!block.is_shared && is_idle(block)) remove(block);
+  }
+}
+
+void Arena::trim_and_share() {
+  std::vector<Block> all = blocks();
+  std::ranges::sort(all, std::greater(), &Block::bytes);
+  const std::lock_guard guard(mutex_);
+  int64_t room = 0;
+  for (const Block& block : all) {
+    blocks_.at(block.memory.get()).is_shared = true;
+    room += is_idle(block) ? 0 : block.bytes;
+  }
+  std::erase_if(all, [&](const Block& block) { return !is_idle(block); });
+  for (size_t k = 1; k < all.size(); ++k) {
+    all[k].bytes <= room ? void(room -= all[k].bytes) : remove(all[k]);
+  }
 }
 
 bool Arena::contains(const std::byte* address) const {

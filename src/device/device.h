@@ -100,11 +100,11 @@ class Device {
 
   /// From the arena. The memory may be released while work that uses it is still in the stream.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
-  const Arena& arena() const { return *arena_; }
+  Arena& arena() const { return *arena_; }
   int64_t blocks_allocated() const { return blocks_allocated_; }
   virtual std::shared_ptr<std::byte> new_block(int64_t bytes) = 0;
-  /// Makes later blocks such that other processes can map them.
-  void export_blocks() { exports_blocks_ = true; }
+  /// Whether later blocks are to be such that other processes can map them.
+  void export_blocks(bool exports) { exports_blocks_ = exports; }
   /// What such a block is known by to them, and how one of them maps it. Zeros may follow a handle.
   virtual std::string handle_of(const std::shared_ptr<std::byte>& block) = 0;
   virtual std::shared_ptr<std::byte> map(const std::string& handle, int64_t bytes) = 0;

@@ -22,8 +22,10 @@ bool Kernel::has(Opcode opcode) const {
                      [&](const Instruction& instruction) { return instruction.opcode == opcode; });
 }
 
+// With no gaps between the arrays, the source tells their sizes, and kernels are cached by that.
 int Kernel::add_shared(DType type, int64_t elements) {
-  shared.push_back({type, round_up(shared_bytes(), kSharedAlignment), elements});
+  shared.push_back({type, round_up(shared_bytes(), kSharedAlignment),
+                    round_up(elements, kSharedAlignment / size_of(type))});
   return static_cast<int>(shared.size()) - 1;
 }
 

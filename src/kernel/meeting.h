@@ -11,6 +11,7 @@ constexpr int kMostPeers = 64;
 constexpr int kMostWindows = 7;
 // A signal is an epoch above a tag, which tells a rank's different meetings apart.
 constexpr int kTagBits = 24;
+constexpr int64_t kGraceNanoseconds = 1000000;
 constexpr int64_t kGone = 0x7fffffffffffffff;
 
 // What one peer tells a rank. Only that peer writes it.
@@ -56,8 +57,7 @@ struct Meeting {
   int window_count;
   // Whether the rank gives up, and only waits for those that may be using its windows.
   int is_leaving;
-  // Whether the windows are only loaded from. What was loaded has been used by the time that the
-  // meeting closes, so then there is nothing to release.
+  // Whether the windows are only loaded from.
   int only_loads;
   Window windows[kMostWindows];
 };
@@ -121,8 +121,11 @@ inline bool open_meeting(const Meeting& meeting, bool signals, int first, int st
   return true;
 }
 
+// A caller that has opened a meeting which only loads, and knows that all its loads have been used,
+// has nothing more to release.
 template <class Processor>
-inline void close_meeting(const Meeting& meeting, int first, int step, Processor& processor) {
+inline void close_meeting(const Meeting& meeting, bool releases, int first, int step,
+                          Processor& processor) {
   MeetingPlace& place = *meeting.place;
   if (meeting.is_leaving != 0) processor.store(place.is_broken, 1);
   const bool is_broken = processor.load(place.is_broken) != 0;
@@ -131,10 +134,12 @@ inline void close_meeting(const Meeting& meeting, int first, int step, Processor
     place.epochs[peer] += 2;
     const int64_t signal = is_broken ? kGone : place.epochs[peer] << kTagBits | meeting.tag;
     int64_t& theirs = place.slots_at_peers[peer]->signal;
-    meeting.only_loads != 0 ? processor.follow_loads(theirs, signal)
-                            : processor.release(theirs, signal);
+    releases ? processor.release(theirs, signal) : processor.follow_loads(theirs, signal);
   }
-  if (is_broken) processor.fence();
+  // A peer that has just opened may not have seen that, so its signal is given time to arrive.
+  for (const int64_t start = is_broken ? processor.nanoseconds() : 0;
+       is_broken && processor.nanoseconds() - start < kGraceNanoseconds;)
+    processor.pause(0);
   for (int peer = first; peer < kMostPeers; peer += step) {
     if ((meeting.peers >> peer & 1) == 0) continue;
     const int64_t epoch = place.epochs[peer];

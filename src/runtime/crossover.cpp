@@ -14,12 +14,9 @@ namespace {
 constexpr double kLeastBytesInDoubt = 2 << 20;
 
 std::vector<int> largest_island(const Islands& islands) {
-  std::map<int, std::vector<int>> members;
-  for (const int rank : sequence(islands.first_ranks.size()))
-    members[islands.first_ranks[rank]].push_back(rank);
-  return std::ranges::max_element(members, {},
-                                  [](const auto& entry) { return entry.second.size(); })
-      ->second;
+  return island_of(
+      static_cast<int>(std::ranges::max_element(islands.numbers) - islands.numbers.begin()),
+      islands);
 }
 
 // The slowest rank's time, which all ranks get, and the bytes that each receives.
@@ -62,11 +59,12 @@ void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {
     }
     return most;
   };
-  const int64_t most_moved =
+  int64_t most_moved = INT64_MAX;
+  int64_t most_reduced = INT64_MAX;
+  const AtExit set_limits([&] { endpoint.limit_peers(most_moved, most_reduced); });
+  most_moved =
       most_for("input a: f32[256 * x, N] on m[x, _]\nb = transpose(a, 0, 1)\noutput b on m[x, _]");
-  const int64_t most_reduced =
-      most_for("input a: f32[N, 256] on m[_, _] partial(x)\nb = a + 1\noutput b");
-  endpoint.limit_peers(most_moved, most_reduced);
+  most_reduced = most_for("input a: f32[N, 256] on m[_, _] partial(x)\nb = a + 1\noutput b");
 }
 
 }  // namespace meshfuse

@@ -195,7 +195,11 @@ std::vector<View> default_views(const SharedPlan& shared, int rank) {
   size_t position = shared.graph.inputs.size();
   for (const Output& output : shared.graph.outputs) {
     View& view = views[position++];
-    if (is_its_input(output, shared.graph)) (view = views[*output.into]).is_its_input = true;
+    if (is_its_input(output, shared.graph)) {
+      (view = views[*output.into]).is_its_input = true;
+    } else if (output.into) {
+      check_room(output, shared.graph, rank);
+    }
   }
   return views;
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
-
 #include <utility>
+
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
@@ -142,9 +142,11 @@ Tensor Executor::output_for(size_t position) const {
       bytes == tensor.local_elements() * size_of(tensor.type()) && !may_overlap(tensor),
       "output {} is stored otherwise than input {}, which must then be dense, but has strides {}",
       output.name, input.name, bracketed(tensor.strides()));
-  MF_USER_CHECK(output.declared->bytes <= bytes,
-                "output {} takes {} bytes on rank {}, but input {} has {}", output.name,
-                output.declared->bytes, world_.rank(), input.name, bytes);
+  MF_USER_CHECK(reinterpret_cast<uintptr_t>(tensor.data().get() + input.low) %
+                        size_of(output.declared->spec.type) ==
+                    0,
+                "output {} cannot go into input {}, whose address is not aligned for {}",
+                output.name, input.name, name_of(output.declared->spec.type));
   return {world_,
           output.declared,
           {tensor.data(), tensor.data().get() + input.low + output.declared->lead_bytes}};
@@ -204,6 +206,11 @@ LoadedPlan& Executor::plan_for(size_t given) {
       .first->second;
 }
 
+bool Executor::is_hidden(const Argument& argument) const {
+  return argument.high > 0 &&
+         !world_.state().endpoint.peers()->can_reach(argument.tensor->data().get());
+}
+
 // The first run shows how the caller holds its tensors, and so whether to store or to load. It is
 // also the last time that this plan can have peers map more memory.
 void Executor::settle_with_peers(const Tensors& supplied) {
@@ -211,13 +218,13 @@ void Executor::settle_with_peers(const Tensors& supplied) {
   Peers& peers = *state.endpoint.peers();
   Device& device = state.endpoint.device();
   MF_USER_CHECK(!device.is_capturing(), "the first run of a plan with peers cannot be captured");
+  peers.share_arena();
   const std::vector<ValueId> values = shared_.graph.arguments();
   std::vector<ValueId> own;
   for (size_t i = 0; i < values.size(); ++i) {
     const Argument& argument = arguments_[i];
-    const std::byte* const data = argument.tensor->data().get();
-    if (argument.high > 0 && (argument.form->strides != argument.declared->strides ||
-                              (!peers.can_reach(data) && !device.arena().contains(data))))
+    if (is_hidden(argument) ||
+        (argument.high > 0 && argument.form->strides != argument.declared->strides))
       own.push_back(values[i]);
   }
   std::set<ValueId> hidden;
@@ -226,6 +233,7 @@ void Executor::settle_with_peers(const Tensors& supplied) {
   Meetings meetings = plan_meetings(shared_.graph, shared_.segments, shared_.machine, hidden);
   if (meetings != shared_.meetings) {
     shared_.meetings = std::move(meetings);
+    fingerprint_ ^= std::hash<std::string>()(join(hidden));
     latest_ = nullptr;
     plans_.clear();
     note_shown_arguments();
@@ -270,9 +278,8 @@ Tensors Executor::run(const Tensors& inputs, const Scalars& scalars, const Tenso
 
   if (!is_settled_) settle_with_peers(supplied);
   for (Argument& argument : arguments_) {
-    const bool is_hidden = argument.is_shown && argument.high > 0 &&
-                           !state.endpoint.peers()->can_reach(argument.tensor->data().get());
-    if (std::exchange(argument.is_hidden, is_hidden) != is_hidden) latest_ = nullptr;
+    const bool now = argument.is_shown && is_hidden(argument);
+    if (std::exchange(argument.is_hidden, now) != now) latest_ = nullptr;
   }
   if (latest_ == nullptr) latest_ = &plan_for(arguments_.size());
   const int64_t needed = latest_->plan().workspace_bytes;

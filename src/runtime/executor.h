@@ -63,6 +63,7 @@ class Executor {
                    const Argument* itself) const;
   Tensor output_for(size_t position) const;
   void note_shown_arguments();
+  bool is_hidden(const Argument& argument) const;
   void settle_with_peers(const Tensors& supplied);
   LoadedPlan& plan_for(size_t given);
 

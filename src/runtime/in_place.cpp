@@ -17,6 +17,8 @@ bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId
   const auto store = std::ranges::find_if(
       body.accesses, [&](const Access& access) { return access.is_store && uses(access, output); });
   const auto computes = [&](const Stage& stage) { return !stage.copies(body); };
+  // Each stage that stores may draw the edges between blocks elsewhere.
+  const bool has_several_tilings = std::ranges::count_if(schedule.stages, computes) > 1;
   const bool passes_again = body.reduces(Role::Along) &&
                             !schedule.stages.back().loop.count(Binding::Serial, Role::Along).is(1);
   for (const int id : sequence(body.accesses.size())) {
@@ -28,8 +30,8 @@ bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId
     const bool is_kept = std::ranges::count(schedule.stages[0].accesses, id) > 0;
     if (store == body.accesses.end() || body.scatters || body.sums_segments ||
         load.buffers.size() + store->buffers.size() > 2 || !(load.address - store->address).is(0) ||
-        !std::ranges::all_of(body.axes, is_spanned) ||
-        (!is_kept && (passes_again || std::ranges::count_if(schedule.stages, computes) > 1)))
+        !std::ranges::all_of(body.axes, is_spanned) || (passes_again && !is_kept) ||
+        has_several_tilings)
       return false;
   }
   return true;
@@ -46,6 +48,18 @@ bool is_its_input(const Output& output, const Graph& graph) {
          allocation_order(input.layout, input.shape.size()) ==
              allocation_order(value.layout, value.shape.size()) &&
          input.layout.halo == value.layout.halo && input.layout.padding == value.layout.padding;
+}
+
+void check_room(const Output& output, const Graph& graph, int rank) {
+  const Node& input = graph[graph.inputs[*output.into]];
+  const Node& value = graph[output.value];
+  const int64_t room =
+      local_box(input.layout, values_of(input.shape), rank).elements() * size_of(input.type);
+  const int64_t needed = local_box(value.layout, values_of(value.shape), rank).bytes(value.type);
+  in_context(output.source, [&] {
+    MF_USER_CHECK(needed <= room, "output {} takes {} bytes on rank {}, but input {} has {}",
+                  output.name, needed, rank, input.name, room);
+  });
 }
 
 bool overwrites_as_it_reads(const std::vector<Section>& sections, BufferId input, BufferId output) {

@@ -10,6 +10,9 @@ namespace meshfuse {
 /// Whether an output is the very tensor that it goes into, with whatever strides that has.
 bool is_its_input(const Output& output, const Graph& graph);
 
+/// Throws unless any other output fits in a dense share of its input.
+void check_room(const Output& output, const Graph& graph, int rank);
+
 /// Whether a kernel reads an element of `input` only once, at the point that then stores to the
 /// same address of `output`.
 bool overwrites_as_it_reads(const std::vector<Section>& sections, BufferId input, BufferId output);

@@ -168,7 +168,8 @@ void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
   if (is_captured) hold_for_capture();
   fill_in(scalars);
   if (replays_ && !is_captured) {
-    replays_->run(device, library_pointers_, kernels_, [this] { run_steps(); });
+    if (replays_->run(device, library_pointers_, kernels_, [this] { run_steps(); }))
+      ++state_.replays;
   } else {
     run_steps();
   }

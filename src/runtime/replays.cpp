@@ -20,13 +20,14 @@ bool are_alike(const Launch& a, const Launch& b) {
 
 }  // namespace
 
-void Replays::run(Device& device, const std::vector<std::byte*>& library_pointers,
+bool Replays::run(Device& device, const std::vector<std::byte*>& library_pointers,
                   const std::vector<Kernel>& kernels, const std::function<void()>& work) {
   const auto known = entries_.find(library_pointers);
   if (known == entries_.end()) {
     if (entries_.size() == kMostEntries) entries_.clear();
     entries_.try_emplace(library_pointers);
-    return work();
+    work();
+    return false;
   }
   auto& [recording, launches] = known->second;
   if (!recording) {
@@ -38,6 +39,7 @@ void Replays::run(Device& device, const std::vector<std::byte*>& library_pointer
       recording->change(k, *kernels[k].kernel, launches[k] = *kernels[k].launch);
   }
   recording->replay();
+  return true;
 }
 
 }  // namespace meshfuse

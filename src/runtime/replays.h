@@ -16,8 +16,8 @@ class Replays {
     const Launch* launch;
   };
 
-  /// `work` launches the kernels in this order.
-  void run(Device& device, const std::vector<std::byte*>& library_pointers,
+  /// `work` launches the kernels in this order. Returns whether it was replayed.
+  bool run(Device& device, const std::vector<std::byte*>& library_pointers,
            const std::vector<Kernel>& kernels, const std::function<void()>& work);
 
  private:

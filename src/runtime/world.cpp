@@ -122,8 +122,12 @@ std::string World::description() const {
 }
 
 Counters World::counters() const {
-  return {state_->launches, std::ssize(state_->kernels), state_->endpoint.bytes_received(),
-          state_->endpoint.device().blocks_allocated(), state_->endpoint.device().arena().bytes()};
+  return {state_->launches,
+          std::ssize(state_->kernels),
+          state_->endpoint.bytes_received(),
+          state_->endpoint.device().blocks_allocated(),
+          state_->endpoint.device().arena().bytes(),
+          state_->replays};
 }
 
 void World::synchronize() const {

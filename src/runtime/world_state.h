@@ -35,7 +35,7 @@ struct WorldState {
   Scratch workspace, exposed;
   std::shared_ptr<std::byte> fault;
   std::vector<std::pair<std::string, int64_t>> sites;
-  int64_t launches = 0;
+  int64_t launches = 0, replays = 0;
   Endpoint endpoint;
   /// Whether `peer` is yet to be timed against NCCL.
   bool doubts_peers;

@@ -36,5 +36,15 @@ TEST(Arena, DealsNothingTwiceAndJoinsWhatComesBack) {
   EXPECT_TRUE(arena->contains(whole.get() + kBlock - 1));
 }
 
+TEST(Arena, KeepsSharedBlocksUntilTheyAreFarTooMany) {
+  const auto arena = std::make_shared<Arena>();
+  for (const int64_t bytes : {1024, 2048, 4096, 8192}) arena->add({allocate_host(bytes), bytes});
+  const std::shared_ptr<std::byte> used = arena->allocate(2048);
+  arena->trim_and_share();
+  EXPECT_EQ(arena->bytes(), 1024 + 2048 + 8192);
+  arena->trim();
+  EXPECT_EQ(arena->bytes(), 1024 + 2048 + 8192);
+}
+
 }  // namespace
 }  // namespace meshfuse

@@ -62,6 +62,20 @@ RANK_TEST(Calls, InputsMayHaveAnyStridesOnEachRank) {
   }
 }
 
+RANK_TEST(Calls, KernelsOfOneSourceServeEveryAlignment) {
+  const Fusion fusion = Fusion::parse(kLine + R"(input a: i32[8, 8, 8] order(1, 2, 0)
+      b = a + a
+      c = b - max(b, [1], true) on m[_, _, x:cyclic(2)]
+      d = c + b
+      output d on m[_, x, _])");
+  const Plan plan = Program(fusion, world).prepare();
+  TensorSpec spec = plan.inputs().at("a");
+  for (const int offset : {1, 2, 3}) {
+    spec.layout.offset = offset;
+    testing::run_checked(fusion, plan, {{"a", testing::seeded(world, spec, "a")}});
+  }
+}
+
 RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
   const Fusion fusion = Fusion::parse(kSlab);
   Plan plan = Program(fusion, world).prepare({{"N", 48}, {"M", 72}});

@@ -153,7 +153,8 @@ RANK_TEST(Peer, TheArenaGrowsAndShrinksBetweenCalls) {
                        local_box(plan.outputs().at("b").layout, {64, 64}, world.rank()).sizes));
     testing::run_checked(fusion, bound, inputs);
   }
-  EXPECT_LT(world.counters().arena_bytes, 3 * before + (int64_t{64} << 20));
+  world.barrier();
+  EXPECT_LT(world.counters().arena_bytes, 3 * before + (int64_t{40} << 20));
 }
 
 RANK_TEST(Peer, MoreReshardsThanAMeetingHasWindows) {
@@ -222,19 +223,37 @@ void expect_in_own_world(const std::function<void(const World&)>& body, const st
   on_every_rank([&](const World&) { EXPECT_THAT(found, HasSubstr(error)); });
 }
 
+// The plans differ in their sizes, or only in that one has come to load where the other stores.
 TEST(Peer, RanksAtDifferentPlansTouchNothing) {
-  expect_in_own_world(
-      [](const World& world) {
-        Program program(Fusion::parse(kSlab), world);
-        std::vector<std::pair<Plan, Tensors>> calls;
-        for (const int side : {16, 512}) {
-          const Plan plan = program.prepare({{"N", side}});
-          plan.run(calls.emplace_back(plan, testing::seeded_inputs(world, plan)).second);
-        }
-        const auto& [plan, inputs] = calls[world.rank() % 2];
-        plan.run(inputs);
-      },
-      "the ranks are not making the same calls");
+  for (const bool differ_in_size : {true, false}) {
+    expect_in_own_world(
+        [&](const World& world) {
+          std::vector<std::pair<Plan, Tensors>> calls;
+          for (const bool is_odd : {false, true}) {
+            Plan plan = Program(Fusion::parse(kSlab), world)
+                            .prepare({{"N", is_odd && differ_in_size ? 512 : 64}});
+            TensorSpec spec = plan.outputs().at("b");
+            if (is_odd) spec.layout.padding = {0, 1};
+            plan.bind_output("b", Tensor(world, spec));
+            plan.run(calls.emplace_back(plan, testing::seeded_inputs(world, plan)).second);
+          }
+          auto& [plan, inputs] = calls[world.rank() % 2];
+          const Tensor b = testing::seeded(world, plan.outputs().at("b"), "b");
+          plan.bind_output("b", b);
+          world.barrier();
+          const auto bytes = [&](const Tensor& tensor) {
+            return world.device() != "host"
+                       ? ""
+                       : std::string(reinterpret_cast<char*>(tensor.data().get()),
+                                     tensor.local_elements() * 4);
+          };
+          const std::string before = bytes(b) + bytes(inputs.at("a"));
+          const AtExit check(
+              [&, &given = inputs] { EXPECT_TRUE(before == bytes(b) + bytes(given.at("a"))); });
+          plan.run(inputs);
+        },
+        "the ranks are not making the same calls");
+  }
 }
 
 TEST(Peer, AllRanksAgreeOnTheCrossover) {

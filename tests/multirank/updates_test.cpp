@@ -66,6 +66,8 @@ RANK_TEST(Updates, ABadPositionIsAnErrorAndChangesNothing) {
   for (const auto& [update, error] :
        {std::pair("update_slice(a, full([2, 3], 1, f32), 0, s)",
                   "update_slice: start 7 is out of range: b fits from 0 to 6"),
+        std::pair("update_slice(a, full([2, 3], 1, f32), 0, s - 8)",
+                  "update_slice: start -1 is out of range: b fits from 0 to 6"),
         std::pair("index_put(a, [s - 7, s], 1)",
                   "index_put: id 7 is out of range for a dimension of size 3")}) {
     const Plan plan =
@@ -101,6 +103,12 @@ RANK_TEST(Into, IsAsIfAllInputsWereReadFirst) {
             "input a: f32[24 * x, 24 * x] on m[x, _]\ninput c: f32[24 * x, 24 * x] on m[x, _]\n" +
             statements);
   }
+}
+
+RANK_TEST(Into, AllowsForTilesThatOverlap) {
+  run_checked(
+      world,
+      "input a: f32[333, 333]\nb = a * 3\nc = transpose(a, 0, 1)\noutput b into a\noutput c");
 }
 
 RANK_TEST(Into, NeedsNoScratchWhereEachElementIsReadAndThenWritten) {

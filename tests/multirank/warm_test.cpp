@@ -44,12 +44,13 @@ RANK_TEST(Warm, ASweepOverTokensCompilesLittle) {
   EXPECT_LE(world.counters().compiles - before, 4);
 }
 
-// The plan is short work for many launches, so its third call on is a replay.
+// The plan is short work for many launches, so it is replayed unless `up` is new.
 RANK_TEST(Warm, ReplaysFollowNewPointersAndScalars) {
   const Fusion fusion = Fusion::parse(kMlp);
   const Plan plan = Program(fusion, world).prepare();
   Tensors inputs = testing::seeded_inputs(world, plan);
   std::vector<Tensors> held;
+  const int64_t before = world.counters().replays;
   for (int call = 0; call < 12; ++call) {
     const char* const name = call % 4 == 3 ? "up" : call % 2 == 0 ? "a" : "r";
     held.push_back(inputs);
@@ -57,10 +58,13 @@ RANK_TEST(Warm, ReplaysFollowNewPointersAndScalars) {
                             testing::seeded(world, plan.inputs().at(name), std::to_string(call)));
     held.push_back(testing::run_checked(fusion, plan, inputs, {{"s", 0.1 * (call % 3)}}));
   }
+  if (world.size() == 1) {
+    EXPECT_EQ(world.counters().replays - before, 8);
+  }
 }
 
 #if MESHFUSE_HAS_CUDA
-RANK_TEST(Warm, CallsGoToTheCallersStream) {
+RANK_TEST(Warm, CallsKeepTheirOrderAcrossStreams) {
   if (world.device() != "cuda") GTEST_SKIP() << "it needs a GPU";
   const Fusion fusion = Fusion::parse(
       kLine +
@@ -78,7 +82,7 @@ RANK_TEST(Warm, CallsGoToTheCallersStream) {
   testing::expect_close(a, array_of(DType::I32, {1024, 1024}, {25}));
 }
 
-RANK_TEST(Warm, ACallCanBeCaptured) {
+RANK_TEST(Warm, ACallCanBeCapturedOnTheCallersStream) {
   if (world.device() != "cuda" || (world.transport() != "peer" && world.transport() != "nccl"))
     GTEST_SKIP() << "it needs a GPU, and a transport that runs there";
   const Fusion fusion = Fusion::parse(kMlp);
@@ -87,7 +91,10 @@ RANK_TEST(Warm, ACallCanBeCaptured) {
   const Scalars scalars = {{"s", 0.5}};
   plan.run(inputs, scalars);
   world.barrier();
-  auto* const stream = static_cast<CUstream>(world.stream());
+  void* const own = world.stream();
+  CUstream stream = nullptr;
+  MF_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  world.set_stream(stream);
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
   MF_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
@@ -96,6 +103,9 @@ RANK_TEST(Warm, ACallCanBeCaptured) {
   MF_CUDA(cuStreamEndCapture, stream, &graph);
   MF_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
   MF_CUDA(cuGraphDestroy, graph);
+  outputs.at("y").write([](int64_t, int64_t count, std::byte* elements) {
+    std::memset(elements, 0, count * sizeof(float));
+  });
   // What the graph writes is dealt to nobody else.
   const Tensors later = plan.run(inputs, scalars);
   EXPECT_NE(later.at("y").data().get(), dropped);
@@ -103,6 +113,8 @@ RANK_TEST(Warm, ACallCanBeCaptured) {
   for (int replay = 0; replay < 3; ++replay) MF_CUDA(cuGraphLaunch, executable, stream);
   world.barrier();
   MF_CUDA(cuGraphExecDestroy, executable);
+  world.set_stream(own);
+  MF_CUDA(cuStreamDestroy, stream);
   for (const Tensors* each : {&outputs, &later})
     testing::expect_reference(fusion, {}, inputs, *each, scalars);
 }

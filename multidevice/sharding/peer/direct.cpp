@@ -1,6 +1,7 @@
 #include "sharding/peer/direct.h"
 
 #include <utility>
+
 #include "access/row_shape.h"
 #include "access/trace.h"
 #include "ir/ops/op.h"

@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <utility>
+
 #include "base/check.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cublas.h"

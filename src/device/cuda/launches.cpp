@@ -1,6 +1,7 @@
 #include "device/cuda/launches.h"
 
 #include <utility>
+
 #include "base/check.h"
 #include "device/cuda/printer.h"
 

@@ -44,7 +44,6 @@ INLINE void admit_next_kernel() {
   INLINE i64 acquire(const i64& at) { i64 r; asm volatile("ld.acquire.sys.global.b64 %0, [%1];" : "=l"(r) : "l"(&at) : "memory"); return r; }
   INLINE void release(i64& at, i64 value) { asm volatile("st.release.sys.global.b64 [%0], %1;" :: "l"(&at), "l"(value) : "memory"); }
   INLINE void follow_loads(i64& at, i64 value) { asm volatile("st.relaxed.sys.global.b64 [%0], %1;" :: "l"(&at), "l"(value) : "memory"); }
-  INLINE void fence() { asm volatile("fence.sc.sys;" ::: "memory"); }
   INLINE i64 nanoseconds() { i64 r; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(r)); return r; }
   INLINE bool is_called_off(const MeetingPlace& place) { return load(place.alarm->is_called_off) != 0; }
   INLINE void pause(i64) {}
@@ -55,17 +54,25 @@ INLINE void admit_next_kernel() {
   return __syncthreads_and(open_meeting(meeting, blockIdx.x == 0, threadIdx.x, blockDim.x, processor));
 }
 )"},
-    // The last block to finish has acquired what the others did, and releases it to the peers.
-    {"close_as_grid", R"(INLINE void close_as_grid(const Meeting& meeting) {
+    // The last block to finish has acquired what the others did, and releases it to the peers. With
+    // nothing to release, the block that opened waits for the others, which are all running.
+    {"close_as_grid", R"(INLINE void close_as_grid(const Meeting& meeting, bool has_opened) {
+  u32* const count = &meeting.place->blocks_done;
+  const bool releases = !has_opened || !meeting.only_loads;
+  bool closes = gridDim.x == 1;
   __syncthreads();
-  if (gridDim.x > 1) {
-    u32 done = 0;
-    if (threadIdx.x == 0 && meeting.only_loads) done = atomicInc(&meeting.place->blocks_done, gridDim.x - 1);
-    else if (threadIdx.x == 0) asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(done) : "l"(&meeting.place->blocks_done), "r"(gridDim.x - 1) : "memory");
-    if (!__syncthreads_or(done == gridDim.x - 1)) return;
+  if (threadIdx.x == 0 && !closes && releases) {
+    u32 done;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(done) : "l"(count), "r"(gridDim.x - 1) : "memory");
+    closes = done == gridDim.x - 1;
+  } else if (threadIdx.x == 0 && !closes) {
+    closes = blockIdx.x == 0;
+    if (!closes) atomicAdd(count, 1);
+    while (closes && *(volatile u32*)count < gridDim.x - 1) {}
+    if (closes) *(volatile u32*)count = 0;
   }
   GpuProcessor processor;
-  close_meeting(meeting, threadIdx.x, blockDim.x, processor);
+  if (__syncthreads_or(closes)) close_meeting(meeting, releases, threadIdx.x, blockDim.x, processor);
 }
 )"},
     {"window_at", R"(template <class T> INLINE T* window_at(const i64* first, i32 peer) {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-
 #include <utility>
+
 #include "base/gpu.h"
 #include "base/integer.h"
 #include "base/text.h"
@@ -126,7 +126,7 @@ class Printer {
     }
     for (const Instruction& instruction : kernel_.code) print(instruction);
     if (kernel_.meets()) line("}();");
-    if (kernel_.closes) line("close_as_grid(meeting);");
+    if (kernel_.closes) line(fmt::format("close_as_grid(meeting, {});", kernel_.opens));
     const std::string code = fmt::format("extern \"C\" __global__ void {} {}(\n    {}) {{\n{}}}\n",
                                          attributes(), kKernelName, parameters(), body_);
     return prelude_for(code) + "\n" + code;

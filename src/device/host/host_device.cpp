@@ -26,8 +26,7 @@ class HostEvent : public Event {
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
 
-// What the meeting protocol runs on. Its signals are sequentially consistent, so they need no
-// fence.
+// What the meeting protocol runs on.
 struct HostProcessor {
   static constexpr unsigned kEagerPolls = 32;
 
@@ -38,7 +37,6 @@ struct HostProcessor {
   static int64_t acquire(int64_t& at) { return std::atomic_ref(at).load(); }
   static void release(int64_t& at, int64_t value) { std::atomic_ref(at).store(value); }
   static void follow_loads(int64_t& at, int64_t value) { release(at, value); }
-  static void fence() {}
   static int64_t nanoseconds() {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   }
@@ -83,7 +81,7 @@ class HostKernel : public LoadedKernel {
     const Meeting& meeting = launch.meeting;
     if (kernel_.opens) open_meeting(meeting, /*signals=*/true, 0, 1, state_->processor);
     if (!kernel_.code.empty() && (!meets_ || meeting.place->is_broken == 0)) run_blocks(launch);
-    if (kernel_.closes) close_meeting(meeting, 0, 1, state_->processor);
+    if (kernel_.closes) close_meeting(meeting, /*releases=*/true, 0, 1, state_->processor);
   }
 
  private:

@@ -101,8 +101,9 @@ int looked_up_dim(const Node& node, const Graph& graph) {
 }
 
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent) {
+  // It looks up its start, less the extent if that is negative, so that none counts from the end.
   if (site.ends_with("update_slice"))
-    return fmt::format("{}: start {} is out of range: b fits from 0 to {}", site, id, extent - 1);
+    return bad_start_message(site, id < 0 ? id + extent : id, extent - 1);
   return fmt::format("{}: id {} is out of range for a dimension of size {}", site, id, extent);
 }
 

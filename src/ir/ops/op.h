@@ -162,6 +162,7 @@ int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t ex
 int looked_up_dim(const Node& node, const Graph& graph);
 /// The first of the dimensions that an Update's keys stand for, and how many they are.
 std::pair<int, int> updated_dims(const Node& node);
+std::string bad_start_message(const std::string& site, int64_t start, int64_t last);
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);
 
 }  // namespace meshfuse

@@ -3,6 +3,7 @@
 #include "ir/ops/update.h"
 
 #include <utility>
+
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/ops/op.h"
@@ -102,9 +103,9 @@ void evaluate_update_slice(const Node& node, const Graph& graph, const std::vect
   const int dim = looked_up_dim(node, graph);
   const int64_t extent = result.shape()[dim];
   const int64_t last = extent - operands[1].shape()[dim];
-  int64_t start = std::get<int64_t>(read_number(operands[2].type(), operands[2].data()));
-  if (start < 0 && start >= -extent) start += extent;
-  if (start < 0 || start > last) throw Error(bad_id_message("update_slice", start, last + 1));
+  const int64_t given = std::get<int64_t>(read_number(operands[2].type(), operands[2].data()));
+  const int64_t start = given < 0 && given >= -extent ? given + extent : given;
+  if (start < 0 || start > last) throw Error(bad_start_message("update_slice", given, last));
   const std::vector<int64_t> steps = row_major_strides(result.shape());
   for_each_element(operands[1].shape(), {steps},
                    [&](int64_t position, const std::vector<int64_t>& at) {
@@ -151,8 +152,10 @@ class Keys {
     const Size& extent = node.shape[dim];
     const Size length = b.shape()[dim];
     const Value start = where(is_within(given, 0 - extent, 0), given + extent, given);
-    const Value keys = where(is_within(start, 0, extent - length + 1),
-                             checked(start, extent - length + 1) + count_to({length}), extent);
+    const Size starts = extent - length + 1;
+    const Value fits = is_within(start, 0, starts);
+    const Value id = where(fits, start, where(lt(given, 0), given - starts, given));
+    const Value keys = where(fits, checked(id, starts) + count_to({length}), extent);
     make_update(node, dim, 1, keys, b);
   }
 
@@ -215,6 +218,10 @@ class Keys {
 };
 
 }  // namespace
+
+std::string bad_start_message(const std::string& site, int64_t start, int64_t last) {
+  return fmt::format("{}: start {} is out of range: b fits from 0 to {}", site, start, last);
+}
 
 std::pair<int, int> updated_dims(const Node& node) {
   return {node.integers[0][0].value(), node.integers[1][0].value()};
