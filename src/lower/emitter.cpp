@@ -24,7 +24,8 @@ DType index_type(Range range) {
   return range.low >= -kMax32 && range.high <= kMax32 ? DType::I32 : DType::I64;
 }
 
-Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, bool is_last)
+Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, bool is_last,
+                 bool take_turns)
     : lowered_(lowered), table_(table) {
   std::vector<int64_t> first_blocks;
   int64_t total = 0;
@@ -54,9 +55,9 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
   if (table.pieces() == 1) {
     known_.integers[block_] = integer(own);
   } else if (are_alike) {
-    const Int each(most, /*is_run_time=*/true);
-    row_ = emit(own / each);
-    known_.integers[block_] = integer(own % each);
+    const Int step(take_turns ? pieces : most, /*is_run_time=*/true);
+    row_ = emit(take_turns ? own % step : own / step);
+    known_.integers[block_] = integer(take_turns ? own / step : own % step);
     if (are_padded) open_section(blocks - block_ - 1);
   } else {
     const Register rows = argument(DType::I32, std::ssize(first_blocks));

@@ -25,6 +25,16 @@ void note_widths(const Body& body, const Stage& stage, const PlannedStage& plann
   }
 }
 
+// Then the cache can join the parts, if they come at about the same time.
+bool pieces_share_sectors(const Body& body) {
+  Substitution at_origin;
+  for (const Body::Axis& axis : body.axes) at_origin.set(axis.variable, body.pool->constant(0));
+  return std::ranges::any_of(body.accesses, [&](const Access& access) {
+    return access.is_store && !access.is_in_window &&
+           at_origin(access.address).known_divisor() * size_of(access.type) % kSectorBytes != 0;
+  });
+}
+
 void lower_stages(const Body& body, const Schedule& schedule,
                   const std::vector<PlannedStage>& planned, LoweredKernel& lowered,
                   Emitter& emitter) {
@@ -59,7 +69,8 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
   kernel.resident_blocks = schedule.resident_blocks;
   kernel.least_resident_blocks = schedule.least_resident_blocks;
   kernel.cluster = static_cast<int>(first.count(Binding::Cluster).constant().value);
-  Emitter emitter(lowered, body.table, first.count(Binding::Block) * kernel.cluster, is_last);
+  Emitter emitter(lowered, body.table, first.count(Binding::Block) * kernel.cluster, is_last,
+                  kernel.cluster == 1 && pieces_share_sectors(body));
   // Before any loop, and on their way together.
   for (const Access& access : body.accesses) {
     if (access.is_in_window) emitter.window(access);

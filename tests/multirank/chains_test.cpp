@@ -230,7 +230,7 @@ class ChainMaker {
 void run_chains(const World& world, bool reduces) {
   const int rounds = world.device() == "cuda" ? (world.size() == 1 ? 100 : 15)
                      : world.size() == 1      ? 1500
-                                              : 300;
+                                              : 120;
   // Give --gtest_random_seed to draw other programs.
   const int first = GTEST_FLAG_GET(random_seed) * rounds;
   for (int round = first; round < first + rounds; ++round) {

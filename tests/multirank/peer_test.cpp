@@ -231,7 +231,7 @@ TEST(Peer, RanksAtDifferentPlansTouchNothing) {
           std::vector<std::pair<Plan, Tensors>> calls;
           for (const bool is_odd : {false, true}) {
             Plan plan = Program(Fusion::parse(kSlab), world)
-                            .prepare({{"N", is_odd && differ_in_size ? 512 : 64}});
+                            .prepare({{"N", (is_odd && differ_in_size ? 64 : 16) * world.size()}});
             TensorSpec spec = plan.outputs().at("b");
             if (is_odd) spec.layout.padding = {0, 1};
             plan.bind_output("b", Tensor(world, spec));

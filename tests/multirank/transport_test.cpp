@@ -135,7 +135,7 @@ TEST(Transport, RefusesAMessageOfAnotherSize) {
   for (const int64_t sent : {100, 300}) {
     bool can_tell = false;
     const std::string error = error_in_own_world([&](const World& world) {
-      if (world.size() == 1 || world.transport() == "nccl") return;
+      if (world.size() == 1 || world.state().endpoint.messenger() == "nccl") return;
       if (world.rank() == 0 || launcher_rank()) can_tell = true;
       Post post(world);
       if (world.rank() == 0) post.send(1, sent);

@@ -10,6 +10,8 @@
 namespace meshfuse {
 namespace {
 
+constexpr int64_t kLongRunBytes = 32 << 10;
+
 class MeetingPlanner {
  public:
   MeetingPlanner(const Graph& graph, const Segments& segments, const std::set<ValueId>& hidden)
@@ -24,10 +26,10 @@ class MeetingPlanner {
     Window window = {reshard, resolves(source.layout, graph_[reshard].layout), source_of(reshard)};
     const std::optional<size_t> reader = only_reader(reshard);
     const bool can_pull = reader && result_.during[*reader].size() < kMostWindows;
-    // A move is loaded only where storing it would take a pass more.
+    // A move is loaded only where storing it would take a pass more, or break sectors.
     if (can_pull && window.source && graph_[window.source->tensor].layout.strides.empty() &&
-        (!outputs_.contains(reshard) ||
-         (hidden_.contains(reshard) && !hidden_.contains(window.source->tensor))))
+        (!outputs_.contains(reshard) || ((hidden_.contains(reshard) || shares_sectors(reshard)) &&
+                                         !hidden_.contains(window.source->tensor))))
       window.is_pulled = true;
     if (!window.is_pulled && result_.during[phase].size() < kMostWindows)
       return result_.during[phase].push_back(window);
@@ -73,6 +75,18 @@ class MeetingPlanner {
       return graph_[value].op->kind == OpKind::Input || outputs_.contains(value) ||
              segments_.cuts.contains(value);
     });
+  }
+
+  // Whether senders would each write part of many sectors. Memory takes as long for such a part as
+  // for ten whole ones, unless the rest follows while it is in cache.
+  bool shares_sectors(ValueId reshard) const {
+    const Node& target = graph_[reshard];
+    const std::optional<int> dim = innermost_dim(target);
+    if (!dim) return false;
+    const int64_t row = largest_share(target)[*dim] * size_of(target.type);
+    const int64_t run = largest_share(graph_[target.operands[0]])[*dim] * size_of(target.type);
+    return run < std::min(row, kLongRunBytes) &&
+           (run % kSectorBytes != 0 || row % kSectorBytes != 0);
   }
 
   // The phase of the one kernel that reads it as it arrives, if that needs each element once.
