@@ -39,7 +39,7 @@ class Bench:
 
     def run(self, name: str, *words: object, cache: Path | None = None) -> str:
         environment = os.environ | ({"MESHFUSE_CACHE": str(cache)} if cache else {})
-        command = [self.programs / name, *map(str, words)]
+        command = [str(word) for word in (self.programs / name, *words)]
         return subprocess.check_output(command, text=True, env=environment)
 
     def saved(self, program: str) -> Path:
