@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(meshfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MESHFUSE_CUDA "Build the CUDA device if the toolkit is found" ON)
+option(MESHFUSE_CUDNN "Use cuDNN for attention if it and its frontend's headers are found" ON)
 option(MESHFUSE_NCCL "Build the nccl transport if NCCL is found" ON)
 option(MESHFUSE_UCX "Build the ucx transport if UCX is found" ON)
 option(MESHFUSE_TESTS "Build the tests, benchmarks, examples and tools" ${PROJECT_IS_TOP_LEVEL})
@@ -17,6 +18,9 @@ include(cmake/dependencies.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp multidevice/*.cpp)
 if(NOT meshfuse_has_cuda)
   list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|context|cublas|cuda_device|driver|launches)\\.cpp$")
+endif()
+if(NOT meshfuse_has_cudnn)
+  list(FILTER sources EXCLUDE REGEX "src/device/cuda/cudnn\\.cpp$")
 endif()
 if(NOT meshfuse_has_nccl)
   list(FILTER sources EXCLUDE REGEX "multidevice/transport/nccl_transport\\.cpp$")
@@ -40,7 +44,7 @@ target_compile_features(meshfuse PUBLIC cxx_std_20)
 target_include_directories(meshfuse PUBLIC include PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(meshfuse PRIVATE fmt::fmt nlohmann_json::nlohmann_json MPI::MPI_C
                                        Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
+target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX MESHFUSE_HAS_CUDNN=${meshfuse_has_cudnn}
                            PUBLIC $<BUILD_INTERFACE:MESHFUSE_HAS_CUDA=${meshfuse_has_cuda}>
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_UCX=${meshfuse_has_ucx}>)
@@ -58,6 +62,11 @@ if(meshfuse_has_cuda)
                                                      ${MESHFUSE_NVTX_INCLUDE})
   target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
   target_link_options(meshfuse INTERFACE ${meshfuse_link_options})
+endif()
+if(meshfuse_has_cudnn)
+  target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDNN_INCLUDE} ${MESHFUSE_CUDNN_FRONTEND_INCLUDE})
+  set_source_files_properties(src/device/cuda/cudnn.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON
+    COMPILE_DEFINITIONS "CUDNN_FRONTEND_SKIP_JSON_LIB;NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING")
 endif()
 if(meshfuse_has_nccl)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_NCCL_INCLUDE})

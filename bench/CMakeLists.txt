@@ -4,3 +4,6 @@ target_link_libraries(all_to_all PRIVATE meshfuse::meshfuse fmt::fmt MPI::MPI_C)
 
 add_executable(calls calls.cpp)
 target_link_libraries(calls PRIVATE meshfuse::meshfuse fmt::fmt)
+
+add_executable(block block.cpp)
+target_link_libraries(block PRIVATE meshfuse::meshfuse fmt::fmt)

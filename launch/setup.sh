@@ -41,13 +41,22 @@ need_cuda() {
   export CUDA_HOME=${packages[0]}/cu13 NCCL_HOME=${packages[0]}/nccl
 }
 
+# The headers that describe attention to cuDNN. They are of use only where cuDNN is installed.
+need_cudnn_frontend() {
+  [[ -e ${CUDNN_HOME:-${CUDA_HOME:-/usr/local/cuda}}/include/cudnn.h || -e /usr/include/cudnn.h ]] || return 0
+  need_wheels build/cudnn --no-deps 'nvidia-cudnn-frontend>=1.18,<2'
+  local packages=("$PWD"/build/cudnn/lib/python3*/site-packages)
+  export CUDNN_FRONTEND_HOME=${packages[0]}
+}
+
 need_build_tools() {
   need_packages g++ cmake ninja-build libopenmpi-dev openmpi-bin libfmt-dev nlohmann-json3-dev libcli11-dev \
     libopenblas-dev libucx-dev
+  need_cudnn_frontend
 }
 
 need_test_tools() {
   need_build_tools
-  need_packages libgtest-dev libgmock-dev python3
+  need_packages libgtest-dev libgmock-dev libpcre2-dev python3
   need_cuda
 }

@@ -70,7 +70,7 @@ if(meshfuse_has_ucx)
            --mca pml_ucx_devices any $<TARGET_FILE:rank_tests> ${conformance} --device=host --transport=mpi)
 endif()
 
-find_package(Python3 3.8 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/command)
 set_tests_properties(command PROPERTIES ENVIRONMENT MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 

@@ -21,6 +21,7 @@ USES = {
     "lower": ["kernel", "schedule"],
     "device": ["kernel"],
     "transport": ["device"],
+    "nn": [],
     "runtime": ["sharding", "lower", "transport"],
 }
 PUBLIC_API_ONLY = ["include", "launch", "examples", "bench"]

@@ -27,6 +27,8 @@ class Value {
 
   DType type() const;
   std::vector<Size> shape() const;
+  /// As declared or pinned. It has no mesh if propagation is to choose.
+  Layout layout() const;
 
   /// Names the value for `explain` and the text form.
   Value name(const std::string& name) const;
@@ -76,6 +78,9 @@ using Scalars = std::map<std::string, Scalar>;
 class Fusion {
  public:
   Fusion();
+
+  /// The one that a value is in.
+  static Fusion of(const Value& value);
 
   /// Reads the text form. Errors start with `source_name`, the line and the column.
   static Fusion parse(std::string_view text, const std::string& source_name = "<program>");

@@ -7,6 +7,7 @@
 #include "meshfuse/fusion.h"
 #include "meshfuse/layout.h"
 #include "meshfuse/mesh.h"
+#include "meshfuse/nn.h"
 #include "meshfuse/ops.h"
 #include "meshfuse/program.h"
 #include "meshfuse/size.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -60,6 +61,30 @@ Value var(const Value& a, const std::vector<int>& dims, bool keepdim = false,
 /// The global index of the first of equals, as i64.
 Value argmax(const Value& a, int dim);
 Value argmin(const Value& a, int dim);
+
+/// The `k` largest elements, the largest first. NaN is the largest, and of equals the first counts.
+Value topk(const Value& a, int dim, const Size& k);
+/// Their global indices, as i64.
+Value argtopk(const Value& a, int dim, const Size& k);
+/// Each element plus those before it, or with `reverse` those after it.
+Value cumsum(const Value& a, int dim, bool reverse = false);
+
+struct AttentionOptions {
+  /// Whether query i of T sees only keys 0 to i + length - T.
+  bool causal = false;
+  /// By default, one over the square root of the width of q.
+  std::optional<Operand> scale{};
+  /// Each row's count of keys, read on the device. What lies beyond must be finite.
+  std::optional<Operand> lengths{};
+};
+
+/// The operands are [batch, heads, tokens, width]. Query head h reads key head h / (Hq / Hk). A
+/// query that sees no key gives zeros.
+Value attention(const Value& q, const Value& k, const Value& v,
+                const AttentionOptions& options = {});
+
+/// The gradient of a real number. Calls with one loss share their work.
+Value grad(const Value& loss, const Value& a);
 
 /// As numpy.matmul. Sums are in f32 at least, and f32 does not use tf32.
 Value matmul(const Value& a, const Value& b);

@@ -30,6 +30,8 @@ class Tensor {
   /// Allocates the share as the layout says. The elements start unset.
   Tensor(const World& world, const TensorSpec& spec);
 
+  static Tensor zeros(const World& world, const TensorSpec& spec);
+
   /// Wraps the caller's memory, which must outlive the work that uses it. `data` points at local
   /// index zero, and `strides`, in elements, default to the layout's. A call checks `sizes`.
   static Tensor borrow(const World& world, const TensorSpec& spec, void* data,

@@ -113,6 +113,11 @@ double compute_time(const Node& node, const Graph& graph, const Layout& layout,
     along_rows.splits[0] = needs[0].splits.back();
     return results * mean_share(along_rows, {a.shape.back()}) / kMultiplyAddsPerMicrosecond;
   }
+  if (node.op->kind == OpKind::Attention) {
+    return 2 * mean_share(needs[0], graph[node.operands[0]].shape) *
+           static_cast<double>(graph[node.operands[1]].shape[2].value()) /
+           kMultiplyAddsPerMicrosecond;
+  }
   const double elements = works_on_rows(node) ? mean_share(needs[0], graph[node.operands[0]].shape)
                                               : kShareOfPass * results;
   return elements * size_of(node.type) / kMemoryBytesPerMicrosecond;

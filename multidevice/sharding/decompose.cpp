@@ -29,7 +29,7 @@ int bytes_read(ValueId value, const Graph& graph) {
   for (int visited = 0; !open.empty(); ++visited) {
     const Node& node = graph[open.extract(std::prev(open.end())).value()];
     if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Lookup ||
-        node.op->kind == OpKind::Matmul || node.cut || visited >= kMostVisited) {
+        is_library_call(node) || node.cut || visited >= kMostVisited) {
       bytes += size_of(node.type);
       continue;
     }

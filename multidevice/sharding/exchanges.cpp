@@ -17,7 +17,7 @@ bool comes_of_a_product(ValueId value, const Graph& graph) {
   for (std::set<ValueId> open = {value}; !open.empty();) {
     const Node& node = graph[open.extract(std::prev(open.end())).value()];
     if (partial_axes(node.layout).empty()) continue;
-    if (node.op->kind == OpKind::Matmul) return true;
+    if (is_library_call(node)) return true;
     open.insert(node.operands.begin(), node.operands.end());
   }
   return false;

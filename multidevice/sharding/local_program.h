@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <variant>
 
 #include "access/matrices.h"
+#include "ir/ops/attention.h"
 #include "reshard/expansion.h"
 
 namespace meshfuse {
@@ -65,11 +67,18 @@ struct LocalCombination {
   Combination combination;
 };
 
+/// Attention that no library fuses.
+struct LocalAttention {
+  ValueId value;
+  std::vector<Piece> operands;
+  std::map<AttentionResult, Piece> results;
+};
+
 /// One rank's work, in order.
 struct LocalProgram {
   std::vector<LocalBuffer> buffers;
-  std::vector<
-      std::variant<LocalCompute, LocalProduct, LocalExchange, LocalMeeting, LocalCombination>>
+  std::vector<std::variant<LocalCompute, LibraryCalls, LocalExchange, LocalMeeting,
+                           LocalCombination, LocalAttention>>
       steps;
 };
 

@@ -6,6 +6,7 @@
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "schedule/segments.h"
+#include "sharding/attention_calls.h"
 #include "sharding/chunks.h"
 #include "sharding/exchanges.h"
 #include "sharding/memory.h"
@@ -78,8 +79,7 @@ class Localizer {
       if (chunks == 1) whole.push_back(reshard);
       if (chunks > 1) chunked[reshard] = chunks;
     }
-    for (const ValueId value : phase.products)
-      (graph_[value].op->kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
+    for (const ValueId value : phase.products) add_first(value, phase);
     std::vector<Task> tasks;
     for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
     direct_.compute(during, std::move(tasks));
@@ -92,6 +92,16 @@ class Localizer {
     for (const Window& window : after) routes_.at(window.reshard).undelivered.emplace();
     for (const std::vector<ValueId>& bundle : bundled(whole, graph_)) exchange(bundle);
     for (const auto& [reshard, chunks] : chunked) exchange_in_chunks(reshard, chunks, phase);
+  }
+
+  void add_first(ValueId value, const Phase& phase) {
+    const OpKind kind = graph_[value].op->kind;
+    if (kind != OpKind::Attention)
+      return (kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
+    std::vector<ValueId> together = phase.products;
+    std::erase_if(together,
+                  [&](ValueId other) { return !come_of_one_call(graph_[value], graph_[other]); });
+    if (together[0] == value) add_attention(together, machine_.gpu, memory_);
   }
 
   std::optional<TensorView> view_of(ValueId id) const {

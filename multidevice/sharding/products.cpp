@@ -8,54 +8,84 @@ namespace {
 
 // A library picks its order of summation by strides and alignments, so replicas must show it the
 // same ones.
-void read_as_declared(ValueId value, LocalMemory& memory) {
-  while (!memory.stored.contains(value)) value = memory.frame.graph()[value].operands[0];
-  if (const std::optional<Piece> declared = memory.add_scratch_as_declared(value))
-    memory.move_to(value, *declared);
+bool is_replicated(const Node& node) { return !node.layout.mesh || replicas_of(node.layout) > 1; }
+
+}  // namespace
+
+Graph absorb_copies(Graph graph) {
+  std::vector<int> uses(graph.size());
+  const std::vector<bool> live = graph.live();
+  for (const Output& output : graph.outputs) ++uses[output.value];
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    for (const ValueId operand : graph[id].operands) uses[operand] += live[id] ? 1 : 0;
+  }
+  for (Node& node : graph.nodes) {
+    if (node.op->name != "copy" || uses[node.operands[0]] != 1 || !node.schedule.empty()) continue;
+    const Node& call = graph[node.operands[0]];
+    if (!is_library_call(call) || !call.layout.mesh || call.cut) continue;
+    std::tie(node.op, node.operands, node.integers, node.real, node.needs) =
+        std::tie(call.op, call.operands, call.integers, call.real, call.needs);
+  }
+  return graph;
 }
 
-template <class Suits>
-Piece operand_at(ValueId value, LocalMemory& memory, Suits suits) {
-  const std::optional<Piece> view = strided_view(memory.frame, value, memory.stored);
+Piece library_operand(ValueId operand, const Node& node, const Suits& suits, LocalMemory& memory) {
+  if (is_replicated(node)) {
+    ValueId base = operand;
+    while (!memory.stored.contains(base)) base = memory.frame.graph()[base].operands[0];
+    if (const std::optional<Piece> declared = memory.add_scratch_as_declared(base))
+      memory.move_to(base, *declared);
+  }
+  const std::optional<Piece> view = strided_view(memory.frame, operand, memory.stored);
   if (view && suits(*view)) return *view;
-  Piece copy = memory.add_scratch(value, /*row_major=*/true);
-  memory.move_to(value, copy);
+  Piece copy = memory.add_scratch(operand, /*row_major=*/true);
+  memory.move_to(operand, copy);
   return copy;
 }
 
-}  // namespace
+Piece library_result(ValueId value, const Suits& suits, LocalMemory& memory) {
+  const Piece piece =
+      (is_replicated(memory.frame.graph()[value]) ? memory.add_scratch_as_declared(value)
+                                                  : std::nullopt)
+          .value_or(memory.tensors.at(value));
+  return suits(piece) ? piece : memory.add_scratch(value, /*row_major=*/true);
+}
+
+void deliver_library_result(ValueId value, LocalMemory& memory) {
+  const Piece tensor = memory.tensors.at(value);
+  if (memory.stored.at(value)[0].buffer != tensor.buffer)
+    memory.compute({memory.task_for(value, {tensor})});
+}
+
+void write_without_library(ValueId value, LocalMemory& memory) {
+  const Piece tensor = memory.tensors.at(value);
+  if (memory.frame.elements(value) > 0) memory.move_to(value, tensor);
+  memory.stored[value] = {tensor};
+}
 
 void add_product(ValueId value, LocalMemory& memory) {
   const Frame& frame = memory.frame;
   const Node& node = frame.graph()[value];
-  const Piece tensor = memory.tensors.at(value);
-  if (frame.elements(value) == 0 || frame.elements(node.operands[0]) == 0) {
-    if (frame.elements(value) > 0) memory.move_to(value, tensor);
-    memory.stored[value] = {tensor};
-    return;
-  }
-  const bool is_replicated = !node.layout.mesh || replicas_of(node.layout) > 1;
-  for (const ValueId operand : node.operands) {
-    if (is_replicated) read_as_declared(operand, memory);
-  }
-  const Piece a = operand_at(node.operands[0], memory, holds_matrices);
-  const Piece b = operand_at(node.operands[1], memory, holds_matrices);
+  if (frame.elements(value) == 0 || frame.elements(node.operands[0]) == 0)
+    return write_without_library(value, memory);
+  const Piece a = library_operand(node.operands[0], node, holds_matrices, memory);
+  const Piece b = library_operand(node.operands[1], node, holds_matrices, memory);
   std::optional<Piece> bias;
   if (node.operands.size() > 2 && frame.is_first_addend(value)) {
-    bias = operand_at(node.operands[2], memory, [&](const Piece& piece) {
+    const auto is_vector = [&](const Piece& piece) {
       return piece.dims[0].stride.value == 1 &&
              piece.base.value * size_of(frame.graph()[node.operands[2]].type) % kVectorBytes == 0;
-    });
+    };
+    bias = library_operand(node.operands[2], node, is_vector, memory);
   }
-
-  Piece result =
-      (is_replicated ? memory.add_scratch_as_declared(value) : std::nullopt).value_or(tensor);
-  if (!holds_matrices(result) || (bias && result.dims.back().stride.value != 1))
-    result = memory.add_scratch(value, /*row_major=*/true);
+  const auto takes_result = [&](const Piece& piece) {
+    return holds_matrices(piece) && (!bias || piece.dims.back().stride.value == 1);
+  };
+  const Piece result = library_result(value, takes_result, memory);
   memory.program.steps.emplace_back(
       plan_product(frame.graph(), value, a, b, result, bias ? &*bias : nullptr));
   memory.stored[value] = {result};
-  if (result.buffer != tensor.buffer) memory.compute({memory.task_for(value, {tensor})});
+  deliver_library_result(value, memory);
 }
 
 }  // namespace meshfuse

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "sharding/memory.h"
 
 namespace meshfuse {
@@ -7,5 +9,20 @@ namespace meshfuse {
 /// Adds the library calls that write a matmul to its tensor, and copies of what they cannot take as
 /// it lies.
 void add_product(ValueId value, LocalMemory& memory);
+
+/// Has a library write straight to the copy that is its result's only user.
+Graph absorb_copies(Graph graph);
+
+// What the calls of all libraries share.
+
+using Suits = std::function<bool(const Piece&)>;
+
+/// Where the library is to read an operand of `node`. A row-major copy must suit.
+Piece library_operand(ValueId operand, const Node& node, const Suits& suits, LocalMemory& memory);
+Piece library_result(ValueId value, const Suits& suits, LocalMemory& memory);
+/// Copies it to its tensor, if it is stored elsewhere.
+void deliver_library_result(ValueId value, LocalMemory& memory);
+/// For a value that is empty or a sum of no terms.
+void write_without_library(ValueId value, LocalMemory& memory);
 
 }  // namespace meshfuse

@@ -33,7 +33,7 @@ class Propagation {
     }
     // Rows are cut into parts by where they lie, and a library or an update takes a rank's share
     // and not the whole of a value that has no mesh. So their operands go to their places first.
-    if (works_on_rows(node) || node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Update) {
+    if (works_on_rows(node) || is_library_call(node) || node.op->kind == OpKind::Update) {
       for (size_t k = 0; k < node.needs.size(); ++k) bring(node.operands[k], node.needs[k]);
     }
     const bool cut = std::exchange(node.cut, false);

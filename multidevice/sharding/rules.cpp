@@ -270,6 +270,7 @@ std::optional<Placement> place(const Node& node, const Graph& graph, const Offer
       return std::nullopt;
   }
   if (node.op->kind == OpKind::Reshape) return place_reshape(node, graph, offer);
+  if (node.op->kind == OpKind::Attention) return place_attention(node, graph, offer);
   return Placer(node, graph, offer).run(pending);
 }
 

@@ -39,6 +39,9 @@ void follow_operands(Node& node, const Graph& graph, bool stays_pending);
 /// The splits, over more than one rank, of the dimensions that a placed node reduces.
 std::vector<Split> splits_along_rows(const Node& node, const Graph& graph);
 
+/// Attention runs on whole sequences, and each query head beside its key head.
+Placement place_attention(const Node& node, const Graph& graph, const Offer& offer);
+
 using Splits = std::vector<std::vector<Split>>;
 
 /// The splits of a reshape's result under which every element keeps its owner, if there are any.

@@ -110,14 +110,15 @@ void Endpoint::choose_device(const WorldOptions& options) {
                       : make_cuda_device(local_rank % gpus.count);
     if (commons_) commons_->devices[rank] = device_;
   });
+  machine_.gpu = device_->properties();
   if (on_host) return;
   device_count_ = count_distinct(all_gather(device_->identity()));
-  machine_.gpu = device_->properties();
   for (const std::vector<GpuProperties>& other : group_->all_gather_of(std::vector{machine_.gpu})) {
     for (int GpuProperties::*const field :
          {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
           &GpuProperties::shared_bytes_per_multiprocessor,
-          &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks})
+          &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks,
+          &GpuProperties::fuses_attention})
       machine_.gpu.*field = std::min(machine_.gpu.*field, other[0].*field);
   }
 }

@@ -97,7 +97,7 @@ bool holds_matrices(const Piece& piece) {
   return as_matrix(from_end(piece, 2), from_end(piece, 1)).has_value();
 }
 
-LocalProduct plan_product(const Graph& graph, ValueId value, Piece a, Piece b, const Piece& result,
+LibraryCalls plan_product(const Graph& graph, ValueId value, Piece a, Piece b, const Piece& result,
                           const Piece* bias) {
   const Node& node = graph[value];
   Piece c = result;
@@ -146,11 +146,23 @@ LocalProduct plan_product(const Graph& graph, ValueId value, Piece a, Piece b, c
     gemm.c.batch_stride = longest->c;
     batch.erase(longest);
   }
-  std::vector<LocalProduct::Addresses> calls = {{a.base.value, b.base.value, c.base.value}};
+  LibraryCalls product = {
+      value,
+      {},
+      {{a.buffer, a.elements()}, {b.buffer, b.elements()}, {c.buffer, c.elements(), true}},
+      {{a.base.value, b.base.value, c.base.value}}};
+  std::vector<std::vector<int64_t>>& calls = product.addresses;
+  if (bias != nullptr) {
+    product.arguments.push_back({bias->buffer, bias->elements()});
+    calls[0].push_back(bias->base.value);
+  }
   for (const BatchAxis& axis : batch) {
     for (size_t inner = calls.size(), i = inner; i < inner * axis.extent; ++i) {
-      const LocalProduct::Addresses before = calls[i - inner];
-      calls.push_back({before.a + axis.a, before.b + axis.b, before.c + axis.c});
+      std::vector<int64_t> next = calls[i - inner];
+      next[0] += axis.a;
+      next[1] += axis.b;
+      next[2] += axis.c;
+      calls.push_back(std::move(next));
     }
   }
   int64_t alignment = kVectorBytes;
@@ -158,12 +170,11 @@ LocalProduct plan_product(const Graph& graph, ValueId value, Piece a, Piece b, c
     alignment = std::gcd(alignment, std::gcd(std::gcd(in_a, in_b) * size_of(gemm.type),
                                              in_c * size_of(gemm.result_type)));
   };
-  for (const LocalProduct::Addresses& call : calls) note(call.a, call.b, call.c);
+  for (const std::vector<int64_t>& call : calls) note(call[0], call[1], call[2]);
   note(gemm.a.batch_stride, gemm.b.batch_stride, gemm.c.batch_stride);
   gemm.alignment = static_cast<int>(alignment);
 
-  LocalProduct product = {value, gemm, a.buffer, b.buffer, c.buffer, std::move(calls)};
-  if (bias != nullptr) product.bias = {bias->buffer, bias->base.value};
+  product.form = gemm;
   return product;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "access/body.h"
-#include "base/gemm.h"
+#include "access/library_calls.h"
 
 // How a library reads and writes the operands of a matmul where they lie.
 namespace meshfuse {
@@ -15,22 +15,8 @@ std::optional<Piece> strided_view(const Frame& frame, ValueId value, const Store
 /// Whether a library can take the last two dimensions as a matrix.
 bool holds_matrices(const Piece& piece);
 
-/// Library calls that differ only in their addresses.
-struct LocalProduct {
-  /// In elements.
-  struct Addresses {
-    int64_t a, b, c;
-  };
-
-  ValueId value;
-  Gemm gemm;
-  BufferId a, b, c;
-  std::vector<Addresses> calls;
-  std::optional<std::pair<BufferId, int64_t>> bias{};
-};
-
 /// The pieces must hold matrices, and with a bias those of the result must have consecutive rows.
-LocalProduct plan_product(const Graph& graph, ValueId value, Piece a, Piece b, const Piece& result,
+LibraryCalls plan_product(const Graph& graph, ValueId value, Piece a, Piece b, const Piece& result,
                           const Piece* bias);
 
 }  // namespace meshfuse

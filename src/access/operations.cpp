@@ -137,6 +137,7 @@ int OperationBuilder::compute(const Use::Source& source) {
                   {add({Condition, DType::Bool, {}, 0, {}, nullptr, use.sources[1].when}),
                    operands[1], add({Constant, node.type})}});
     case OpKind::Matmul:
+    case OpKind::Attention:
       return operands.empty() ? add({Constant, node.type}) : convert(operands[0], node.type);
     default: return elementwise(node, operands);
   }

@@ -91,10 +91,6 @@ std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits)
   return axes;
 }
 
-int ranks_along(const Layout& layout, const Split& split) {
-  return layout.mesh->axis_size(layout.mesh->axis(split.axis));
-}
-
 std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
                               const std::vector<int>& coordinates) {
   std::vector<Span> parts;

@@ -4,6 +4,7 @@
 
 #include "access/span.h"
 #include "base/integer.h"
+#include "ir/layout.h"
 
 namespace meshfuse {
 
@@ -45,7 +46,6 @@ bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_
 
 /// The mesh axes that the splits use.
 std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits);
-int ranks_along(const Layout& layout, const Split& split);
 
 /// How a layout stores a share of the given sizes.
 struct Allocation {

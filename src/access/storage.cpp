@@ -1,5 +1,9 @@
 #include "access/storage.h"
 
+#include <algorithm>
+
+#include "ir/layout.h"
+
 namespace meshfuse {
 
 int64_t Piece::elements() const {
@@ -41,6 +45,13 @@ Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
   for (size_t d = 0; d < extents.size(); ++d) {
     piece.dims.push_back({interval(0, extents[d].value), strides[d], 0});
   }
+  return piece;
+}
+
+Piece add_dense_buffer(DType type, const Extents& extents, std::vector<LocalBuffer>& buffers) {
+  Piece piece = whole_piece(static_cast<BufferId>(buffers.size()), 0, extents,
+                            allocation_of({}, extents).strides);
+  buffers.push_back({type, 0, piece.elements()});
   return piece;
 }
 

@@ -51,6 +51,9 @@ using Storage = std::vector<Piece>;
 Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
                   const std::vector<Int>& strides);
 
+/// Appends a row-major buffer.
+Piece add_dense_buffer(DType type, const Extents& extents, std::vector<LocalBuffer>& buffers);
+
 /// Whether two boxes of the same sizes would be the same memory in one buffer.
 bool have_same_addresses(const Piece& a, const Piece& b);
 

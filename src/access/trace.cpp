@@ -123,6 +123,7 @@ void Trace::expand(ValueId value, int position, Use& use) {
         use.sources = {
             source(node.operands[2], along_factors(value, 2, use.index), use.conditions)};
       return;
+    case OpKind::Attention: return;
     case OpKind::OwnPart: {
       const ValueId parts = node.operands[0];
       Index index = along_factors(value, 0, use.index);

@@ -18,6 +18,8 @@ struct GpuProperties {
   int threads_per_multiprocessor = 2048;
   /// The most blocks in a cluster; 1 before sm_90.
   int cluster_blocks = 8;
+  /// Whether cuDNN is there for attention.
+  int fuses_attention = 1;
 };
 
 }  // namespace meshfuse

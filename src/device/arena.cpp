@@ -1,5 +1,7 @@
 #include "device/arena.h"
 
+#include <algorithm>
+
 #include "base/host.h"
 #include "base/integer.h"
 

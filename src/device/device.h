@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/gemm.h"
 #include "base/gpu.h"
+#include "base/library_forms.h"
 #include "device/arena.h"
 #include "kernel/kernel.h"
 #include "kernel/meeting.h"
@@ -49,12 +49,11 @@ class LoadedKernel {
   virtual void launch(const Launch& launch) const = 0;
 };
 
-/// A matrix product that a device's library has made ready.
-class LoadedProduct {
+/// A call that a device's library has made ready.
+class LoadedCall {
  public:
-  virtual ~LoadedProduct() = default;
-  virtual void run(const std::byte* a, const std::byte* b, const std::byte* bias,
-                   std::byte* c) const = 0;
+  virtual ~LoadedCall() = default;
+  virtual void run(const std::vector<std::byte*>& arguments) const = 0;
 };
 
 /// Work that a device has taken down, and can put in its stream as a whole.
@@ -96,7 +95,7 @@ class Device {
   /// Whether the caller is capturing the stream into a graph.
   virtual bool is_capturing() { return false; }
   /// Keeps memory for as long as that graph lasts.
-  virtual void keep_for_capture(std::vector<std::shared_ptr<std::byte>> /*memories*/) {}
+  virtual void keep_for_capture(const std::vector<std::shared_ptr<std::byte>>& /*memories*/) {}
 
   /// From the arena. The memory may be released while work that uses it is still in the stream.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
@@ -118,8 +117,8 @@ class Device {
   /// `source` is the kernel as CUDA. May be called from several threads.
   virtual std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& source) = 0;
 
-  virtual std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) = 0;
-  /// Takes down the launches and products of `work` without running them.
+  virtual std::shared_ptr<LoadedCall> load_call(const CallForm& form) = 0;
+  /// Takes down the launches and library calls of `work` without running them.
   virtual std::unique_ptr<Recording> take_down(const std::function<void()>& work) = 0;
   virtual std::shared_ptr<Event> record() = 0;
   /// Makes the stream wait for an event of another rank's device of the same kind.

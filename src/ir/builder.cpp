@@ -51,6 +51,27 @@ Value as_type(const Value& a, DType type) {
   return a.type() == type && !(*a.graph())[a.id()].weak ? a : cast(a, type);
 }
 
+Value unsqueezed(const Value& a, int dim) {
+  std::vector<Size> shape = a.shape();
+  shape.insert(dim < 0 ? shape.end() + 1 + dim : shape.begin() + dim, 1);
+  return reshape(a, shape);
+}
+
+Value counting(const std::shared_ptr<Graph>& graph, const std::vector<Size>& shape, int dim) {
+  std::vector<Size> line(shape.size(), 1);
+  line[dim] = shape[dim];
+  return add_node(graph, find_op("iota"), {{}, {line, {dim}}, DType::I64});
+}
+
+Value full_like(const Value& a, const Operand& value) {
+  return apply(a.graph(), find_op("full"), {{value}, {a.shape()}, a.type()});
+}
+
+Value from_front(const Value& ids, const Size& extent) {
+  const Value wide = as_type(ids, DType::I64);
+  return where(lt(wide, 0), wide + extent, wide);
+}
+
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
   if (op.expand == nullptr) return add_node(graph, op, arguments);
   try {
@@ -160,6 +181,27 @@ Value var(const Value& a, const std::vector<int>& dims, bool keepdim, const Size
 }
 Value argmax(const Value& a, int dim) { return call("argmax", {{a}, {{dim}}}); }
 Value argmin(const Value& a, int dim) { return call("argmin", {{a}, {{dim}}}); }
+Value topk(const Value& a, int dim, const Size& k) { return call("topk", {{a}, {{dim}, {k}}}); }
+
+Value argtopk(const Value& a, int dim, const Size& k) {
+  return call("argtopk", {{a}, {{dim}, {k}}});
+}
+
+Value cumsum(const Value& a, int dim, bool reverse) {
+  return call("cumsum", {{a}, {{dim}, {reverse}}});
+}
+
+Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
+  Arguments arguments = {{q, k, v}, {{options.causal}}};
+  for (const auto& [name, operand] :
+       {std::pair("scale", options.scale), std::pair("lengths", options.lengths)}) {
+    operand ? arguments.tensors.push_back(*operand) : (void)arguments.left_out.insert(name);
+  }
+  return call("attention", arguments);
+}
+
+Value grad(const Value& loss, const Value& a) { return call("grad", {{loss, a}}); }
+
 Value matmul(const Value& a, const Value& b) { return call("matmul", {{a, b}}); }
 Value linear(const Value& x, const Value& w) { return call("linear", {{x, w}}); }
 Value linear(const Value& x, const Value& w, const Value& bias) {

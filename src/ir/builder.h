@@ -23,6 +23,14 @@ Value add_node(const std::shared_ptr<Graph>& graph, const Op& op, const Argument
 /// Adds a cast only if the types differ.
 Value as_type(const Value& a, DType type);
 
+/// With a dimension of size one at that position of the result.
+Value unsqueezed(const Value& a, int dim);
+/// The indices along one dimension of a shape, as i64, with ones for the other dimensions.
+Value counting(const std::shared_ptr<Graph>& graph, const std::vector<Size>& shape, int dim);
+Value full_like(const Value& a, const Operand& value);
+/// Ids as i64, with negative ones counted from the end.
+Value from_front(const Value& ids, const Size& extent);
+
 /// Applies `function` in f32 at least, and rounds once. Integers give f32.
 template <class Function>
 Value widely(const Value& a, Function function) {

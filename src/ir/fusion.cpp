@@ -1,5 +1,7 @@
 #include "meshfuse/fusion.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/layout.h"
@@ -53,6 +55,8 @@ DType Value::type() const { return graph_->nodes[id_].type; }
 
 std::vector<Size> Value::shape() const { return graph_->nodes[id_].shape; }
 
+Layout Value::layout() const { return graph_->nodes[id_].layout; }
+
 Value Value::name(const std::string& name) const {
   check_name("a value", name);
   const std::string present = graph_->nodes[id_].name;
@@ -98,6 +102,12 @@ Value Value::set_allocation(const std::vector<int>& order) const {
 }
 
 Fusion::Fusion() : graph_(std::make_shared<Graph>()) {}
+
+Fusion Fusion::of(const Value& value) {
+  Fusion fusion;
+  fusion.graph_ = value.graph();
+  return fusion;
+}
 
 std::string Fusion::to_string() const { return print(*graph_); }
 

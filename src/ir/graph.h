@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -71,6 +72,8 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<Output> outputs;
+  /// For each loss, what `grad` has made of the adjoints of values. None stands for zero.
+  std::map<ValueId, std::map<ValueId, std::optional<ValueId>>> adjoints{};
 
   const Node& operator[](ValueId id) const { return nodes[id]; }
   ValueId size() const { return static_cast<ValueId>(nodes.size()); }

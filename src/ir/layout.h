@@ -56,4 +56,8 @@ Layout ownership_of(const Layout& layout);
 /// Throws if a size is negative, or the tensor is past the limits.
 void check_shape(const std::vector<Size>& shape);
 
+inline int ranks_along(const Layout& layout, const Split& split) {
+  return layout.mesh->axis_size(layout.mesh->axis(split.axis));
+}
+
 }  // namespace meshfuse

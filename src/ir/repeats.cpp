@@ -13,7 +13,8 @@ using Key = std::tuple<const Op*, std::vector<int64_t>, std::string>;
 
 Key key_of(const Node& node, const Graph& graph) {
   std::vector<int64_t> numbers = {static_cast<int64_t>(node.type),
-                                  std::bit_cast<int64_t>(node.real), std::ssize(node.operands)};
+                                  std::bit_cast<int64_t>(node.real), node.cut,
+                                  std::ssize(node.operands)};
   numbers.insert(numbers.end(), node.operands.begin(), node.operands.end());
   std::vector<std::vector<Size>> lists = node.integers;
   if (reduces(node)) lists[0] = to_sizes(reduced_dims(node, graph));
@@ -36,8 +37,8 @@ Graph merge_repeats(const Graph& graph) {
       if (const auto repeat = repeats.find(operand); repeat != repeats.end())
         operand = repeat->second;
     }
-    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Scalar || node.cut ||
-        !node.schedule.empty())
+    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Scalar ||
+        (node.cut && !node.name.empty()) || !node.schedule.empty())
       return result.append(std::move(node));
     const auto [first, is_new] = firsts.try_emplace(key_of(node, result), result.size());
     if (is_new) return result.append(std::move(node));

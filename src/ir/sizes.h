@@ -19,6 +19,12 @@ inline Shape values_of(const std::vector<Size>& list) {
   return values;
 }
 
+inline Size elements_of(const std::vector<Size>& shape) {
+  Size elements = 1;
+  for (const Size& size : shape) elements = elements * size;
+  return elements;
+}
+
 inline Int to_int(const Size& size) { return {size.value(), size.is_run_time()}; }
 
 template <class T>

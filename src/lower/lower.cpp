@@ -1,5 +1,7 @@
 #include "lower/lower.h"
 
+#include <algorithm>
+
 #include "lower/reduction.h"
 
 namespace meshfuse {

@@ -8,9 +8,9 @@ BufferUses uses_of(const RankPlan::Step& step) {
     const LoweredKernel& lowered = kernel->lowered;
     for (size_t k = 0; k < lowered.buffers.size(); ++k)
       (lowered.kernel.buffers[k].written ? uses.writes : uses.reads).insert(lowered.buffers[k]);
-  } else if (const auto* product = std::get_if<LocalProduct>(&step)) {
-    uses = {{product->a, product->b, product->bias ? product->bias->first : product->a},
-            {product->c}};
+  } else if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+    for (const LibraryCalls::Argument& argument : calls->arguments)
+      (argument.is_written ? uses.writes : uses.reads).insert(argument.buffer);
   } else if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
     for (const LocalMeeting::Part& part : meeting->parts) {
       if (part.is_pulled == meeting->closes)

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/builder.h"
+#include "runtime/splice.h"
 
 namespace meshfuse {
 
@@ -22,24 +23,15 @@ void add_combination(const Node& source, const Combination& combination, const G
   const Value total = apply(fusion.graph(), find_op(is_choice ? "sum" : source.layout.pending),
                             {{addends}, {{0}, {false}}});
   fusion.output("total", as_type(total, type));
-  RankPlan own =
-      plan_rank(plan_shared(*fusion.graph(), {}, {1, gpu}), 0,
-                {{{combination.pitch * scale, 1}, combination.first_addend.address * scale},
-                 {{1}, combination.result.address * scale}});
-
-  std::vector<BufferId> images = {combination.first_addend.buffer, combination.result.buffer};
-  while (images.size() < own.buffers.size()) {
-    plan.buffers.push_back(own.buffers[images.size()]);
-    images.push_back(static_cast<BufferId>(plan.buffers.size()) - 1);
-  }
-  for (auto& step : own.steps) {
-    auto& kernel = std::get<KernelStep>(step);
-    for (BufferId& buffer : kernel.lowered.buffers) buffer = images[buffer];
-    for (const auto& [buffer, elements] : std::exchange(kernel.elements_written, {}))
-      kernel.elements_written[images[buffer]] = elements;
+  const size_t first = plan.steps.size();
+  splice(fusion, 0, {combination.first_addend.buffer, combination.result.buffer},
+         {{{combination.pitch * scale, 1}, combination.first_addend.address * scale},
+          {{1}, combination.result.address * scale}},
+         gpu, plan);
+  for (size_t step = first; step < plan.steps.size(); ++step) {
+    auto& kernel = std::get<KernelStep>(plan.steps[step]);
     kernel.elements_read.clear();
     kernel.is_within_collective = true;
-    plan.steps.emplace_back(std::move(kernel));
   }
 }
 

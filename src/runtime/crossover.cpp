@@ -1,5 +1,7 @@
 #include "runtime/crossover.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "ir/sizes.h"
 #include "meshfuse/program.h"
@@ -35,13 +37,15 @@ std::pair<double, int64_t> timed(const World& world, const Fusion& fusion, int64
 
 bool may_cross_over(const SharedPlan& shared) {
   const Graph& graph = shared.graph;
-  return std::ranges::any_of(sequence(graph.size()), [&](ValueId id) {
+  for (ValueId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    return is_direct(id, graph, shared.machine) &&
-           elements_received(graph[node.operands[0]].layout, node.layout, values_of(node.shape)) *
-                   size_of(node.type) >
-               kLeastBytesInDoubt;
-  });
+    if (is_direct(id, graph, shared.machine) &&
+        elements_received(graph[node.operands[0]].layout, node.layout, values_of(node.shape)) *
+                size_of(node.type) >
+            kLeastBytesInDoubt)
+      return true;
+  }
+  return false;
 }
 
 void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {

@@ -1,5 +1,7 @@
 #include "runtime/driver.h"
 
+#include <algorithm>
+
 #include "base/environment.h"
 #include "base/host.h"
 #include "base/text.h"
@@ -7,13 +9,13 @@
 #include "ir/bind.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
-#include "ir/ops/update.h"
 #include "ir/repeats.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
 #include "reshard/intersection.h"
 #include "reshard/pattern.h"
 #include "reshard/reduction.h"
+#include "runtime/attention_blocks.h"
 #include "runtime/combination.h"
 #include "runtime/in_place.h"
 #include "runtime/waits.h"
@@ -25,8 +27,10 @@
 #include "sharding/insert_reshards.h"
 #include "sharding/open_up.h"
 #include "sharding/peer/direct.h"
+#include "sharding/products.h"
 #include "sharding/propagate.h"
 #include "sharding/windows.h"
+#include "sharding/write_out.h"
 
 namespace meshfuse {
 namespace {
@@ -133,8 +137,11 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
     } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {
       add_combination(graph[graph[combining->reshard].operands[0]], combining->combination, gpu,
                       plan);
-    } else if (auto* product = std::get_if<LocalProduct>(&step)) {
-      plan.steps.emplace_back(std::move(*product));
+    } else if (const auto* attention = std::get_if<LocalAttention>(&step)) {
+      const Node& node = graph[attention->value];
+      add_attention_in_blocks(node, graph[node.operands[0]].type, *attention, gpu, plan);
+    } else if (auto* calls = std::get_if<LibraryCalls>(&step)) {
+      plan.steps.emplace_back(std::move(*calls));
     } else if (auto* meeting = std::get_if<LocalMeeting>(&step)) {
       if (meeting->closes) place_waits(plan, shared.machine);
       plan.steps.emplace_back(std::move(*meeting));
@@ -150,11 +157,11 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");
   SharedPlan shared = {machine, checked("bind", bind_sizes(graph, sizes, machine.ranks)), {}};
-  shared.graph = checked("open up", open_up_ops(key_updates(shared.graph)));
+  shared.graph = checked("open up", open_up_ops(write_out_ops(shared.graph, machine)));
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
   shared.graph = checked("merge", merge_repeats(shared.graph));
-  shared.graph = checked("reshard", insert_reshards(share_windows(shared.graph)));
+  shared.graph = checked("reshard", absorb_copies(insert_reshards(share_windows(shared.graph))));
   if (machine.islands)
     shared.graph =
         checked("put off", put_off_moves(split_all_reduces(shared.graph, machine), machine));

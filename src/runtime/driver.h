@@ -41,7 +41,7 @@ struct KernelStep {
 
 /// What one rank runs.
 struct RankPlan {
-  using Step = std::variant<KernelStep, LocalProduct, LocalExchange, LocalMeeting>;
+  using Step = std::variant<KernelStep, LibraryCalls, LocalExchange, LocalMeeting>;
 
   std::vector<LocalBuffer> buffers;
   /// For each buffer that is scratch, where it starts in the workspace or the exposed scratch.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 #include <utility>
 
 #include "base/host.h"
@@ -59,8 +58,9 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
 void Executor::note_shown_arguments() {
   std::set<ValueId> shown;
   for (const auto* by_phase : {&shared_.meetings.during, &shared_.meetings.after}) {
-    for (const Window& window : std::views::join(*by_phase))
-      shown.insert(shown_value(window, shared_.graph));
+    for (const auto& windows : *by_phase) {
+      for (const Window& window : windows) shown.insert(shown_value(window, shared_.graph));
+    }
   }
   is_settled_ = shown.empty();
   const std::vector<ValueId> values = shared_.graph.arguments();

@@ -60,15 +60,22 @@ void describe_meeting(const Graph& graph, const LocalMeeting& meeting,
   }
 }
 
-Explanation::Step describe_product(const Graph& graph, const LocalProduct& product) {
-  const Gemm& gemm = product.gemm;
-  Explanation::Step step = {
-      "library", "matmul",
-      fmt::format("{} call(s) of {} product(s), {}x{} by {}x{}{}", product.calls.size(), gemm.batch,
-                  gemm.m, gemm.k, gemm.k, gemm.n, gemm.has_bias ? ", with the bias" : "")};
-  for (const ValueId operand : graph[product.value].operands)
+Explanation::Step describe_calls(const Graph& graph, const LibraryCalls& calls) {
+  Explanation::Step step = {"library", "matmul",
+                            fmt::format("{} call(s) of ", calls.addresses.size())};
+  if (const auto* gemm = std::get_if<Gemm>(&calls.form)) {
+    step.reason += fmt::format("{} product(s), {}x{} by {}x{}{}", gemm->batch, gemm->m, gemm->k,
+                               gemm->k, gemm->n, gemm->has_bias ? ", with the bias" : "");
+  } else {
+    const auto& form = std::get<FusedAttention>(calls.form);
+    step.name = form.is_backward ? "attention_grad" : "attention";
+    step.reason +=
+        fmt::format("{} row(s) of {} query and {} key head(s), {} queries by {} keys", form.batch,
+                    form.key_heads * form.group, form.key_heads, form.queries, form.keys);
+  }
+  for (const ValueId operand : graph[calls.value].operands)
     step.reads.push_back(graph.label(operand));
-  step.writes = {graph.label(product.value)};
+  step.writes = {graph.label(calls.value)};
   return step;
 }
 
@@ -87,8 +94,8 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
       }
       continue;
     }
-    if (const auto* product = std::get_if<LocalProduct>(&step)) {
-      steps.push_back(describe_product(graph, *product));
+    if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+      steps.push_back(describe_calls(graph, *calls));
       continue;
     }
     if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
@@ -113,12 +120,9 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
   for (const auto& step : plan.steps) {
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
       for (const auto& [buffer, elements] : kernel->elements_read) read[buffer] += elements;
-    } else if (const auto* product = std::get_if<LocalProduct>(&step)) {
-      const Gemm& gemm = product->gemm;
-      const int64_t count = gemm.batch * std::ssize(product->calls);
-      read[product->a] += count * gemm.m * gemm.k;
-      read[product->b] += count * gemm.k * gemm.n;
-      if (product->bias) read[product->bias->first] += gemm.n;
+    } else if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+      for (const LibraryCalls::Argument& argument : calls->arguments)
+        read[argument.buffer] += argument.is_written ? 0 : argument.elements;
     } else if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
       for (const LocalMeeting::Part& part : meeting->parts)
         read[part.buffer] += part.is_pulled ? plan.buffers[part.buffer].end : 0;

@@ -1,5 +1,7 @@
 #include "runtime/in_place.h"
 
+#include <algorithm>
+
 #include "ir/layout.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"

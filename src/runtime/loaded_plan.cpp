@@ -1,5 +1,6 @@
 #include "runtime/loaded_plan.h"
 
+#include <algorithm>
 #include <bit>
 #include <span>
 
@@ -76,9 +77,10 @@ LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
                                : fmt::format("{} kernel for {}", text.name, join(text.writes))};
 }
 
-LoadedPlan::Step LoadedPlan::load(const LocalProduct& product) {
-  return {ProductCall{&product, state_.endpoint.device().load_product(product.gemm)},
-          "matmul for " + graph_.label(product.value)};
+LoadedPlan::Step LoadedPlan::load(const LibraryCalls& calls) {
+  return {LibraryCall{&calls, state_.endpoint.device().load_call(calls.form)},
+          (std::holds_alternative<Gemm>(calls.form) ? "matmul for " : "attention for ") +
+              graph_.label(calls.value)};
 }
 
 LoadedPlan::Step LoadedPlan::load(const LocalMeeting& meeting) {
@@ -137,13 +139,12 @@ bool LoadedPlan::gains_from_replays() const {
         for (const auto& [buffer, elements] : *counts)
           busy += static_cast<double>(elements * size_of(plan_.buffers[buffer].type)) / kBytesEach;
       }
-    } else if (const auto* product = std::get_if<LocalProduct>(&step)) {
-      const Gemm& gemm = product->gemm;
-      const auto calls = static_cast<double>(product->calls.size());
-      saved += kLibraryCall * calls;
-      busy += calls *
-              static_cast<double>(gemm.batch * (gemm.m + gemm.n) * gemm.k * size_of(gemm.type)) /
-              kBytesEach;
+    } else if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+      saved += kLibraryCall * static_cast<double>(calls->addresses.size());
+      for (const LibraryCalls::Argument& argument : calls->arguments)
+        busy +=
+            static_cast<double>(argument.elements * size_of(plan_.buffers[argument.buffer].type)) /
+            kBytesEach;
     }
   }
   return !has_messages_ && saved > busy;
@@ -187,7 +188,7 @@ void LoadedPlan::hold_for_capture() const {
   for (const Step& step : steps_) {
     if (const auto* call = std::get_if<KernelCall>(&step.call)) held.push_back(call->table);
   }
-  state_.endpoint.device().keep_for_capture(std::move(held));
+  state_.endpoint.device().keep_for_capture(held);
 }
 
 void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
@@ -198,12 +199,10 @@ void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
     if (auto* kernel = std::get_if<KernelCall>(&step.call)) {
       fill_in(*kernel, scalars);
       if (kernel->meets) kernel->launch.meeting = meeting;
-    } else if (const auto* call = std::get_if<ProductCall>(&step.call);
+    } else if (const auto* call = std::get_if<LibraryCall>(&step.call);
                call != nullptr && replays_) {
-      const LocalProduct& product = *call->product;
-      for (const BufferId buffer :
-           {product.a, product.b, product.c, product.bias ? product.bias->first : product.c})
-        library_pointers_.push_back(start_of(buffer));
+      for (const LibraryCalls::Argument& argument : call->planned->arguments)
+        library_pointers_.push_back(start_of(argument.buffer));
     } else if (const auto* end = std::get_if<const LocalMeeting*>(&step.call);
                end != nullptr && !(*end)->closes) {
       const Peers& peers = *state_.endpoint.peers();
@@ -223,8 +222,8 @@ void LoadedPlan::run_steps() {
     const ProfilerRange range(device, name);
     if (const auto* kernel = std::get_if<KernelCall>(&call)) {
       kernel->kernel->launch(kernel->launch);
-    } else if (const auto* product = std::get_if<ProductCall>(&call)) {
-      run(*product);
+    } else if (const auto* library = std::get_if<LibraryCall>(&call)) {
+      run(*library);
     } else if (const auto* exchange = std::get_if<ExchangeCall>(&call)) {
       run(*exchange, name);
     } else if (peers->has_gates()) {
@@ -247,15 +246,14 @@ void LoadedPlan::fill_in(KernelCall& step, const std::map<ValueId, Number>& scal
   }
 }
 
-void LoadedPlan::run(const ProductCall& step) const {
-  const LocalProduct& product = *step.product;
-  const int64_t size = size_of(product.gemm.type);
-  const int64_t result_size = size_of(product.gemm.result_type);
-  const std::byte* const bias =
-      product.bias ? start_of(product.bias->first) + product.bias->second * result_size : nullptr;
-  for (const LocalProduct::Addresses& at : product.calls) {
-    step.loaded->run(start_of(product.a) + at.a * size, start_of(product.b) + at.b * size, bias,
-                     start_of(product.c) + at.c * result_size);
+void LoadedPlan::run(const LibraryCall& step) const {
+  std::vector<std::byte*> pointers(step.planned->arguments.size());
+  for (const std::vector<int64_t>& addresses : step.planned->addresses) {
+    for (size_t k = 0; k < pointers.size(); ++k) {
+      const BufferId buffer = step.planned->arguments[k].buffer;
+      pointers[k] = start_of(buffer) + addresses[k] * size_of(plan_.buffers[buffer].type);
+    }
+    step.loaded->run(pointers);
   }
 }
 

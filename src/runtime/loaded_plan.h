@@ -32,9 +32,9 @@ class LoadedPlan {
     bool meets;
     std::shared_ptr<std::byte> table{};
   };
-  struct ProductCall {
-    const LocalProduct* product;
-    std::shared_ptr<LoadedProduct> loaded;
+  struct LibraryCall {
+    const LibraryCalls* planned;
+    std::shared_ptr<LoadedCall> loaded;
   };
   struct ExchangeCall {
     // With no pointers.
@@ -44,14 +44,14 @@ class LoadedPlan {
     std::vector<std::optional<std::pair<BufferId, int64_t>>> places;
   };
   struct Step {
-    std::variant<KernelCall, ProductCall, ExchangeCall, const LocalMeeting*> call;
+    std::variant<KernelCall, LibraryCall, ExchangeCall, const LocalMeeting*> call;
     // For profilers, and for errors.
     std::string name;
   };
 
   void compile_missing_kernels();
   Step load(const KernelStep& kernel);
-  Step load(const LocalProduct& product);
+  Step load(const LibraryCalls& calls);
   Step load(const LocalExchange& local);
   Step load(const LocalMeeting& meeting);
   bool gains_from_replays() const;
@@ -62,7 +62,7 @@ class LoadedPlan {
   void fill_in(KernelCall& step, const std::map<ValueId, Number>& scalars) const;
   void hold_for_capture() const;
   void run_steps();
-  void run(const ProductCall& step) const;
+  void run(const LibraryCall& step) const;
   void run(const ExchangeCall& step, const std::string& name);
 
   RankPlan plan_;

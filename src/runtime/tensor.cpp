@@ -107,6 +107,14 @@ Tensor::Tensor(World world, std::shared_ptr<const TensorForm> form)
   data_ = {memory, memory.get() + form_->lead_bytes};
 }
 
+Tensor Tensor::zeros(const World& world, const TensorSpec& spec) {
+  Tensor tensor(world, spec);
+  tensor.write([&](int64_t /*position*/, int64_t count, std::byte* elements) {
+    std::memset(elements, 0, count * size_of(spec.type));
+  });
+  return tensor;
+}
+
 Tensor Tensor::borrow(const World& world, const TensorSpec& spec, void* data,
                       const LocalShape& sizes, const std::vector<int64_t>& strides) {
   const std::shared_ptr<TensorForm> form = without_sizes(world, spec);

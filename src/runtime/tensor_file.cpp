@@ -5,19 +5,22 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <nlohmann/json.hpp>
+#include <fstream>
 #include <random>
 
 #include "base/dtype_traits.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/layout.h"
+#include "ir/ops/strided_loops.h"
 #include "runtime/addends.h"
 #include "runtime/share.h"
+#include "scalar/number.h"
 
 namespace meshfuse {
 namespace {
@@ -85,8 +88,8 @@ TensorFile::Entry read_entry(const nlohmann::json& entry, int64_t data_start, in
   MF_USER_CHECK(offsets.size() == 2 && offsets[0] <= offsets[1] && offsets[1] <= data_bytes,
                 "its data_offsets {} do not lie within the file's {} bytes of data",
                 bracketed(offsets), data_bytes);
-  return {entry["dtype"].get<std::string>(), read_numbers(entry, "shape"), data_start + offsets[0],
-          data_start + offsets[1]};
+  return {entry["dtype"].get<std::string>(), read_numbers(entry, "shape"), nullptr,
+          data_start + offsets[0], data_start + offsets[1]};
 }
 
 // The header, and where each tensor starts. Wider types go first, which keeps all of them aligned.
@@ -113,11 +116,10 @@ std::string make_header(const Tensors& tensors, std::map<std::string, int64_t>& 
   return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
 }
 
-}  // namespace
-
-TensorFile::TensorFile(std::string path) : path_(std::move(path)) {
-  in_context(path_, [&] {
-    const Descriptor file(path_, O_RDONLY | O_NONBLOCK);
+std::map<std::string, TensorFile::Entry> read_file(const std::string& path) {
+  std::map<std::string, TensorFile::Entry> entries;
+  in_context(path, [&] {
+    const Descriptor file(path, O_RDONLY | O_NONBLOCK);
     struct stat status = {};
     MF_USER_CHECK(fstat(file.number(), &status) == 0 && S_ISREG(status.st_mode),
                   "not a regular file");
@@ -126,9 +128,11 @@ TensorFile::TensorFile(std::string path) : path_(std::move(path)) {
     void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
     MF_USER_CHECK(mapping != MAP_FAILED, "cannot map it: {}",
                   std::strerror(errno));  // NOLINT(performance-no-int-to-ptr)
-    contents_ = {static_cast<const std::byte*>(mapping), [mapping, size](const std::byte*) {
-                   if (munmap(mapping, size) != 0) notice("munmap failed");
-                 }};
+    const std::shared_ptr<const std::byte> contents = {static_cast<const std::byte*>(mapping),
+                                                       [mapping, size](const std::byte*) {
+                                                         if (munmap(mapping, size) != 0)
+                                                           notice("munmap failed");
+                                                       }};
     uint64_t length = 0;
     std::memcpy(&length, mapping, kLengthBytes);
     MF_USER_CHECK(length <= std::min<uint64_t>(kMaxHeaderBytes, size - kLengthBytes),
@@ -139,11 +143,63 @@ TensorFile::TensorFile(std::string path) : path_(std::move(path)) {
         parse_header(static_cast<const char*>(mapping) + kLengthBytes, length);
     for (const auto& item : header.items()) {
       if (item.key() == "__metadata__") continue;
-      entries_[item.key()] = in_context("tensor " + item.key(), [&] {
+      entries[item.key()] = in_context("tensor " + item.key(), [&] {
         return read_entry(item.value(), data_start, size - data_start);
       });
+      entries[item.key()].contents = contents;
     }
   });
+  return entries;
+}
+
+std::map<std::string, TensorFile::Entry> read_index(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  MF_USER_CHECK(file, "cannot open it: {}", std::strerror(errno));
+  const nlohmann::json index = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
+  MF_USER_CHECK(index.contains("weight_map") && index["weight_map"].is_object(),
+                "not a JSON object with a \"weight_map\"");
+  std::map<std::string, std::map<std::string, TensorFile::Entry>> files;
+  std::map<std::string, TensorFile::Entry> entries;
+  for (const auto& item : index["weight_map"].items()) {
+    MF_USER_CHECK(item.value().is_string(), "tensor {} has no file name", item.key());
+    const auto [own, is_new] = files.try_emplace(item.value().get<std::string>());
+    if (is_new) own->second = read_file(path.parent_path() / own->first);
+    MF_USER_CHECK(own->second.contains(item.key()), "{} has no tensor {}", own->first, item.key());
+    entries[item.key()] = own->second.at(item.key());
+  }
+  return entries;
+}
+
+void copy_numbers(DType type, const std::byte* from, int64_t stride, DType to_type, std::byte* to,
+                  int64_t count) {
+  const int64_t size = size_of(type);
+  const int64_t to_size = size_of(to_type);
+  if (type == to_type && stride == 1) return (void)std::memcpy(to, from, count * size);
+  for (int64_t i = 0; i < count; ++i, from += stride * size, to += to_size)
+    type == to_type ? (void)std::memcpy(to, from, size)
+                    : write_number(to_type, read_number(type, from), to);
+}
+
+DType type_of(const TensorFile::Entry& entry) {
+  const auto* const row = std::ranges::find(kDTypes, entry.type, &DTypeTraits::safetensors_name);
+  MF_USER_CHECK(row != std::end(kDTypes), "meshfuse has no type {}", entry.type);
+  const auto type = static_cast<DType>(row - std::begin(kDTypes));
+  MF_USER_CHECK(entry.end - entry.begin == checked_mul(product(entry.shape), size_of(type)),
+                "it has {} bytes, but its shape needs {}", entry.end - entry.begin,
+                product(entry.shape) * size_of(type));
+  return type;
+}
+
+}  // namespace
+
+TensorFile::TensorFile(std::string path) : path_(std::move(path)) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path_, ignored)) {
+    path_ += "/model.safetensors";
+    if (std::filesystem::exists(path_ + ".index.json", ignored)) path_ += ".index.json";
+  }
+  entries_ = path_.ends_with(".json") ? in_context(path_, [&] { return read_index(path_); })
+                                      : read_file(path_);
 }
 
 const TensorFile::Entry& TensorFile::entry(const std::string& name) const {
@@ -156,14 +212,12 @@ const TensorFile::Entry& TensorFile::entry(const std::string& name) const {
 Tensor TensorFile::load(const std::string& name, const TensorSpec& spec, const World& world) const {
   const Entry& stored = entry(name);
   const int size = size_of(spec.type);
-  const std::byte* data = contents_.get() + stored.begin;
+  const std::byte* data = stored.contents.get() + stored.begin;
   return in_context(path_ + ": tensor " + name, [&] {
     MF_USER_CHECK(stored.type == traits(spec.type).safetensors_name && stored.shape == spec.shape,
                   "it is {}{}, but {}{} is needed", stored.type, bracketed(stored.shape),
                   name_of(spec.type), bracketed(spec.shape));
-    MF_USER_CHECK(stored.end - stored.begin == checked_mul(product(spec.shape), size),
-                  "it has {} bytes, but its shape needs {}", stored.end - stored.begin,
-                  product(spec.shape) * size);
+    type_of(stored);
     Tensor tensor(world, spec);
     write_value(tensor, [&](int64_t position, int64_t count, std::byte* elements) {
       std::memcpy(elements, data + position * size, count * size);
@@ -173,6 +227,45 @@ Tensor TensorFile::load(const std::string& name, const TensorSpec& spec, const W
       MF_USER_CHECK(std::memcmp(elements, data + position * size, count * size) == 0,
                     "strides {} put elements in one place that differ in the file",
                     bracketed(tensor.strides()));
+    });
+    return tensor;
+  });
+}
+
+Tensor TensorFile::load_part(const std::string& name, const Part& part, const TensorSpec& spec,
+                             const World& world) const {
+  const Entry& stored = entry(name);
+  return in_context(path_ + ": tensor " + name, [&] {
+    const DType type = type_of(stored);
+    Shape shape = stored.shape;
+    std::vector<int64_t> strides = row_major_strides(shape);
+    if (part.is_transposed) {
+      std::ranges::reverse(shape);
+      std::ranges::reverse(strides);
+    }
+    MF_USER_CHECK(
+        !shape.empty() && part.index >= 0 && part.index < part.count && shape[0] % part.count == 0,
+        "shape {} has no part {} of {}", bracketed(shape), part.index, part.count);
+    shape[0] /= part.count;
+    const bool converts =
+        category_of(type) == Category::Real && category_of(spec.type) == Category::Real;
+    MF_USER_CHECK(shape == spec.shape && (converts || type == spec.type),
+                  "it gives {}{}, but {}{} is needed", name_of(type), bracketed(shape),
+                  name_of(spec.type), bracketed(spec.shape));
+    const int64_t size = size_of(type);
+    const std::byte* const data =
+        stored.contents.get() + stored.begin + part.index * shape[0] * strides[0] * size;
+    Tensor tensor(world, spec);
+    write_value(tensor, [&](int64_t position, int64_t count, std::byte* elements) {
+      for (const int64_t end = position + count; position < end;) {
+        const std::byte* from = data;
+        for (int64_t dim = std::ssize(shape), rest = position; dim-- > 0; rest /= shape[dim])
+          from += rest % shape[dim] * strides[dim] * size;
+        const int64_t length = std::min(end - position, shape.back() - position % shape.back());
+        copy_numbers(type, from, strides.back(), spec.type, elements, length);
+        position += length;
+        elements += length * size_of(spec.type);
+      }
     });
     return tensor;
   });

@@ -35,17 +35,20 @@ double typical_magnitude(const Array& array) {
   return magnitudes[magnitudes.size() * 3 / 4];
 }
 
+bool is_attention(const Node& node) { return node.op->name.starts_with("attention"); }
+
 // Errors add up as a random walk does.
 double walk_of(const Node& node, const Graph& graph) {
-  const Size terms = node.op->kind == OpKind::Matmul ? graph[node.operands[0]].shape.back()
-                                                     : reduced_count(node, graph);
+  const Size terms = is_attention(node)                ? graph[node.operands[1]].shape[2]
+                     : node.op->kind == OpKind::Matmul ? graph[node.operands[0]].shape.back()
+                                                       : reduced_count(node, graph);
   return std::sqrt(static_cast<double>(terms.value()));
 }
 
 // Whether the order of its terms changes a result.
 bool rounds_along_rows(const Node& node) {
   const ScalarOp* const combiner = node.op->scalar;
-  return (works_on_rows(node) || node.op->kind == OpKind::Matmul) &&
+  return (works_on_rows(node) || node.op->kind == OpKind::Matmul || is_attention(node)) &&
          (combiner == nullptr || combiner->name == "add" || combiner->name == "mul");
 }
 
@@ -56,7 +59,9 @@ double size_of_terms(const Node& node, const Graph& graph, const std::vector<Arr
   if (name == "prod" || name == "softmax") return 0;
   if (name == "var")
     return std::ldexp(kShake * typical * typical, -traits(node.type).fraction_bits);
-  if (node.op->kind == OpKind::Statistic) return 1 + typical;
+  if (is_attention(node))
+    return typical * typical_magnitude(operands[1]) * typical_magnitude(operands[2]);
+  if (node.op->kind == OpKind::Statistic && name != "cumsum") return 1 + typical;
   return walk_of(node, graph) * typical *
          (node.op->kind == OpKind::Matmul ? typical_magnitude(operands[1]) : 1);
 }

@@ -49,6 +49,8 @@ struct ScalarOp {
   ScalarForm<int64_t> integer;
   ScalarForm<double> real;
   ScalarForm<Complex> complex;
+  /// Each operand's term of the adjoint `g`, in the text form, with `y` for the result.
+  std::string_view gradient{};
   Linearity linearity = Linearity::None;
 
   /// Empty if the op is not defined on `type`.

@@ -20,7 +20,7 @@ bool has(const std::vector<int>& list, int entry) {
 }  // namespace
 
 bool comes_first(const Node& node) {
-  return node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Update;
+  return is_library_call(node) || node.op->kind == OpKind::Update;
 }
 
 bool needs_axis(const Node& node, int dim) {
@@ -63,8 +63,8 @@ class RootTracer::Attempt {
   RootTrace run(const std::function<bool(ValueId)>& is_stored) {
     if (comes_first(graph_[root_])) {
       for (const ValueId operand : graph_[root_].operands) {
-        graph_[root_].op->kind == OpKind::Matmul ? read_by_library(operand, is_stored)
-                                                 : take_for_update(operand, is_stored);
+        is_library_call(graph_[root_]) ? read_by_library(operand, is_stored)
+                                       : take_for_update(operand, is_stored);
       }
       return std::move(result_);
     }

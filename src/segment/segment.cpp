@@ -26,7 +26,7 @@ class Segmenter {
     const std::vector<bool> live = graph.live();
     for (ValueId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
-      if (node.op->kind == OpKind::Matmul && live[id]) cut(id, "a library computes it");
+      if (is_library_call(node) && live[id]) cut(id, "a library computes it");
       if (node.op->kind == OpKind::Update && live[id]) {
         cut(id, "it is updated in memory");
         if (!is_always_read(node.operands[0], id))
@@ -36,6 +36,7 @@ class Segmenter {
       if (node.op->kind == OpKind::Reshard) reshards_of_[node.operands[0]].push_back(id);
       if (node.cut && node.op->kind != OpKind::Input) cut(id, "the program cuts there");
     }
+    cut_what_libraries_share(live);
   }
 
   Segments run() {
@@ -99,6 +100,26 @@ class Segmenter {
     const Node& node = graph_[id];
     if (node.op->kind == OpKind::Input) return 0;
     return phase_[node.op->kind == OpKind::Reshard ? node.operands[0] : id] + 1;
+  }
+
+  // A library reads views in place, so several arrangements of one value take one tensor.
+  void cut_what_libraries_share(const std::vector<bool>& live) {
+    std::map<ValueId, std::set<ValueId>> views;
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      if (!live[id] || !is_library_call(graph_[id])) continue;
+      for (const ValueId operand : graph_[id].operands) {
+        ValueId base = operand;
+        while (!boundaries_.contains(base) && is_view_op(graph_[base], graph_) &&
+               elements_[base] == elements_[graph_[base].operands[0]] &&
+               graph_[graph_[base].operands[0]].layout.mesh)
+          base = graph_[base].operands[0];
+        views[base].insert(operand);
+      }
+    }
+    for (const auto& [base, operands] : views) {
+      if (operands.size() > 1 && !is_always_read(base, graph_.size()))
+        cut(base, "a library reads it");
+    }
   }
 
   // A chain is best cut where it forks at full size: other cuts leave a path around them.

@@ -1,15 +1,10 @@
 """The meshfuse command, as scripts use it."""
 
 import json
-import os
 import struct
-import subprocess
-import tempfile
-import unittest
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-BIN = Path(os.environ.get("MESHFUSE_BIN", ROOT / "build/release/bin"))
+from support import ProgramTest
+
 SLAB = (
     "mesh m = (x: *)\ninput a: i32[N, M] on m[x, _]\nb = transpose(a, 0, 1)\noutput b on m[x, _]\n"
 )
@@ -27,24 +22,10 @@ def matrix_file(rows, columns, dtype="I32"):
     return safetensors({"__metadata__": {"made by": "hand"}, "a": entry}, data)
 
 
-class CommandTest(unittest.TestCase):
+class CommandTest(ProgramTest):
     def setUp(self):
-        folder = tempfile.TemporaryDirectory(prefix="meshfuse 'test' ")
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
+        super().setUp()
         self.write("p.mf", SLAB.encode())
-
-    def write(self, name, contents):
-        (self.folder / name).write_bytes(contents)
-
-    def call(self, line, status=0, processes=0, program="meshfuse"):
-        launcher = [ROOT / "launch/mpirun", str(processes)] if processes else []
-        words = [*launcher, BIN / program, *line.split()]
-        result = subprocess.run(
-            words, cwd=self.folder, capture_output=True, text=True, timeout=300, check=False
-        )
-        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
-        return result
 
     def test_run_reads_and_writes_global_tensors(self):
         self.write("in.safetensors", matrix_file(5, 7))

@@ -1,5 +1,6 @@
 // Kernels that use each other's memory: what they fuse, and that ranks never disturb each other.
 
+#include <algorithm>
 #include <thread>
 
 #include "base/text.h"
@@ -33,8 +34,8 @@ Tensor borrowed_like(const Tensor& tensor, std::vector<std::shared_ptr<std::byte
 RANK_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
   NEEDS_PEERS();
   for (const char* statements :
-       {"input a: f32[203, 301] on m[x, _]\nb = transpose(a * 2, 0, 1) + 1\noutput b on "
-        "m[x:cyclic(7), _]",
+       {("input a: f32[203, 301] on m[x, _]\nb = transpose(a * 2, 0, 1) + 1\noutput b on "
+         "m[x:cyclic(7), _]"),
         R"(input a: f32[128, 96] on m[x, _]
               input c: f32[128]
               t = transpose(exp(a), 0, 1) on m[x, _]

@@ -95,8 +95,8 @@ RANK_TEST(Into, IsAsIfAllInputsWereReadFirst) {
         "b = a * 2\nd = sum(a, [0]) + a\noutput b into a\noutput d",
         "b = reshape(cast(a, bf16), [-1])\noutput b on m[x] into a", "output a on m[_, x] into a",
         "b = update_slice(a, slice(a, 1, 0, 20), 1, 3)\noutput b into a",
-        "b = update_slice(a, slice(c, 1, 0, 20), 1, 3)\nd = b - a\noutput b into a\noutput d into "
-        "c"}) {
+        ("b = update_slice(a, slice(c, 1, 0, 20), 1, 3)\nd = b - a\noutput b into a\noutput d into "
+         "c")}) {
     run_checked(
         world,
         kLine +

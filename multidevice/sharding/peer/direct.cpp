@@ -1,5 +1,6 @@
 #include "sharding/peer/direct.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "access/row_shape.h"

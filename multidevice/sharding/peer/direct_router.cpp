@@ -1,5 +1,7 @@
 #include "sharding/peer/direct_router.h"
 
+#include <algorithm>
+
 #include "ir/sizes.h"
 #include "kernel/meeting.h"
 #include "reshard/message.h"

@@ -1,5 +1,7 @@
 #include "sharding/peer/meetings.h"
 
+#include <algorithm>
+
 #include "access/row_shape.h"
 #include "base/lifetimes.h"
 #include "ir/ops/op.h"

@@ -76,7 +76,7 @@ class Cublas {
 namespace {
 
 // cuBLASLt takes columns as consecutive, so it is asked for the transposed result: b' times a'.
-class CublasProduct : public LoadedProduct {
+class CublasProduct : public LoadedCall {
  public:
   CublasProduct(std::shared_ptr<Cublas> cublas, const Gemm& gemm)
       : cublas_(std::move(cublas)),
@@ -96,18 +96,18 @@ class CublasProduct : public LoadedProduct {
     choose_algorithm(gemm);
   }
 
-  void run(const std::byte* a, const std::byte* b, const std::byte* bias,
-           std::byte* c) const override {
+  void run(const std::vector<std::byte*>& arguments) const override {
     // Each serves as a real or a complex factor.
     static constexpr float kSingle[] = {1, 0, 0};
     static constexpr double kDouble[] = {1, 0, 0};
-    if (bias != nullptr) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (arguments.size() > 3) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arguments[3]);
     const auto factor = [&](int first) {
       return is_double_ ? static_cast<const void*>(&kDouble[first]) : &kSingle[first];
     };
     auto* const stream = static_cast<cudaStream_t>(cublas_->device.stream());
-    MF_CUBLAS(cublasLtMatmul, cublas_->handle, &operation_, factor(0), b, &b_, a, &a_, factor(1), c,
-              &c_, c, &c_, &algorithm_, cublas_->workspace.get(), kWorkspaceBytes, stream);
+    MF_CUBLAS(cublasLtMatmul, cublas_->handle, &operation_, factor(0), arguments[1], &b_,
+              arguments[0], &a_, factor(1), arguments[2], &c_, arguments[2], &c_, &algorithm_,
+              cublas_->workspace.get(), kWorkspaceBytes, stream);
   }
 
  private:
@@ -168,7 +168,7 @@ class CublasProduct : public LoadedProduct {
 
 std::shared_ptr<Cublas> make_cublas(Device& device) { return std::make_shared<Cublas>(device); }
 
-std::shared_ptr<LoadedProduct> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm) {
+std::shared_ptr<LoadedCall> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm) {
   return std::make_shared<CublasProduct>(std::move(cublas), gemm);
 }
 

@@ -10,6 +10,6 @@ class Cublas;
 std::shared_ptr<Cublas> make_cublas(Device& device);
 
 /// The product must not be run once the device is gone.
-std::shared_ptr<LoadedProduct> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm);
+std::shared_ptr<LoadedCall> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm);
 
 }  // namespace meshfuse

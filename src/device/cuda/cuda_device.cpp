@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cublas.h"
+#include "device/cuda/cudnn.h"
 #include "device/cuda/launches.h"
 
 namespace meshfuse {
@@ -71,7 +72,8 @@ class CudaDevice : public Device {
             context_->attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
             context_->attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0
                 ? GpuProperties().cluster_blocks
-                : 1};
+                : 1,
+            MESHFUSE_HAS_CUDNN};
   }
 
   void* stream() override {
@@ -102,11 +104,11 @@ class CudaDevice : public Device {
   }
 
   // The graph's last owner may not call CUDA, as releasing memory could. So it only leaves a mark.
-  void keep_for_capture(std::vector<std::shared_ptr<std::byte>> memories) override {
+  void keep_for_capture(const std::vector<std::shared_ptr<std::byte>>& memories) override {
     using Mark = std::shared_ptr<int>;
     std::erase_if(captured_, [](const auto& entry) { return entry.first.expired(); });
     auto* const mark = new Mark(std::make_shared<int>());
-    captured_.emplace_back(*mark, std::move(memories));
+    captured_.emplace_back(*mark, memories);
     CUuserObject object = nullptr;
     MF_CUDA(
         cuUserObjectCreate, &object, mark, [](void* own) { delete static_cast<Mark*>(own); }, 1,
@@ -183,9 +185,15 @@ class CudaDevice : public Device {
     return load_on_gpu(context_, kernel, *compile_cuda(source, context_->architecture));
   }
 
-  std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
+  std::shared_ptr<LoadedCall> load_call(const CallForm& form) override {
+#if MESHFUSE_HAS_CUDNN
+    if (const auto* attention = std::get_if<FusedAttention>(&form)) {
+      if (!cudnn_) cudnn_ = make_cudnn(*this);
+      return load_on_cudnn(cudnn_, *attention);
+    }
+#endif
     if (!cublas_) cublas_ = make_cublas(*this);
-    return load_on_cublas(cublas_, gemm);
+    return load_on_cublas(cublas_, std::get<Gemm>(form));
   }
 
   std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {
@@ -211,6 +219,7 @@ class CudaDevice : public Device {
 
   std::shared_ptr<Context> context_;
   std::shared_ptr<Cublas> cublas_;
+  std::shared_ptr<Cudnn> cudnn_;
   // What each of the caller's graphs uses, until its mark expires.
   std::vector<std::pair<std::weak_ptr<int>, std::vector<std::shared_ptr<std::byte>>>> captured_;
 };

@@ -27,7 +27,7 @@ struct Blas {
   }
 };
 
-class BlasProduct : public LoadedProduct {
+class BlasProduct : public LoadedCall {
  public:
   BlasProduct(const Blas& blas, const Gemm& gemm) : blas_(blas), gemm_(gemm) {
     const int64_t largest =
@@ -36,12 +36,13 @@ class BlasProduct : public LoadedProduct {
                   "matmul: a size or stride of {} is too large for OpenBLAS", largest);
   }
 
-  void run(const std::byte* a, const std::byte* b, const std::byte* bias,
-           std::byte* c) const override {
+  void run(const std::vector<std::byte*>& arguments) const override {
     const int64_t size = size_of(gemm_.type);
     for (int64_t i = 0; i < gemm_.batch; ++i) {
-      run_one(a + i * gemm_.a.batch_stride * size, b + i * gemm_.b.batch_stride * size, bias,
-              c + i * gemm_.c.batch_stride * size_of(gemm_.result_type));
+      run_one(arguments[0] + i * gemm_.a.batch_stride * size,
+              arguments[1] + i * gemm_.b.batch_stride * size,
+              gemm_.has_bias ? arguments[3] : nullptr,
+              arguments[2] + i * gemm_.c.batch_stride * size_of(gemm_.result_type));
     }
   }
 
@@ -111,7 +112,7 @@ class BlasProduct : public LoadedProduct {
 
 }  // namespace
 
-std::shared_ptr<LoadedProduct> load_on_blas(const Gemm& gemm) {
+std::shared_ptr<LoadedCall> load_on_blas(const Gemm& gemm) {
   static const Blas blas;
   return std::make_shared<BlasProduct>(blas, gemm);
 }

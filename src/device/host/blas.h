@@ -5,6 +5,6 @@
 namespace meshfuse {
 
 /// On OpenBLAS. Types that it lacks go through f32.
-std::shared_ptr<LoadedProduct> load_on_blas(const Gemm& gemm);
+std::shared_ptr<LoadedCall> load_on_blas(const Gemm& gemm);
 
 }  // namespace meshfuse

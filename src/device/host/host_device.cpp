@@ -96,19 +96,18 @@ class HostKernel : public LoadedKernel {
   std::shared_ptr<HostState> state_;
 };
 
-class HostProduct : public LoadedProduct {
+class HostProduct : public LoadedCall {
  public:
   HostProduct(const Gemm& gemm, std::shared_ptr<HostState> state)
       : product_(load_on_blas(gemm)), state_(std::move(state)) {}
 
-  void run(const std::byte* a, const std::byte* b, const std::byte* bias,
-           std::byte* c) const override {
-    if (state_->recording == nullptr) return product_->run(a, b, bias, c);
-    state_->recording->work.emplace_back([=, this] { product_->run(a, b, bias, c); });
+  void run(const std::vector<std::byte*>& arguments) const override {
+    if (state_->recording == nullptr) return product_->run(arguments);
+    state_->recording->work.emplace_back([=, this] { product_->run(arguments); });
   }
 
  private:
-  std::shared_ptr<LoadedProduct> product_;
+  std::shared_ptr<LoadedCall> product_;
   std::shared_ptr<HostState> state_;
 };
 
@@ -121,7 +120,7 @@ class HostDevice : public Device {
   bool is_host() const override { return true; }
   std::string description() const override { return "host executor"; }
   std::string identity() const override { return "host"; }
-  GpuProperties properties() const override { return {}; }
+  GpuProperties properties() const override { return {.fuses_attention = 0}; }
   void* stream() override { return nullptr; }
   void set_stream(void* stream) override {
     MF_USER_CHECK(stream == nullptr, "set_stream: the host executor has no streams");
@@ -147,8 +146,8 @@ class HostDevice : public Device {
   std::shared_ptr<LoadedKernel> load(const Kernel& kernel, const std::string& /*source*/) override {
     return std::make_shared<HostKernel>(kernel, state_);
   }
-  std::shared_ptr<LoadedProduct> load_product(const Gemm& gemm) override {
-    return std::make_shared<HostProduct>(gemm, state_);
+  std::shared_ptr<LoadedCall> load_call(const CallForm& form) override {
+    return std::make_shared<HostProduct>(std::get<Gemm>(form), state_);
   }
   std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {
     auto recording = std::make_unique<HostRecording>();

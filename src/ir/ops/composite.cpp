@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/sizes.h"
 #include "meshfuse/ops.h"
 #include "scalar/promotion.h"
 
@@ -24,10 +25,8 @@ std::vector<Value> random_words(const GraphPointer& graph, const Arguments& argu
   MF_USER_CHECK(category_of(arguments.type) == Category::Real,
                 "the type must be a real floating-point one, not {}", name_of(arguments.type));
   const std::vector<Size>& shape = arguments.integers[0];
-  Size elements = 1;
-  for (const Size& size : shape) elements = elements * size;
   const Value stream =
-      apply(graph, find_op("random_bits"), {arguments.tensors, {{elements, count}}});
+      apply(graph, find_op("random_bits"), {arguments.tensors, {{elements_of(shape), count}}});
   std::vector<Value> words;
   for (const int word : sequence(count))
     words.push_back(reshape(slice(stream, 1, word, word + 1), shape));

@@ -2,8 +2,11 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
+#include "ir/text/expressions.h"
+#include "meshfuse/ops.h"
 #include "scalar/promotion.h"
 
 namespace meshfuse {
@@ -132,6 +135,40 @@ void infer_broadcast_to(Node& node, const Graph& graph) {
                 bracketed(operand.shape), bracketed(node.shape));
 }
 
+// A rule of several steps is worked out in f32 at least, and rounded once.
+std::optional<Value> elementwise_gradient(const Pullback& at) {
+  const ScalarOp& op = *at.node.op->scalar;
+  if (op.gradient.empty()) return std::nullopt;
+  // Commas outside brackets part the operands' rules.
+  size_t start = 0;
+  for (int depth = 0, passed = 0; passed < static_cast<int>(at.position); ++start) {
+    depth += op.gradient[start] == '(' ? 1 : op.gradient[start] == ')' ? -1 : 0;
+    passed += op.gradient[start] == ',' && depth == 0 ? 1 : 0;
+  }
+  Tokens tokens(op.gradient.substr(start), "");
+  ExpressionParser parser(tokens, at.result.graph());
+  const std::map<std::string_view, Value> values = {
+      {"g", at.adjoint}, {"y", at.result}, {"a", at.operand(0)}, {"b", at.operand(op.arity - 1)}};
+  std::set<std::string_view> defined;
+  const ValueId first = at.graph().size();
+  for (size_t ahead = 0; tokens.peek(ahead).kind != Token::Kind::EndOfText; ++ahead) {
+    const auto named = values.find(tokens.peek(ahead).text);
+    if (named == values.end() || !defined.insert(named->first).second) continue;
+    const Value& value = named->second;
+    const bool is_widened = op.linearity == Linearity::None && !at.graph()[value.id()].weak;
+    parser.define(std::string(named->first),
+                  is_widened ? as_type(value, arithmetic_type(at.node.common)) : value);
+  }
+  const Value term = parser.value();
+  for (ValueId id = first; id < at.graph().size(); ++id) term.graph()->nodes[id].source.clear();
+  return term;
+}
+
+std::optional<Value> where_gradient(const Pullback& at) {
+  return at.position == 1 ? where(at.operand(0), at.adjoint, 0)
+                          : where(at.operand(0), 0, at.adjoint);
+}
+
 }  // namespace
 
 std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b) {
@@ -219,12 +256,14 @@ std::vector<Op> elementwise_ops() {
        broadcast_factors,
        evaluate_where},
   };
+  for (Op& op : ops) op.gradient = op.kind == OpKind::Where ? where_gradient : same_adjoint;
   for (const ScalarOp& scalar : scalar_ops()) {
     std::vector<Parameter> parameters = {{"a"}, {"b"}};
     if (scalar.rule == TypeRule::MakeComplex) parameters = {{"re"}, {"im"}};
     parameters.resize(scalar.arity);
     ops.push_back({scalar.name, OpKind::Elementwise, parameters, infer_elementwise,
                    broadcast_factors, evaluate_elementwise, &scalar});
+    ops.back().gradient = elementwise_gradient;
   }
   return ops;
 }

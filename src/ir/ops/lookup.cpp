@@ -1,7 +1,9 @@
 // Ops that read a table at positions that another tensor holds.
 #include "base/text.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
+#include "meshfuse/ops.h"
 
 namespace meshfuse {
 namespace {
@@ -82,6 +84,18 @@ void evaluate_gather(const Node& node, const Graph& graph, const std::vector<Arr
   look_up(node, dim, operands, table, broadcast_strides(operands[1], result), result);
 }
 
+std::optional<Value> index_select_gradient(const Pullback& at) {
+  const int dim = looked_up_dim(at.node, at.graph());
+  const bool is_one = at.operand(1).shape().empty();
+  return segment_sum(is_one ? unsqueezed(at.adjoint, dim) : at.adjoint, dim,
+                     is_one ? unsqueezed(at.operand(1), 0) : at.operand(1),
+                     at.operand(0).shape()[dim]);
+}
+
+std::optional<Value> gather_gradient(const Pullback& at) {
+  return scattered(at.adjoint, looked_up_dim(at.node, at.graph()), at.operand(1), at.operand(0));
+}
+
 }  // namespace
 
 void check_ids(const Node& ids) {
@@ -109,9 +123,19 @@ std::string bad_id_message(const std::string& site, int64_t id, int64_t extent) 
 
 std::vector<Op> lookup_ops() {
   const std::vector<Parameter> parameters = {{"a"}, {"dim", Parameter::Kind::Integer}, {"ids"}};
-  return {{"index_select", OpKind::Lookup, parameters, infer_index_select, index_select_factors,
-           evaluate_index_select},
-          {"gather", OpKind::Lookup, parameters, infer_gather, gather_factors, evaluate_gather}};
+  const auto row = [&](std::string_view name, auto infer, auto factors, auto evaluate,
+                       auto gradient) {
+    return Op{.name = name,
+              .kind = OpKind::Lookup,
+              .parameters = parameters,
+              .infer = infer,
+              .factors = factors,
+              .evaluate = evaluate,
+              .gradient = gradient};
+  };
+  return {row("index_select", infer_index_select, index_select_factors, evaluate_index_select,
+              index_select_gradient),
+          row("gather", infer_gather, gather_factors, evaluate_gather, gather_gradient)};
 }
 
 }  // namespace meshfuse

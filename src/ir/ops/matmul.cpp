@@ -3,7 +3,9 @@
 
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/strided_loops.h"
+#include "ir/sizes.h"
 #include "meshfuse/ops.h"
 
 namespace meshfuse {
@@ -105,13 +107,6 @@ void evaluate_matmul(const Node& node, const Graph& /*graph*/, const std::vector
                                                : multiply<double>)(node, operands, result);
 }
 
-// With a dimension of size one at a position counted from the end.
-Value unsqueezed(const Value& a, int from_end) {
-  std::vector<Size> shape = a.shape();
-  shape.insert(shape.end() - from_end, 1);
-  return reshape(a, shape);
-}
-
 Value squeezed(const Value& a, int from_end) {
   std::vector<Size> shape = a.shape();
   shape.erase(shape.end() - from_end - 1);
@@ -120,8 +115,8 @@ Value squeezed(const Value& a, int from_end) {
 
 // No library multiplies integers exactly, so those are a reduction.
 Value integer_product(const Op& op, const Value& a, const Value& b) {
-  const Value rows = unsqueezed(as_type(a, arithmetic_type(a.type())), 1);
-  const Value columns = unsqueezed(is_linear(op) ? b : transpose(b, -1, -2), 2);
+  const Value rows = unsqueezed(as_type(a, arithmetic_type(a.type())), -2);
+  const Value columns = unsqueezed(is_linear(op) ? b : transpose(b, -1, -2), -3);
   return add_node(a.graph(), find_op("sum"), {{rows * columns}, {{-1}, {false}}});
 }
 
@@ -139,8 +134,8 @@ Value expand_matmul(const GraphPointer& graph, const Op& op, const Arguments& ar
   const DType type = common_type(types);
   for (Value& operand : operands)
     operand = as_type(operand, is_floating(type) && size_of(type) == 1 ? DType::F32 : type);
-  if (a.size() == 1) operands[0] = unsqueezed(operands[0], 1);
-  if (b.size() == 1) operands[1] = unsqueezed(operands[1], 0);
+  if (a.size() == 1) operands[0] = unsqueezed(operands[0], 0);
+  if (b.size() == 1) operands[1] = unsqueezed(operands[1], -1);
 
   // cuBLASLt adds a bias in these types only.
   const bool fuses_bias = category_of(type) == Category::Real && size_of(type) <= 4;
@@ -155,6 +150,21 @@ Value expand_matmul(const GraphPointer& graph, const Op& op, const Arguments& ar
   return as_type(result, type);
 }
 
+std::optional<Value> matmul_gradient(const Pullback& at) {
+  const bool is_transposed = is_linear(*at.node.op);
+  if (at.position == 2) return at.adjoint;
+  const Value b = at.operand(1);
+  if (at.position == 0) return matmul(at.adjoint, is_transposed ? b : transpose(b, -1, -2));
+  // Where b is the same throughout, the batch is just more rows.
+  const auto as_rows = [&](const Value& x) {
+    const std::vector<Size> shape = x.shape();
+    if (b.shape().size() > 2 || shape.size() == 2) return x;
+    return reshape(x, {elements_of({shape.begin(), shape.end() - 1}), shape.back()});
+  };
+  const Value left = as_rows(is_transposed ? at.adjoint : at.operand(0));
+  return matmul(transpose(left, -1, -2), as_rows(is_transposed ? at.operand(0) : at.adjoint));
+}
+
 }  // namespace
 
 int contracted_dim(const Node& node, const Graph& graph, size_t operand) {
@@ -166,7 +176,8 @@ std::vector<Op> matmul_ops() {
   const auto row = [](std::string_view name, std::vector<Parameter> parameters) {
     return Op{name,         OpKind::Matmul, std::move(parameters),
               infer_matmul, matmul_factors, evaluate_matmul,
-              nullptr,      nullptr,        expand_matmul};
+              nullptr,      nullptr,        expand_matmul,
+              nullptr,      matmul_gradient};
   };
   return {row("matmul", {{"a"}, {"b"}}),
           row("linear", {{"x"}, {"w"}, {.name = "bias", .is_optional = true}})};

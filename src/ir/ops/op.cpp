@@ -10,9 +10,9 @@ namespace meshfuse {
 const Op& find_op(std::string_view name) {
   static const std::map<std::string_view, Op> table = [] {
     std::map<std::string_view, Op> rows;
-    for (const auto family :
-         {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops, reduce_ops, statistic_ops,
-          segment_ops, update_ops, matmul_ops, composite_ops}) {
+    for (const auto family : {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops,
+                              reduce_ops, statistic_ops, segment_ops, update_ops, matmul_ops,
+                              attention_ops, ordering_ops, composite_ops, gradient_ops}) {
       for (const Op& op : family()) rows.emplace(op.name, op);
     }
     return rows;

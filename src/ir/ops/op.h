@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -41,12 +42,14 @@ enum class OpKind {
   /// SegmentParts, which has slots for each of several parts of the slices.
   Segments,
   SegmentParts,
-  /// The first operand with other elements at the positions that ids name. The compiler makes it an
-  /// Update, which has one key for each position and meets none twice.
-  Put,
+  /// Becomes other ops once sizes are known.
+  Deferred,
+  /// The first operand with other elements at the positions that keys name. It meets none twice.
   Update,
   /// A product of matrices, which a library computes.
   Matmul,
+  /// One result of attention or of its backward pass. Only the compiler makes these.
+  Attention,
   /// Becomes reductions and other ops once its layout is known.
   Statistic,
   /// Becomes other ops when it is called, so no node has it.
@@ -64,7 +67,7 @@ struct Parameter {
   std::string_view name;
   Kind kind = Kind::Tensor;
   std::optional<int> by_default{};
-  /// Whether a last tensor may be left out.
+  /// Whether a tensor may be left out.
   bool is_optional = false;
 };
 
@@ -73,6 +76,7 @@ struct Arguments {
   std::vector<Operand> tensors;
   std::vector<std::vector<Size>> integers{};
   DType type = DType::F32;
+  std::set<std::string_view> left_out{};
 };
 
 /// For each dimension of an operand, the result's dimension that it runs along, if any.
@@ -88,6 +92,7 @@ struct Resizing {
 };
 
 class Rows;
+struct Pullback;
 
 struct Op {
   std::string_view name;
@@ -107,7 +112,17 @@ struct Op {
                   const Arguments& arguments) = nullptr;
   Value (*decompose)(const Node& node, const std::vector<Value>& operands,
                      const Rows& rows) = nullptr;
+  /// One operand's term of the adjoint, or none if that is zero.
+  std::optional<Value> (*gradient)(const Pullback& at) = nullptr;
+  /// Makes it a node of another op, after adding what that needs. `layout` is where a Statistic's
+  /// operand will be.
+  void (*write_out)(Node& node, const std::shared_ptr<Graph>& graph,
+                    const Layout& layout) = nullptr;
 };
+
+inline bool is_library_call(const Node& node) {
+  return node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Attention;
+}
 
 /// Throws, with a suggestion, if there is none.
 const Op& find_op(std::string_view name);
@@ -123,7 +138,10 @@ std::vector<Op> statistic_ops();
 std::vector<Op> segment_ops();
 std::vector<Op> update_ops();
 std::vector<Op> matmul_ops();
+std::vector<Op> attention_ops();
+std::vector<Op> ordering_ops();
 std::vector<Op> composite_ops();
+std::vector<Op> gradient_ops();
 
 /// A dimension counted from the front. Throws if it is out of range.
 int checked_dim(const Size& dim, const std::vector<Size>& shape);

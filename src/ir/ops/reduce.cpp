@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/lines.h"
 #include "ir/sizes.h"
 #include "meshfuse/ops.h"
@@ -16,7 +17,7 @@ namespace {
 using GraphPointer = std::shared_ptr<Graph>;
 
 bool is_extreme(const Op& op) {
-  return op.scalar->name == "maximum" || op.scalar->name == "minimum";
+  return op.scalar != nullptr && (op.scalar->name == "maximum" || op.scalar->name == "minimum");
 }
 
 void infer_reduce(Node& node, const Graph& graph) {
@@ -55,12 +56,20 @@ void evaluate_reduce(const Node& node, const Graph& graph, const std::vector<Arr
   });
 }
 
-// As in PyTorch, integers add and multiply as i64.
-Value expand_reduce(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
-  const Value a = as_value(graph, arguments.tensors[0]);
-  const DType type = is_floating(a.type()) || is_extreme(op) ? a.type() : DType::I64;
-  return as_type(add_node(graph, op, {{as_type(a, arithmetic_type(type))}, arguments.integers}),
-                 type);
+// Equal extremes share the adjoint. A product's rule divides by no zero.
+std::optional<Value> reduce_gradient(const Pullback& at) {
+  const Value a = at.operand(0);
+  const Value adjoint = with_reduced_dims(at.adjoint, at);
+  const std::vector<int> dims = reduced_dims(at.node, at.graph());
+  const auto count = [&](const Value& flags) { return sum(cast(flags, DType::F32), dims, true); };
+  if (at.node.op->name == "sum") return broadcast_to(adjoint, a.shape());
+  if (is_extreme(*at.node.op)) {
+    const Value is_it = eq(a, with_reduced_dims(at.result, at));
+    return where(is_it, adjoint / count(is_it), 0);
+  }
+  const Value is_zero = eq(a, 0);
+  const Value factors = where(is_zero, 1, a);
+  return where(eq(count(is_zero), is_zero), adjoint * prod(factors, dims, true) / factors, 0);
 }
 
 Value expand_mean(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
@@ -71,6 +80,14 @@ Value expand_mean(const GraphPointer& graph, const Op& /*op*/, const Arguments& 
 }
 
 }  // namespace
+
+// As in PyTorch, integers add and multiply as i64.
+Value expand_reduce(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
+  const Value a = as_value(graph, arguments.tensors[0]);
+  const DType type = is_floating(a.type()) || is_extreme(op) ? a.type() : DType::I64;
+  return as_type(add_node(graph, op, {{as_type(a, arithmetic_type(type))}, arguments.integers}),
+                 type);
+}
 
 std::vector<int> reduced_dims(const Node& node, const Graph& graph) {
   const std::vector<Size>& shape = graph[node.operands[0]].shape;
@@ -157,6 +174,7 @@ std::vector<Op> reduce_ops() {
              &find_scalar_op(combiner)};
     ops.push_back(op);
     ops.back().expand = expand_reduce;
+    ops.back().gradient = reduce_gradient;
     op.name = name_in_parts;
     op.kind = OpKind::ReduceParts;
     op.parameters.push_back({"parts", Integer});

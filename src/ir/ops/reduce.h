@@ -31,6 +31,9 @@ Size reduced_count(const Node& node, const Graph& graph);
 void infer_reduced_shape(Node& node, const Graph& graph);
 /// Throws if a reduced dimension has no elements.
 void check_not_empty(const Node& node, const Graph& graph);
+/// Adds a node that works in the accumulator's type.
+Value expand_reduce(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments);
+
 Factors reduce_factors(const Node& node, const Graph& graph, size_t operand);
 
 /// What a reduction by `op` gives for no elements.

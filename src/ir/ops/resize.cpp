@@ -3,8 +3,10 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
+#include "meshfuse/ops.h"
 #include "scalar/promotion.h"
 
 namespace meshfuse {
@@ -163,6 +165,39 @@ Origin roll_origin(const Node& node, const std::vector<int64_t>& extents, int64_
   return {0, (index - argument(node, 1).value() % extents[0] + extents[0]) % extents[0]};
 }
 
+// A stretch of the adjoint, back where it came from in a dimension of that extent.
+Value put_back(const Value& adjoint, int dim, Stretch<Size> stretch, const Size& extent) {
+  Value part = slice(adjoint, dim, stretch.start, stretch.start + stretch.length);
+  std::vector<Size> shape = part.shape();
+  if (stretch.step.value() < 0) {
+    part = flip(part, dim);
+    stretch.source = stretch.source + (stretch.length - 1) * stretch.step;
+  }
+  const int64_t step = std::abs(stretch.step.value());
+  shape[dim] = stretch.length * step;
+  if (step > 1) part = reshape(pad(unsqueezed(part, dim + 1), dim + 1, 0, step - 1), shape);
+  const Size after = extent - stretch.source - shape[dim];
+  return stretch.source.is(0) && after.is(0) ? part : pad(part, dim, stretch.source, after);
+}
+
+std::optional<Value> resize_gradient(const Pullback& at) {
+  const Resizing resizing = at.node.op->resize(at.node, at.graph());
+  MF_USER_CHECK(!resizing.stretches.empty(), "a slice's step must be a number, not a name");
+  if (resizing.fill == at.position) {
+    const Value nowhere = cast(full_like(at.operand(0), 0), DType::Bool);
+    return where(add_node(nowhere.graph(), *at.node.op, {{nowhere, true}, at.node.integers}),
+                 at.adjoint, 0);
+  }
+  const std::vector<Size> shape = at.operand(at.position).shape();
+  std::optional<Value> total;
+  for (const Stretch<Size>& stretch : resizing.stretches) {
+    if (stretch.operand != static_cast<int>(at.position)) continue;
+    const Value term = put_back(at.adjoint, resizing.dim, stretch, shape[resizing.dim]);
+    total = total ? *total + term : term;
+  }
+  return total->shape() == shape ? total : reshape(*total, shape);
+}
+
 }  // namespace
 
 std::vector<Op> resize_ops() {
@@ -170,8 +205,10 @@ std::vector<Op> resize_ops() {
   const Parameter dim = {"dim", Integer};
   const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto infer,
                       auto evaluate, auto resize) {
-    return Op{name,    OpKind::Resize, std::move(parameters), infer, resize_factors, evaluate,
-              nullptr, resize};
+    return Op{name,    OpKind::Resize, std::move(parameters),
+              infer,   resize_factors, evaluate,
+              nullptr, resize,         nullptr,
+              nullptr, resize_gradient};
   };
   return {
       row("slice", {{"a"}, dim, {"start", Integer}, {"stop", Integer}, {"step", Integer, 1}},

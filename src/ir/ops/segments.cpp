@@ -1,6 +1,7 @@
 // Ops that add the slices of a tensor into the slots that their ids name.
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/lines.h"
 #include "ir/ops/reduce.h"
 #include "meshfuse/ops.h"
@@ -90,15 +91,26 @@ Value expand_index_add(const GraphPointer& graph, const Op& /*op*/, const Argume
   return as_type(as_type(a, wide) + sums, a.type());
 }
 
+std::optional<Value> segment_gradient(const Pullback& at) {
+  return index_select(at.adjoint, looked_up_dim(at.node, at.graph()), at.operand(1));
+}
+
 }  // namespace
 
 std::vector<Op> segment_ops() {
   using enum Parameter::Kind;
   const Parameter dim = {"dim", Integer};
-  const Op whole = {
-      "segment_sum",          OpKind::Segments, {{"a"}, dim, {"ids"}, {"count", Integer}},
-      infer_segment_sum,      segment_factors,  evaluate_segment_sum,
-      &find_scalar_op("add"), nullptr,          expand_segment_sum};
+  const Op whole = {"segment_sum",
+                    OpKind::Segments,
+                    {{"a"}, dim, {"ids"}, {"count", Integer}},
+                    infer_segment_sum,
+                    segment_factors,
+                    evaluate_segment_sum,
+                    &find_scalar_op("add"),
+                    nullptr,
+                    expand_segment_sum,
+                    nullptr,
+                    segment_gradient};
   Op parts = whole;
   parts.name = "<segment_sum in parts>";
   parts.kind = OpKind::SegmentParts;

@@ -4,8 +4,10 @@
 
 #include "base/text.h"
 #include "ir/layout.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
+#include "meshfuse/ops.h"
 
 namespace meshfuse {
 namespace {
@@ -81,30 +83,38 @@ void evaluate_reshape(const Node& node, const Graph& /*graph*/, const std::vecto
   std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(node.type));
 }
 
+std::optional<Value> reshape_gradient(const Pullback& at) {
+  return reshape(at.adjoint, at.operand(0).shape());
+}
+
+std::optional<Value> permute_gradient(const Pullback& at) {
+  std::vector<int> back;
+  for (const std::optional<int>& dim : permute_factors(at.node, at.graph(), 0))
+    back.push_back(*dim);
+  return permute(at.adjoint, back);
+}
+
 }  // namespace
 
 std::vector<Op> shape_ops() {
   using enum Parameter::Kind;
-  return {
-      {"reshape",
-       OpKind::Reshape,
-       {{"a"}, {"shape", Integers}},
-       infer_reshape,
-       nullptr,
-       evaluate_reshape},
-      {"transpose",
-       OpKind::Move,
-       {{"a"}, {"i", Integer}, {"j", Integer}},
-       infer_permute,
-       permute_factors,
-       evaluate_permute},
-      {"permute",
-       OpKind::Move,
-       {{"a"}, {"dims", Integers}},
-       infer_permute,
-       permute_factors,
-       evaluate_permute},
+  const auto move = [](std::string_view name, std::vector<Parameter> parameters) {
+    return Op{.name = name,
+              .kind = OpKind::Move,
+              .parameters = std::move(parameters),
+              .infer = infer_permute,
+              .factors = permute_factors,
+              .evaluate = evaluate_permute,
+              .gradient = permute_gradient};
   };
+  return {{.name = "reshape",
+           .kind = OpKind::Reshape,
+           .parameters = {{"a"}, {"shape", Integers}},
+           .infer = infer_reshape,
+           .evaluate = evaluate_reshape,
+           .gradient = reshape_gradient},
+          move("transpose", {{"a"}, {"i", Integer}, {"j", Integer}}),
+          move("permute", {{"a"}, {"dims", Integers}})};
 }
 
 }  // namespace meshfuse

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/lines.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/rows.h"
@@ -64,6 +65,13 @@ Value decompose_var(const Node& node, const std::vector<Value>& operands, const 
   const Value between =
       where(gt(counts, 0), apart * (counts * apart + 2 * rows.part("sum", deviations)), 0);
   return rows.finish("sum", within + between) / freedom;
+}
+
+std::optional<Value> var_gradient(const Pullback& at) {
+  const Value a = at.operand(0);
+  const Size freedom = max(reduced_count(at.node, at.graph()) - at.node.integers[2][0], 0);
+  const Value factor = 2 * with_reduced_dims(at.adjoint, at) / freedom;
+  return factor * (a - mean(a, reduced_dims(at.node, at.graph()), true));
 }
 
 // The position of the largest or smallest element
@@ -160,6 +168,13 @@ Value decompose_softmax(const Node& /*node*/, const std::vector<Value>& operands
   return kLogarithm ? a - top - log(total) : exp_below(a, top) * (1 / total);
 }
 
+template <bool kLogarithm>
+std::optional<Value> softmax_gradient(const Pullback& at) {
+  const std::vector<int> dims = reduced_dims(at.node, at.graph());
+  if (kLogarithm) return at.adjoint - exp(at.result) * sum(at.adjoint, dims, true);
+  return at.result * (at.adjoint - sum(at.adjoint * at.result, dims, true));
+}
+
 // Cross entropy
 
 void infer_cross_entropy(Node& node, const Graph& graph) {
@@ -193,31 +208,40 @@ Value decompose_cross_entropy(const Node& /*node*/, const std::vector<Value>& op
   return reshape(log(total) - (chosen - top), operands[1].shape());
 }
 
+std::optional<Value> cross_entropy_gradient(const Pullback& at) {
+  const Value logits = at.operand(0);
+  const Size classes = logits.shape().back();
+  const Value is_chosen = eq(counting(logits.graph(), {classes}, 0),
+                             unsqueezed(from_front(at.operand(1), classes), -1));
+  return unsqueezed(at.adjoint, -1) * (softmax(logits, -1) - is_chosen);
+}
+
 }  // namespace
 
 std::vector<Op> statistic_ops() {
   using enum Parameter::Kind;
   const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto expand,
-                      auto infer, auto factors, auto evaluate, auto decompose) {
-    return Op{name,     OpKind::Statistic, std::move(parameters),
-              infer,    factors,           evaluate,
-              nullptr,  nullptr,           expand,
-              decompose};
+                      auto infer, auto factors, auto evaluate, auto decompose,
+                      decltype(Op::gradient) gradient = nullptr) {
+    return Op{name,      OpKind::Statistic, std::move(parameters),
+              infer,     factors,           evaluate,
+              nullptr,   nullptr,           expand,
+              decompose, gradient};
   };
   const std::vector<Parameter> along = {{"a"}, {"dim", Integer}};
   return {
       row("var", {{"a"}, {"dims", Integers}, {"keepdim", Integer, 0}, {"correction", Integer, 0}},
-          expand_real, infer_var, reduce_factors, evaluate_var, decompose_var),
+          expand_real, infer_var, reduce_factors, evaluate_var, decompose_var, var_gradient),
       row("argmax", along, expand_position, infer_position, reduce_factors, evaluate_position<true>,
           decompose_position<true>),
       row("argmin", along, expand_position, infer_position, reduce_factors,
           evaluate_position<false>, decompose_position<false>),
       row("softmax", along, expand_real, infer_softmax, broadcast_factors, evaluate_softmax<false>,
-          decompose_softmax<false>),
+          decompose_softmax<false>, softmax_gradient<false>),
       row("log_softmax", along, expand_real, infer_softmax, broadcast_factors,
-          evaluate_softmax<true>, decompose_softmax<true>),
+          evaluate_softmax<true>, decompose_softmax<true>, softmax_gradient<true>),
       row("cross_entropy", {{"logits"}, {"ids"}}, expand_real, infer_cross_entropy, reduce_factors,
-          evaluate_cross_entropy, decompose_cross_entropy)};
+          evaluate_cross_entropy, decompose_cross_entropy, cross_entropy_gradient)};
 }
 
 }  // namespace meshfuse

@@ -1,11 +1,10 @@
 // Ops that replace some of a tensor's elements.
 
-#include "ir/ops/update.h"
-
 #include <utility>
 
 #include "base/text.h"
 #include "ir/builder.h"
+#include "ir/ops/gradient.h"
 #include "ir/ops/op.h"
 #include "ir/ops/strided_loops.h"
 #include "ir/sizes.h"
@@ -155,7 +154,7 @@ class Keys {
     const Size starts = extent - length + 1;
     const Value fits = is_within(start, 0, starts);
     const Value id = where(fits, start, where(lt(given, 0), given - starts, given));
-    const Value keys = where(fits, checked(id, starts) + count_to({length}), extent);
+    const Value keys = where(fits, checked(id, starts) + count_to(length), extent);
     make_update(node, dim, 1, keys, b);
   }
 
@@ -178,13 +177,11 @@ class Keys {
   }
 
  private:
-  Value count_to(const std::vector<Size>& shape) const {
-    return apply(graph_, find_op("iota"), {{}, {shape, {-1}}, DType::I64});
-  }
+  Value count_to(const Size& extent) const { return counting(graph_, {extent}, 0); }
 
   // A lookup reports an id that is out of range, and counts a negative one from the end.
   Value checked(const Value& ids, const Size& extent) const {
-    return index_select(count_to({extent}), 0, ids);
+    return index_select(count_to(extent), 0, ids);
   }
 
   static Value is_within(const Value& ids, const Size& low, const Size& end) {
@@ -194,28 +191,61 @@ class Keys {
   // Of equal keys the last stays, and the others become `positions`.
   Value without_repeats(const Value& given, const Size& positions) const {
     const std::vector<Size> shape = given.shape();
-    const Size count = std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies());
+    const Size count = elements_of(shape);
     if (count.value() <= 1) return given;
     const Value keys = reshape(given, {count});
     const auto last_of_each = [&] {
       if (count.value() <= kMostIdsCompared)
-        return max(where(eq(reshape(keys, {count, 1}), keys), count_to({count}), -1), {1});
+        return max(where(eq(reshape(keys, {count, 1}), keys), count_to(count), -1), {1});
       const Value none = apply(graph_, find_op("full"), {{-1}, {{positions + 1}}, DType::I64});
       return index_select(add_node(graph_, find_op("<update to maximum>"),
-                                   {{none, keys, count_to({count})}, {{0}, {1}}}),
+                                   {{none, keys, count_to(count)}, {{0}, {1}}}),
                           0, keys);
     };
-    return reshape(where(eq(last_of_each(), count_to({count})), keys, positions), shape);
+    return reshape(where(eq(last_of_each(), count_to(count)), keys, positions), shape);
   }
 
   static void make_update(Node& node, int first, int count, const Value& keys, const Value& b) {
-    node.origin = std::exchange(node.op, &find_op("<update>"));
+    node.op = &find_op("<update>");
     node.operands = {node.operands[0], keys.id(), b.id()};
     node.integers = {{first}, {count}};
   }
 
   GraphPointer graph_;
 };
+
+template <void (Keys::*kGive)(Node&) const>
+void write_out_keys(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
+  (Keys(graph).*kGive)(node);
+}
+
+std::optional<Value> update_slice_gradient(const Pullback& at) {
+  const int dim = looked_up_dim(at.node, at.graph());
+  const Value b = at.operand(1);
+  if (at.position == 0) return update_slice(at.adjoint, full_like(b, 0), dim, at.operand(2));
+  return index_select(at.adjoint, dim, counting(b.graph(), {b.shape()[dim]}, 0) + at.operand(2));
+}
+
+// Where ids repeat, only the element that stays has an effect.
+std::optional<Value> index_put_gradient(const Pullback& at) {
+  const GraphPointer& graph = at.result.graph();
+  std::vector<Value> ids;
+  for (size_t k = 1; k + 1 < at.node.operands.size(); ++k) ids.push_back(at.operand(k));
+  if (at.position == 0) return index_put(at.adjoint, ids, 0);
+  Value keys = as_value(graph, 0);
+  for (size_t dim = 0; dim < ids.size(); ++dim)
+    keys = keys * at.node.shape[dim] + from_front(ids[dim], at.node.shape[dim]);
+  const auto rest = at.node.shape.begin() + std::ssize(ids);
+  std::vector<Size> flat = {elements_of({at.node.shape.begin(), rest})};
+  const Value turns = reshape(counting(graph, {elements_of(keys.shape())}, 0), keys.shape());
+  Value stays =
+      eq(index_select(index_put(counting(graph, flat, 0), {keys}, turns), 0, keys), turns);
+  for (auto size = rest; size != at.node.shape.end(); ++size) {
+    flat.push_back(*size);
+    stays = unsqueezed(stays, -1);
+  }
+  return where(stays, index_select(reshape(at.adjoint, flat), 0, keys), 0);
+}
 
 }  // namespace
 
@@ -225,21 +255,6 @@ std::string bad_start_message(const std::string& site, int64_t start, int64_t la
 
 std::pair<int, int> updated_dims(const Node& node) {
   return {node.integers[0][0].value(), node.integers[1][0].value()};
-}
-
-Graph key_updates(const Graph& graph) {
-  const auto result = std::make_shared<Graph>();
-  rewrite(graph, *result, [&](Node node) {
-    if (node.op->kind != OpKind::Put) return result->append(std::move(node));
-    const ValueId first = result->size();
-    const Keys keys(result);
-    node.op->name == "index_put" ? keys.give_to_index_put(node) : keys.give_to_update_slice(node);
-    for (ValueId id = first; id < result->size(); ++id)
-      std::tie(result->nodes[id].source, result->nodes[id].origin) =
-          std::tie(node.source, node.origin);
-    return result->append(std::move(node));
-  });
-  return std::move(*result);
 }
 
 std::vector<Op> update_ops() {
@@ -255,17 +270,21 @@ std::vector<Op> update_ops() {
   return {update,
           to_maximum,
           {.name = "index_put",
-           .kind = OpKind::Put,
+           .kind = OpKind::Deferred,
            .parameters = {{"a"}, {"ids", Tensors}, {"b"}},
            .infer = infer_index_put,
            .evaluate = evaluate_index_put,
-           .expand = expand_put},
+           .expand = expand_put,
+           .gradient = index_put_gradient,
+           .write_out = write_out_keys<&Keys::give_to_index_put>},
           {.name = "update_slice",
-           .kind = OpKind::Put,
+           .kind = OpKind::Deferred,
            .parameters = {{"a"}, {"b"}, {"dim", Integer}, {"start"}},
            .infer = infer_update_slice,
            .evaluate = evaluate_update_slice,
-           .expand = expand_put}};
+           .expand = expand_put,
+           .gradient = update_slice_gradient,
+           .write_out = write_out_keys<&Keys::give_to_update_slice>}};
 }
 
 }  // namespace meshfuse

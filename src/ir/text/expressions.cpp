@@ -228,7 +228,10 @@ Operand ExpressionParser::call(const Token& token) {
   Arguments arguments;
   for (size_t slot = 0; slot < given.size(); ++slot) {
     const Parameter& parameter = op.parameters[slot];
-    if (!given[slot] && parameter.is_optional) continue;
+    if (!given[slot] && parameter.is_optional) {
+      arguments.left_out.insert(parameter.name);
+      continue;
+    }
     if (!given[slot] && !parameter.by_default)
       tokens_.fail(token, fmt::format("{} is missing {}", signature(), parameter.name));
     if (!given[slot]) {

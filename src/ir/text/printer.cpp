@@ -1,5 +1,6 @@
 #include "ir/text/printer.h"
 
+#include <algorithm>
 #include <span>
 
 #include "base/text.h"
@@ -101,7 +102,10 @@ class Printer {
       return std::string(name_of(node.type));
     };
     std::vector<Parameter> given = node.op->parameters;
-    if (given.back().is_optional && node.operands.size() < given.size()) given.pop_back();
+    if (given.back().is_optional &&
+        std::ssize(node.operands) <
+            std::ranges::count(given, Parameter::Kind::Tensor, &Parameter::kind))
+      given.pop_back();
     return fmt::format("{}({})", node.op->name, join(given, ", ", argument));
   }
 

@@ -1,0 +1,180 @@
+#include "device/cuda/cudnn.h"
+
+#include <cudnn_frontend.h>
+#include <dlfcn.h>
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/check.h"
+
+// The frontend finds cuDNN's functions through this.
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace meshfuse {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Attributes = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+void check(cudnnStatus_t status, const char* call) {
+  if (status != CUDNN_STATUS_SUCCESS)
+    throw Error(fmt::format("{} failed: {}", call, fe::detail::get_error_string(status)));
+}
+
+void check(fe::error_t result, const char* action) {
+  if (result.is_bad())
+    throw Error(fmt::format("cuDNN cannot {} attention: {}", action, result.get_message()));
+}
+
+// A tensor's id is its position among the call's arguments, from 1.
+class GraphBuilder {
+ public:
+  GraphBuilder(const FusedAttention& form, fe::graph::Graph& graph) : form_(form), graph_(graph) {
+    graph.set_io_data_type(element_type())
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  void build() {
+    const Attributes q = input(element_type());
+    const Attributes k = input(element_type());
+    const Attributes v = input(element_type());
+    if (!form_.is_backward) {
+      const bool has_statistics = form_.tensors.size() % 2 != 0;
+      const auto [result, statistics] = graph_.sdpa(
+          q, k, v, masked(fe::graph::SDPA_attributes()).set_generate_stats(has_statistics));
+      describe(result->set_output(true), element_type());
+      if (has_statistics) describe(statistics->set_output(true), fe::DataType_t::FLOAT);
+      return;
+    }
+    const Attributes result = input(element_type());
+    const Attributes statistics = input(fe::DataType_t::FLOAT);
+    const Attributes adjoint = input(element_type());
+    for (const Attributes& gradient : graph_.sdpa_backward(
+             q, k, v, result, adjoint, statistics,
+             masked(fe::graph::SDPA_backward_attributes()).set_deterministic_algorithm(true)))
+      describe(gradient->set_output(true), element_type());
+  }
+
+ private:
+  fe::DataType_t element_type() const {
+    return form_.type == DType::F16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+  }
+
+  fe::graph::Tensor_attributes& describe(fe::graph::Tensor_attributes& tensor,
+                                         fe::DataType_t type) {
+    const auto& [sizes, strides] = form_.tensors.at(described_++);
+    return tensor.set_uid(described_)
+        .set_data_type(type)
+        .set_dim({sizes.begin(), sizes.end()})
+        .set_stride({strides.begin(), strides.end()});
+  }
+
+  Attributes input(fe::DataType_t type) {
+    fe::graph::Tensor_attributes tensor;
+    return graph_.tensor(describe(tensor, type));
+  }
+
+  template <class Options>
+  Options masked(Options options) {
+    options.set_attn_scale(static_cast<float>(form_.scale));
+    if (form_.is_causal) {
+      const bool is_square = form_.queries == form_.keys && !form_.has_lengths;
+      options
+          .set_diagonal_alignment(is_square ? fe::DiagonalAlignment_t::TOP_LEFT
+                                            : fe::DiagonalAlignment_t::BOTTOM_RIGHT)
+          .set_diagonal_band_right_bound(0);
+    }
+    if (form_.has_lengths) {
+      options.set_padding_mask(true).set_seq_len_kv(input(fe::DataType_t::INT32));
+      options.set_seq_len_q(input(fe::DataType_t::INT32));
+    }
+    return options;
+  }
+
+  const FusedAttention& form_;
+  fe::graph::Graph& graph_;
+  int64_t described_ = 0;
+};
+
+}  // namespace
+
+class Cudnn {
+ public:
+  explicit Cudnn(Device& owner) : device(owner) {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      fe::cudnn_dlhandle = dlopen(fmt::format("libcudnn.so.{}", CUDNN_MAJOR).c_str(), RTLD_NOW);
+      if (fe::cudnn_dlhandle == nullptr)  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's is.
+        throw Error(fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", dlerror()));
+    });
+    check(fe::detail::create_handle(&handle), "cudnnCreate");
+  }
+  Cudnn(const Cudnn&) = delete;
+  Cudnn& operator=(const Cudnn&) = delete;
+  ~Cudnn() {
+    if (fe::detail::destroy_handle(handle) != CUDNN_STATUS_SUCCESS) notice("cudnnDestroy failed");
+  }
+
+  Device& device;
+  cudnnHandle_t handle = nullptr;
+  std::map<FusedAttention, std::weak_ptr<LoadedCall>> calls;
+  /// The largest that a call holds.
+  std::weak_ptr<std::byte> workspace;
+  int64_t workspace_bytes = 0;
+};
+
+namespace {
+
+class CudnnAttention : public LoadedCall {
+ public:
+  CudnnAttention(std::shared_ptr<Cudnn> cudnn, const FusedAttention& form)
+      : cudnn_(std::move(cudnn)) {
+    GraphBuilder(form, graph_).build();
+    use_stream();
+    check(graph_.build(cudnn_->handle, {fe::HeurMode_t::A}), "plan");
+    int64_t bytes = 0;
+    check(graph_.get_workspace_size(bytes), "size");
+    if (bytes <= cudnn_->workspace_bytes) workspace_ = cudnn_->workspace.lock();
+    if (workspace_) return;
+    cudnn_->workspace = workspace_ = cudnn_->device.allocate(bytes);
+    cudnn_->workspace_bytes = bytes;
+  }
+
+  void run(const std::vector<std::byte*>& arguments) const override {
+    std::unordered_map<int64_t, void*> pointers;
+    for (std::byte* const argument : arguments)
+      pointers.emplace(std::ssize(pointers) + 1, argument);
+    use_stream();
+    check(graph_.execute(cudnn_->handle, pointers, workspace_.get()), "run");
+  }
+
+ private:
+  void use_stream() const {
+    check(
+        fe::detail::set_stream(cudnn_->handle, static_cast<cudaStream_t>(cudnn_->device.stream())),
+        "cudnnSetStream");
+  }
+
+  std::shared_ptr<Cudnn> cudnn_;
+  fe::graph::Graph graph_;
+  std::shared_ptr<std::byte> workspace_;
+};
+
+}  // namespace
+
+std::shared_ptr<Cudnn> make_cudnn(Device& device) {
+  device.stream();
+  return std::make_shared<Cudnn>(device);
+}
+
+std::shared_ptr<LoadedCall> load_on_cudnn(const std::shared_ptr<Cudnn>& cudnn,
+                                          const FusedAttention& form) {
+  std::shared_ptr<LoadedCall> call = cudnn->calls[form].lock();
+  if (!call) cudnn->calls[form] = call = std::make_shared<CudnnAttention>(cudnn, form);
+  return call;
+}
+
+}  // namespace meshfuse
