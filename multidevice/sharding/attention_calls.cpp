@@ -52,6 +52,19 @@ std::pair<int64_t, int64_t> rows_and_heads_in_call(const FusedAttention& form) {
   return {divisor(form.batch, fitting / form.key_heads), divisor(form.key_heads, fitting)};
 }
 
+// Enough for what cuDNN asks on Hopper, so that a backward pass can use the plan's workspace.
+void add_scratch(LibraryCalls& calls, std::vector<LocalBuffer>& buffers) {
+  auto& form = std::get<FusedAttention>(calls.form);
+  const int64_t queries = round_up(form.queries, 128);
+  const int64_t keys = round_up(form.keys, 128);
+  const int64_t widths = form.tensors[0].sizes[3] + form.tensors[2].sizes[3];
+  form.scratch_bytes =
+      form.batch * form.key_heads * form.group * 2 * (queries * keys + (queries + keys) * widths);
+  calls.arguments.push_back(
+      {add_dense_buffer(DType::U8, {form.scratch_bytes}, buffers).buffer, 0, true});
+  for (std::vector<int64_t>& addresses : calls.addresses) addresses.push_back(0);
+}
+
 LibraryCalls plan_calls(const LocalAttention& local, const Graph& graph) {
   const AttentionNode call(graph[local.value]);
   const auto extent = [&](int operand, int dim) {
@@ -144,7 +157,9 @@ void add_attention(const std::vector<ValueId>& values, const GpuProperties& gpu,
       local.results[AttentionResult::Output] =
           add_dense_buffer(graph[node.operands[0]].type, extents, memory.program.buffers);
     }
-    memory.program.steps.emplace_back(plan_calls(local, graph));
+    LibraryCalls calls = plan_calls(local, graph);
+    if (AttentionNode(node).is_backward) add_scratch(calls, memory.program.buffers);
+    memory.program.steps.emplace_back(std::move(calls));
   } else if (!local.results.empty()) {
     memory.program.steps.emplace_back(std::move(local));
   }

@@ -32,7 +32,7 @@ struct Gemm {
 };
 
 /// Its arguments are the operands of an Attention node and then the results. Those are the output
-/// and maybe the statistics, or else all three gradients.
+/// and maybe the statistics, or else all three gradients and some scratch.
 struct FusedAttention {
   struct Tensor {
     std::array<int64_t, 4> sizes = {1, 1, 1, 1}, strides = {1, 1, 1, 1};
@@ -46,6 +46,7 @@ struct FusedAttention {
   double scale;
   bool is_causal, is_backward, has_lengths;
   std::vector<Tensor> tensors{};
+  int64_t scratch_bytes = 0;
 
   auto operator<=>(const FusedAttention&) const = default;
 };

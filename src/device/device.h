@@ -54,6 +54,8 @@ class LoadedCall {
  public:
   virtual ~LoadedCall() = default;
   virtual void run(const std::vector<std::byte*>& arguments) const = 0;
+  /// Whether it uses scratch memory that other calls use too.
+  virtual bool shares_scratch() const { return false; }
 };
 
 /// Work that a device has taken down, and can put in its stream as a whole.
@@ -120,6 +122,9 @@ class Device {
   virtual std::shared_ptr<LoadedCall> load_call(const CallForm& form) = 0;
   /// Takes down the launches and library calls of `work` without running them.
   virtual std::unique_ptr<Recording> take_down(const std::function<void()>& work) = 0;
+  /// Within `work`: the next step may run beside those since the last call with false.
+  virtual void start_step(bool /*is_beside*/) {}
+
   virtual std::shared_ptr<Event> record() = 0;
   /// Makes the stream wait for an event of another rank's device of the same kind.
   virtual void wait(const Event& event) = 0;

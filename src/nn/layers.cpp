@@ -41,8 +41,8 @@ std::vector<Size> dealt(int64_t count, int ranks, int64_t each) {
   return sizes;
 }
 
-Value frequencies(const Fusion& fusion, const Size& pairs, const Rope& spec) {
-  const Value plain = pow(spec.theta, -iota(fusion, {pairs}, 0, DType::F64) / pairs);
+Value frequencies(const Value& fractions, const Rope& spec) {
+  const Value plain = pow(spec.theta, -fractions);
   if (spec.factor == 1) return plain;
   const Value turns = plain * (spec.context / (2 * std::numbers::pi));
   const Value kept = minimum(maximum((turns - spec.low) / (spec.high - spec.low), 0), 1);
@@ -77,14 +77,12 @@ Value rope(const Value& x, const Value& positions, const Rope& spec) {
   const DType wide = wide_type(x);
   const Size pairs = shape[3] / 2;
   std::vector<Size> by_token = positions.shape();
-  by_token.insert(by_token.end(), {1, 1, 1});
-  const Value angles =
-      cast(reshape(positions, by_token), wide) * cast(frequencies(fusion, pairs, spec), wide);
-  const Value halves = reshape(as(wide, x), {shape[0], shape[1], shape[2], 2, pairs});
-  const Value signs = 2 * iota(fusion, {2, 1}, 0, wide) - 1;
-  return as(
-      x.type(),
-      reshape(halves * cos(angles).cut() + flip(halves, 3) * (signs * sin(angles).cut()), shape));
+  by_token.insert(by_token.end(), {1, 1});
+  const Value column = iota(fusion, {shape[3]}, 0, DType::I32);
+  const Value angles = cast(reshape(positions, by_token), wide) *
+                       cast(frequencies(cast(mod(column, pairs), DType::F64) / pairs, spec), wide);
+  const Value sines = where(lt(column, pairs), -sin(angles), sin(angles));
+  return as(x.type(), as(wide, x) * cos(angles).cut() + as(wide, roll(x, 3, pairs)) * sines.cut());
 }
 
 Value mean_cross_entropy(const Value& logits, const Value& ids) {

@@ -126,12 +126,7 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
       for (const std::vector<Section>& sections :
            schedule_kernels(frame, compute->tasks, compute->stored, gpu)) {
         KernelStep kernel = lower_kernel(sections, frame, gpu);
-        for (const BufferId buffer : kernel.lowered.buffers) {
-          if (buffer < std::ssize(views) && views[buffer].is_its_input &&
-              overwrites_as_it_reads(sections, *graph.outputs[buffer - graph.inputs.size()].into,
-                                     buffer))
-            kernel.safe_in_place.insert(buffer);
-        }
+        note_safe_pairs(sections, graph, views, plan.buffers, kernel);
         plan.steps.emplace_back(std::move(kernel));
       }
     } else if (const auto* combining = std::get_if<LocalCombination>(&step)) {

@@ -33,8 +33,8 @@ struct KernelStep {
   /// With the kernel's source.
   Explanation::Step description;
   std::set<ValueId> results{};
-  /// The outputs that it may write although it reads the inputs that they go into.
-  std::set<BufferId> safe_in_place{};
+  /// Pairs of a buffer that it reads and one that it writes, which may be the same memory.
+  std::set<std::pair<BufferId, BufferId>> safe_in_place{};
   /// Whether it only combines what a collective has exchanged, or only waits for peers.
   bool is_within_collective = false;
 };

@@ -64,10 +64,28 @@ void check_room(const Output& output, const Graph& graph, int rank) {
   });
 }
 
-bool overwrites_as_it_reads(const std::vector<Section>& sections, BufferId input, BufferId output) {
-  return std::ranges::all_of(sections, [&](const Section& section) {
-    return overwrites_as_it_reads(*section.body, section.schedule, input, output);
-  });
+void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
+                     const std::vector<View>& views, const std::vector<LocalBuffer>& buffers,
+                     KernelStep& kernel) {
+  const auto consider = [&](BufferId read, BufferId written) {
+    const auto is_safe = [&](const Section& section) {
+      return overwrites_as_it_reads(*section.body, section.schedule, read, written);
+    };
+    if (std::ranges::all_of(sections, is_safe)) kernel.safe_in_place.emplace(read, written);
+  };
+  const auto is_scratch = [&](BufferId id) {
+    return id >= std::ssize(views) && !buffers[id].window && !buffers[id].exposed_at;
+  };
+  for (const BufferId written : kernel.lowered.buffers) {
+    if (written < std::ssize(views) && views[written].is_its_input)
+      consider(*graph.outputs[written - graph.inputs.size()].into, written);
+    if (!is_scratch(written) || !kernel.elements_written.contains(written)) continue;
+    for (const auto& [read, elements] : kernel.elements_read) {
+      if (is_scratch(read) && buffers[read].end == buffers[written].end &&
+          size_of(buffers[read].type) == size_of(buffers[written].type))
+        consider(read, written);
+    }
+  }
 }
 
 bool put_off_early_writes(const RankPlan& plan, const Graph& graph, std::vector<View>& views) {
@@ -87,7 +105,7 @@ bool put_off_early_writes(const RankPlan& plan, const Graph& graph, std::vector<
       if (output == outputs_by_input.end() || !writers.contains(output->second)) continue;
       const auto* kernel = std::get_if<KernelStep>(writers[output->second]);
       if (writers[output->second] != &step || kernel == nullptr ||
-          !kernel->safe_in_place.contains(output->second))
+          !kernel->safe_in_place.contains(*output))
         early.insert(output->second);
     }
   }

@@ -13,9 +13,11 @@ bool is_its_input(const Output& output, const Graph& graph);
 /// Throws unless any other output fits in a dense share of its input.
 void check_room(const Output& output, const Graph& graph, int rank);
 
-/// Whether a kernel reads an element of `input` only once, at the point that then stores to the
-/// same address of `output`.
-bool overwrites_as_it_reads(const std::vector<Section>& sections, BufferId input, BufferId output);
+/// Finds the inputs and scratch of which a kernel reads each element only once, at the point that
+/// then stores to the same address of an output or of scratch.
+void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
+                     const std::vector<View>& views, const std::vector<LocalBuffer>& buffers,
+                     KernelStep& kernel);
 
 /// Changes the views of outputs that the plan writes too early, so that the next plan writes them
 /// later. False if there are none.

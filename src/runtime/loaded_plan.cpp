@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/ops/op.h"
+#include "runtime/buffer_uses.h"
 #include "sharding/exchanges.h"
 
 namespace meshfuse {
@@ -124,10 +125,11 @@ LoadedPlan::Step LoadedPlan::load(const LocalExchange& local) {
 }
 
 // A replay saves the host's time for each launch, but overlaps less with the work before it. So it
-// pays where the device would otherwise wait for the host.
+// pays where the device would otherwise wait for the host, or has many short steps to overlap.
 bool LoadedPlan::gains_from_replays() const {
   // In microseconds, on an H100 and a server's core.
   constexpr double kLaunch = 2.5, kLibraryCall = 5, kReplay = 6, kBytesEach = 3e6;
+  constexpr double kManySteps = 12, kShortStep = 20;
   double saved = -kReplay;
   double busy = 0;
   for (const RankPlan::Step& step : plan_.steps) {
@@ -147,7 +149,8 @@ bool LoadedPlan::gains_from_replays() const {
             kBytesEach;
     }
   }
-  return !has_messages_ && saved > busy;
+  const auto steps = static_cast<double>(steps_.size());
+  return !has_messages_ && (saved > busy || (steps >= kManySteps && busy < steps * kShortStep));
 }
 
 const LoadedPlan::Memory& LoadedPlan::memory_of(BufferId buffer) const {
@@ -169,7 +172,9 @@ void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
   if (is_captured) hold_for_capture();
   fill_in(scalars);
   if (replays_ && !is_captured) {
-    if (replays_->run(device, library_pointers_, kernels_, [this] { run_steps(); }))
+    if (replays_->run(device, library_pointers_, kernels_, [this](bool records) {
+          run_steps(records ? side_by_side() : std::vector<bool>());
+        }))
       ++state_.replays;
   } else {
     run_steps();
@@ -215,11 +220,57 @@ void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
   }
 }
 
-void LoadedPlan::run_steps() {
+// None if the step must run alone.
+std::optional<std::vector<LoadedPlan::Touch>> LoadedPlan::touched_by(size_t step) const {
+  const auto* const kernel = std::get_if<KernelCall>(&steps_[step].call);
+  const auto* const library = std::get_if<LibraryCall>(&steps_[step].call);
+  if (kernel != nullptr ? kernel->meets : library == nullptr || library->loaded->shares_scratch())
+    return std::nullopt;
+  std::vector<Touch> touched;
+  const BufferUses uses = uses_of(plan_.steps[step]);
+  for (const std::set<BufferId>* ids : {&uses.reads, &uses.writes}) {
+    for (const BufferId id : *ids) {
+      const LocalBuffer& buffer = plan_.buffers[id];
+      if (buffer.window) return std::nullopt;
+      touched.push_back({start_of(id) + buffer.begin * size_of(buffer.type),
+                         start_of(id) + buffer.end * size_of(buffer.type), ids == &uses.writes});
+    }
+  }
+  return touched;
+}
+
+// For each step, whether it can join the run of steps before it. New pointers keep that true, since
+// only an output that goes into an input may overlap another argument.
+std::vector<bool> LoadedPlan::side_by_side() const {
+  constexpr size_t kMostTouches = 64;
+  std::vector<bool> are_beside;
+  std::optional<std::vector<Touch>> together;
+  const auto clashes = [&](const Touch& a) {
+    return std::any_of(together->begin(), together->end(), [&](const Touch& b) {
+      return (a.is_written || b.is_written) && a.begin < b.end && b.begin < a.end;
+    });
+  };
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    const std::optional<std::vector<Touch>> own = touched_by(step);
+    are_beside.push_back(own && together && together->size() < kMostTouches &&
+                         std::none_of(own->begin(), own->end(), clashes));
+    if (are_beside.back()) {
+      together->insert(together->end(), own->begin(), own->end());
+    } else {
+      together = own;
+    }
+  }
+  return are_beside;
+}
+
+void LoadedPlan::run_steps(const std::vector<bool>& are_beside) {
   Device& device = state_.endpoint.device();
   Peers* const peers = state_.endpoint.peers();
-  for (const auto& [call, name] : steps_) {
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    const auto& [call, name] = steps_[step];
     const ProfilerRange range(device, name);
+    if (!are_beside.empty() && !std::holds_alternative<const LocalMeeting*>(call))
+      device.start_step(are_beside[step]);
     if (const auto* kernel = std::get_if<KernelCall>(&call)) {
       kernel->kernel->launch(kernel->launch);
     } else if (const auto* library = std::get_if<LibraryCall>(&call)) {

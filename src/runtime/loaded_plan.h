@@ -49,6 +49,11 @@ class LoadedPlan {
     std::string name;
   };
 
+  struct Touch {
+    const std::byte *begin, *end;
+    bool is_written;
+  };
+
   void compile_missing_kernels();
   Step load(const KernelStep& kernel);
   Step load(const LibraryCalls& calls);
@@ -61,7 +66,9 @@ class LoadedPlan {
   void fill_in(const std::map<ValueId, Number>& scalars);
   void fill_in(KernelCall& step, const std::map<ValueId, Number>& scalars) const;
   void hold_for_capture() const;
-  void run_steps();
+  std::optional<std::vector<Touch>> touched_by(size_t step) const;
+  std::vector<bool> side_by_side() const;
+  void run_steps(const std::vector<bool>& are_beside = {});
   void run(const LibraryCall& step) const;
   void run(const ExchangeCall& step, const std::string& name);
 

@@ -21,17 +21,18 @@ bool are_alike(const Launch& a, const Launch& b) {
 }  // namespace
 
 bool Replays::run(Device& device, const std::vector<std::byte*>& library_pointers,
-                  const std::vector<Kernel>& kernels, const std::function<void()>& work) {
+                  const std::vector<Kernel>& kernels,
+                  const std::function<void(bool records)>& work) {
   const auto known = entries_.find(library_pointers);
   if (known == entries_.end()) {
     if (entries_.size() == kMostEntries) entries_.clear();
     entries_.try_emplace(library_pointers);
-    work();
+    work(false);
     return false;
   }
   auto& [recording, launches] = known->second;
   if (!recording) {
-    recording = device.take_down(work);
+    recording = device.take_down([&] { work(true); });
     for (const Kernel& each : kernels) launches.push_back(*each.launch);
   }
   for (size_t k = 0; k < kernels.size(); ++k) {

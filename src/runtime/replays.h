@@ -18,7 +18,7 @@ class Replays {
 
   /// `work` launches the kernels in this order. Returns whether it was replayed.
   bool run(Device& device, const std::vector<std::byte*>& library_pointers,
-           const std::vector<Kernel>& kernels, const std::function<void()>& work);
+           const std::vector<Kernel>& kernels, const std::function<void(bool records)>& work);
 
  private:
   struct Entry {

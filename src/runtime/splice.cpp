@@ -18,6 +18,8 @@ void splice(const Fusion& fusion, ValueId value, std::vector<BufferId> buffers,
         for (const auto& [buffer, elements] : std::exchange(*counts, {}))
           (*counts)[buffers[buffer]] += elements;
       }
+      for (const auto& [read, written] : std::exchange(kernel->safe_in_place, {}))
+        kernel->safe_in_place.emplace(buffers[read], buffers[written]);
       kernel->results.clear();
     } else {
       auto& calls = std::get<LibraryCalls>(step);

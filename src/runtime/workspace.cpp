@@ -7,12 +7,27 @@ namespace meshfuse {
 
 void lay_out_workspace(RankPlan& plan, size_t arguments) {
   plan.workspace_offsets.assign(plan.buffers.size(), 0);
+  std::vector<std::set<BufferId>> used;
+  std::vector<size_t> last_uses(plan.buffers.size());
+  for (const RankPlan::Step& step : plan.steps) {
+    BufferUses uses = uses_of(step);
+    uses.reads.merge(uses.writes);
+    for (const BufferId id : uses.reads) last_uses[id] = used.size();
+    used.push_back(std::move(uses.reads));
+  }
   std::map<BufferId, size_t> positions;
   std::vector<Lifetime> lifetimes;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
-    BufferUses uses = uses_of(plan.steps[step]);
-    uses.reads.merge(uses.writes);
-    for (const BufferId id : uses.reads) {
+    // A kernel's result takes the place of what it is the last to read.
+    std::set<BufferId> replaced;
+    if (const auto* kernel = std::get_if<KernelStep>(&plan.steps[step])) {
+      for (const auto& [read, written] : kernel->safe_in_place) {
+        if (last_uses[read] == step && positions.contains(read) && !positions.contains(written) &&
+            !kernel->elements_written.contains(read) && replaced.insert(read).second)
+          positions[written] = positions[read];
+      }
+    }
+    for (const BufferId id : used[step]) {
       const LocalBuffer& buffer = plan.buffers[id];
       const int64_t bytes = buffer.end * size_of(buffer.type);
       if (buffer.exposed_at) {

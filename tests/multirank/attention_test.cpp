@@ -70,8 +70,8 @@ RANK_TEST(Attention, ReplicatesKeyHeadsOverASecondAxis) {
       "mesh m = (kv: 2, share: *)\n" + heads("bf16[1, 16, T, 8] on m[_, kv*share, _, _]",
                                              "bf16[1, 2, T, 8] on m[_, kv, _, _]", "true, 0.1");
   run_checked(world, text, {{"T", 6}});
-  EXPECT_EQ(collective_names(explain_text(text, world.size(), {{"T", 65536}})),
-            world.size() > 2 ? "all_reduce all_reduce" : "");
+  EXPECT_EQ(collective_names(explain_text(text, world.size(), {{"T", 32768}})),
+            world.size() > 2 ? "all_reduce" : "");
 }
 
 RANK_TEST(Attention, WorksInBlocksOfQueries) {

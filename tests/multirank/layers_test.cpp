@@ -118,7 +118,7 @@ std::string collectives_of_block(const nn::Parallelism& parallelism, int64_t tok
 
 TEST(Layers, ABlockHasTheCollectivesThatOneWouldWrite) {
   const std::string pairs = "all_gather reduce_scatter all_gather reduce_scatter";
-  for (const int64_t tokens : {48, 32768}) {
+  for (const int64_t tokens : {48, 49152}) {
     for (const int ranks : {2, 3, 8, 16}) {
       EXPECT_EQ(collectives_of_block(nn::Parallelism::of(ranks, {32, 8, 128}), tokens, false),
                 "all_reduce all_reduce");

@@ -34,6 +34,8 @@ struct Context {
   CUstream own_stream = nullptr;
   /// During a recording, the node of each launch.
   std::vector<CUgraphNode>* nodes = nullptr;
+  /// Likewise, the last nodes of the steps that now run side by side, and of those before.
+  std::vector<CUgraphNode> beside, before;
 
  private:
   CUstream side_stream_ = nullptr;

@@ -10,6 +10,8 @@ namespace {
 
 // What NVIDIA recommends for Hopper.
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
+// A product that needs so little has its own, and can run beside others.
+constexpr size_t kMostOwnBytes = size_t{1} << 20;
 
 // clang-format off
 #define MF_CUBLAS_FUNCTIONS(X)                                                                    \
@@ -58,9 +60,7 @@ cudaDataType_t cuda_type(DType type) {
 
 class Cublas {
  public:
-  explicit Cublas(Device& owner) : device(owner), workspace(owner.allocate(kWorkspaceBytes)) {
-    MF_CUBLAS(cublasLtCreate, &handle);
-  }
+  explicit Cublas(Device& owner) : device(owner) { MF_CUBLAS(cublasLtCreate, &handle); }
   Cublas(const Cublas&) = delete;
   Cublas& operator=(const Cublas&) = delete;
   ~Cublas() {
@@ -69,6 +69,7 @@ class Cublas {
   }
 
   Device& device;
+  /// Allocated when a product first needs it.
   std::shared_ptr<std::byte> workspace;
   cublasLtHandle_t handle = nullptr;
 };
@@ -88,7 +89,8 @@ class CublasProduct : public LoadedCall {
     set(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (gemm.has_bias) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, cublas_->workspace.get());
+      // The choice of an algorithm looks at its alignment.
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, cublas_->device.allocate(1).get());
     }
     describe(a_, gemm.a, gemm.type, gemm.m, gemm.k, gemm.batch);
     describe(b_, gemm.b, gemm.type, gemm.k, gemm.n, gemm.batch);
@@ -107,8 +109,10 @@ class CublasProduct : public LoadedCall {
     auto* const stream = static_cast<cudaStream_t>(cublas_->device.stream());
     MF_CUBLAS(cublasLtMatmul, cublas_->handle, &operation_, factor(0), arguments[1], &b_,
               arguments[0], &a_, factor(1), arguments[2], &c_, arguments[2], &c_, &algorithm_,
-              cublas_->workspace.get(), kWorkspaceBytes, stream);
+              workspace_.get(), workspace_bytes_, stream);
   }
+
+  bool shares_scratch() const override { return workspace_ == cublas_->workspace; }
 
  private:
   template <class T>
@@ -154,6 +158,12 @@ class CublasProduct : public LoadedCall {
                               gemm.m, gemm.k, gemm.k, gemm.n));
     }
     algorithm_ = best.algo;
+    workspace_bytes_ = best.workspaceSize;
+    if (workspace_bytes_ > kMostOwnBytes && !cublas_->workspace)
+      cublas_->workspace = cublas_->device.allocate(kWorkspaceBytes);
+    workspace_ = workspace_bytes_ > kMostOwnBytes
+                     ? cublas_->workspace
+                     : cublas_->device.allocate(static_cast<int64_t>(workspace_bytes_));
   }
 
   std::shared_ptr<Cublas> cublas_;
@@ -162,6 +172,8 @@ class CublasProduct : public LoadedCall {
   mutable cublasLtMatmulDescOpaque_t operation_ = {};
   mutable cublasLtMatrixLayoutOpaque_t a_ = {}, b_ = {}, c_ = {};
   cublasLtMatmulAlgo_t algorithm_ = {};
+  std::shared_ptr<std::byte> workspace_;
+  size_t workspace_bytes_ = 0;
 };
 
 }  // namespace

@@ -200,6 +200,13 @@ class CudaDevice : public Device {
     return take_down_as_graph(context_, work);
   }
 
+  void start_step(bool is_beside) override {
+    if (CUgraphNode last = capture_of(context_->stream).last) context_->beside.push_back(last);
+    if (!is_beside) context_->before = std::exchange(context_->beside, {});
+    MF_CUDA(cuStreamUpdateCaptureDependencies_v2, context_->stream, context_->before.data(),
+            nullptr, context_->before.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  }
+
   void push_range(const std::string& name) override { nvtxRangePushA(name.c_str()); }
   void pop_range() override { nvtxRangePop(); }
 

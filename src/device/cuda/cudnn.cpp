@@ -131,12 +131,13 @@ namespace {
 class CudnnAttention : public LoadedCall {
  public:
   CudnnAttention(std::shared_ptr<Cudnn> cudnn, const FusedAttention& form)
-      : cudnn_(std::move(cudnn)) {
+      : cudnn_(std::move(cudnn)), tensors_(form.tensors.size()) {
     GraphBuilder(form, graph_).build();
     use_stream();
     check(graph_.build(cudnn_->handle, {fe::HeurMode_t::A}), "plan");
     int64_t bytes = 0;
     check(graph_.get_workspace_size(bytes), "size");
+    if (form.is_backward && bytes <= form.scratch_bytes) return;
     if (bytes <= cudnn_->workspace_bytes) workspace_ = cudnn_->workspace.lock();
     if (workspace_) return;
     cudnn_->workspace = workspace_ = cudnn_->device.allocate(bytes);
@@ -145,11 +146,14 @@ class CudnnAttention : public LoadedCall {
 
   void run(const std::vector<std::byte*>& arguments) const override {
     std::unordered_map<int64_t, void*> pointers;
-    for (std::byte* const argument : arguments)
-      pointers.emplace(std::ssize(pointers) + 1, argument);
+    for (size_t k = 0; k < tensors_; ++k) pointers.emplace(k + 1, arguments[k]);
     use_stream();
-    check(graph_.execute(cudnn_->handle, pointers, workspace_.get()), "run");
+    check(
+        graph_.execute(cudnn_->handle, pointers, workspace_ ? workspace_.get() : arguments.back()),
+        "run");
   }
+
+  bool shares_scratch() const override { return workspace_ != nullptr; }
 
  private:
   void use_stream() const {
@@ -159,6 +163,7 @@ class CudnnAttention : public LoadedCall {
   }
 
   std::shared_ptr<Cudnn> cudnn_;
+  size_t tensors_;
   fe::graph::Graph graph_;
   std::shared_ptr<std::byte> workspace_;
 };

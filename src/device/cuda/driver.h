@@ -21,7 +21,7 @@ namespace meshfuse {
   X(cuMemAlloc) X(cuMemAllocFromPoolAsync) X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeAsync)       \
   X(cuMemFreeHost) X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAccess) X(cuMemcpyAsync)  \
   X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamBeginCapture)            \
-  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamGetCaptureInfo_v3)         \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamUpdateCaptureDependencies_v2) X(cuStreamGetCaptureInfo_v3)         \
   X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                \
   X(cuUserObjectCreate)
 // clang-format on

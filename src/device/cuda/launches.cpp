@@ -114,6 +114,7 @@ class CudaRecording : public Recording {
     {
       CUstream usual = std::exchange(context_->stream, side);
       context_->nodes = &nodes_;
+      context_->beside = context_->before = {};
       const AtExit end([&] {
         context_->stream = usual;
         context_->nodes = nullptr;
