@@ -92,7 +92,7 @@ void train(const Options& options, const World& world, DType type) {
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
   Options options;
   CLI::App app("Trains a small transformer.", "train");
-  app.add_option("--steps", options.steps);
+  app.add_option("--steps", options.steps)->check(CLI::PositiveNumber);
   app.add_option("--data", options.data, "Ranks along the data axis; the rest split the tensors");
   app.add_flag("--sequence", options.sequence, "Splits norms, dropout and residuals by token");
   return run_example(app, count, words,

@@ -175,10 +175,14 @@ void generate(const Options& options, const World& world, DType type) {
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
   Options options;
   CLI::App app("Continues prompts with a GPT-2 or Llama checkpoint.", "generate");
-  app.add_option("folder", options.folder, "A Hugging Face model")->required();
+  app.add_option("folder", options.folder, "A Hugging Face model")
+      ->required()
+      ->check(CLI::ExistingDirectory);
   auto* const texts = app.add_option("--prompt", options.prompts, "One row's text; may be repeated")
                           ->allow_extra_args(false);
-  app.add_option("--ids", options.ids, "One row as token ids; may be repeated")->excludes(texts);
+  app.add_option("--ids", options.ids, "One row as token ids; may be repeated")
+      ->delimiter(',')
+      ->excludes(texts);
   app.add_option("--tokens", options.tokens, "The most tokens to add")
       ->check(CLI::Range(1, INT32_MAX));
   app.add_option("--temperature", options.sampling.temperature, "0 is greedy");

@@ -74,12 +74,12 @@ struct AttentionOptions {
   bool causal = false;
   /// By default, one over the square root of the width of q.
   std::optional<Operand> scale{};
-  /// Each row's count of keys, read on the device. What lies beyond must be finite.
+  /// Each row's count of keys, read on the device.
   std::optional<Operand> lengths{};
 };
 
 /// The operands are [batch, heads, tokens, width]. Query head h reads key head h / (Hq / Hk). A
-/// query that sees no key gives zeros.
+/// query that sees no key gives zeros. Keys and values that it does not see must be finite too.
 Value attention(const Value& q, const Value& k, const Value& v,
                 const AttentionOptions& options = {});
 

@@ -30,6 +30,7 @@ Graph absorb_copies(Graph graph) {
 }
 
 Piece library_operand(ValueId operand, const Node& node, const Suits& suits, LocalMemory& memory) {
+  if (memory.frame.elements(operand) == 0) return memory.add_scratch(operand);
   if (is_replicated(node)) {
     ValueId base = operand;
     while (!memory.stored.contains(base)) base = memory.frame.graph()[base].operands[0];

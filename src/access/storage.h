@@ -21,6 +21,8 @@ struct LocalBuffer {
   std::optional<int64_t> exposed_at{};
   /// If it stands for what each peer shows in this window of the present meeting.
   std::optional<int> window{};
+  /// For scratch: an output whose memory it uses before that is written.
+  std::optional<BufferId> lodges_in{};
 };
 
 /// A strided box of local indices in one buffer.

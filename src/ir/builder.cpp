@@ -68,8 +68,7 @@ Value full_like(const Value& a, const Operand& value) {
 }
 
 Value from_front(const Value& ids, const Size& extent) {
-  const Value wide = as_type(ids, DType::I64);
-  return where(lt(wide, 0), wide + extent, wide);
+  return index_select(counting(ids.graph(), {extent}, 0), 0, ids);
 }
 
 Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {

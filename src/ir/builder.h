@@ -28,7 +28,7 @@ Value unsqueezed(const Value& a, int dim);
 /// The indices along one dimension of a shape, as i64, with ones for the other dimensions.
 Value counting(const std::shared_ptr<Graph>& graph, const std::vector<Size>& shape, int dim);
 Value full_like(const Value& a, const Operand& value);
-/// Ids as i64, with negative ones counted from the end.
+/// Ids as i64, with negative ones counted from the end. It is a lookup, so it reports bad ones.
 Value from_front(const Value& ids, const Size& extent);
 
 /// Applies `function` in f32 at least, and rounds once. Integers give f32.

@@ -84,6 +84,14 @@ DecoderSpec read_llama(const Json& config) {
           .ties_embeddings = setting(config, "tie_word_embeddings", false)};
 }
 
+void read_json(const std::string& path, const std::function<void(const Json&)>& use) try {
+  std::ifstream file(path);
+  if (!file) throw UsageError("cannot open it");
+  use(Json::parse(file));
+} catch (const std::exception& error) {
+  throw UsageError(fmt::format("{}: {}", path, error.what()));
+}
+
 struct Names {
   std::regex own;
   std::string gpt2, llama;
@@ -108,19 +116,18 @@ const std::vector<Names>& layer_names() {
 }  // namespace
 
 Checkpoint::Checkpoint(const std::string& folder) : weights_(folder) {
-  const std::string path = folder + "/config.json";
-  try {
-    std::ifstream file(path);
-    if (!file) throw UsageError("cannot open it");
-    const Json config = Json::parse(file);
+  const auto read_stops = [&](const Json& config) {
+    // A number is a list of itself.
+    for (const Json& stop : setting(config, "eos_token_id", Json::array())) stops_.push_back(stop);
+  };
+  read_json(folder + "/config.json", [&](const Json& config) {
     is_gpt2_ = config.at("model_type") == "gpt2";
     spec_ = is_gpt2_ ? read_gpt2(config) : read_llama(config);
     context_ = is_gpt2_ ? spec_.positions : count(config, "max_position_embeddings", 2048);
-    // A number is a list of itself.
-    for (const Json& stop : setting(config, "eos_token_id", Json::array())) stops_.push_back(stop);
-  } catch (const std::exception& error) {
-    throw UsageError(fmt::format("{}: {}", path, error.what()));
-  }
+    read_stops(config);
+  });
+  if (const std::string path = folder + "/generation_config.json"; std::ifstream(path))
+    read_json(path, read_stops);
 }
 
 Tensor Checkpoint::load(const std::string& parameter, const TensorSpec& spec,

@@ -16,7 +16,9 @@ Value sample(const Value& logits, const Sampling& sampling, const Operand& seed)
         "sample: temperature {} and top_k {} must be 0 or more, and top_p {} above 0 and at most 1",
         sampling.temperature, sampling.top_k, sampling.top_p));
   }
-  if (sampling.temperature == 0) return argmax(logits, -1);
+  // Below this the scores could overflow.
+  constexpr double kColdest = 1e-20;
+  if (sampling.temperature < kColdest) return argmax(logits, -1);
   const auto draw = [&](const Value& scores) {
     return argmax(scores - log(-log(uniform(Fusion::of(scores), scores.shape(), seed, DType::F32))),
                   -1);

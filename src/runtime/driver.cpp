@@ -114,6 +114,21 @@ int64_t wire_bytes_of(const Node& node, const Graph& graph) {
   return node.op->kind == OpKind::Reshard ? wire_bytes(graph[node.operands[0]].layout, node) : 0;
 }
 
+// The outputs all of whose memory is the plan's to write.
+std::vector<BufferId> lodgings_among(const Graph& graph, int rank, const RankPlan& plan) {
+  std::vector<BufferId> outputs;
+  auto id = static_cast<BufferId>(graph.inputs.size());
+  for (const Output& output : graph.outputs) {
+    const LocalBuffer& buffer = plan.buffers[id];
+    const Node& node = graph[output.value];
+    if (!output.into && buffer.begin == 0 &&
+        buffer.end == local_box(node.layout, values_of(node.shape), rank).elements())
+      outputs.push_back(id);
+    ++id;
+  }
+  return outputs;
+}
+
 RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>& views) {
   const Graph& graph = shared.graph;
   const GpuProperties& gpu = shared.machine.gpu;
@@ -182,7 +197,7 @@ RankPlan plan_rank(const SharedPlan& shared, int rank, std::vector<View> views) 
     if (auto* kernel = std::get_if<KernelStep>(&step))
       kernel->description.cuda = print_cuda(kernel->lowered.kernel);
   }
-  lay_out_workspace(plan, views.size());
+  lay_out_workspace(plan, views.size(), lodgings_among(shared.graph, rank, plan));
   return plan;
 }
 

@@ -155,6 +155,7 @@ bool LoadedPlan::gains_from_replays() const {
 
 const LoadedPlan::Memory& LoadedPlan::memory_of(BufferId buffer) const {
   const size_t last = memories_->size() - 1;
+  buffer = plan_.buffers[buffer].lodges_in.value_or(buffer);
   return (*memories_)[plan_.buffers[buffer].exposed_at ? last : std::min<size_t>(buffer, last - 1)];
 }
 

@@ -1,11 +1,45 @@
 #include "runtime/workspace.h"
 
+#include <algorithm>
+
 #include "base/lifetimes.h"
 #include "runtime/buffer_uses.h"
 
 namespace meshfuse {
 
-void lay_out_workspace(RankPlan& plan, size_t arguments) {
+namespace {
+
+// For each lifetime, the output that takes it, if any. Each takes one at a time.
+std::vector<std::optional<BufferId>> find_lodgings(const std::vector<Lifetime>& lifetimes,
+                                                   const std::map<BufferId, Lifetime>& outputs) {
+  constexpr int64_t kLeastBytes = int64_t{1} << 20;
+  std::multimap<int64_t, std::pair<BufferId, std::vector<Lifetime>>> by_size;
+  for (const auto& [id, own] : outputs) by_size.insert({own.bytes, {id, {own}}});
+  std::vector<int> order = sequence(lifetimes.size());
+  std::ranges::stable_sort(order, std::greater(), [&](int i) {
+    return std::pair(lifetimes[i].bytes, lifetimes[i].last - lifetimes[i].first);
+  });
+  std::vector<std::optional<BufferId>> found(lifetimes.size());
+  for (const int i : order) {
+    const Lifetime& guest = lifetimes[i];
+    if (guest.bytes < kLeastBytes) break;
+    const auto overlaps = [&](const Lifetime& other) {
+      return guest.first <= other.last && other.first <= guest.last;
+    };
+    const auto host =
+        std::find_if(by_size.lower_bound(guest.bytes), by_size.end(), [&](const auto& entry) {
+          return std::none_of(entry.second.second.begin(), entry.second.second.end(), overlaps);
+        });
+    if (host == by_size.end()) continue;
+    host->second.second.push_back(guest);
+    found[i] = host->second.first;
+  }
+  return found;
+}
+
+}  // namespace
+
+void lay_out_workspace(RankPlan& plan, size_t arguments, const std::vector<BufferId>& lodgings) {
   plan.workspace_offsets.assign(plan.buffers.size(), 0);
   std::vector<std::set<BufferId>> used;
   std::vector<size_t> last_uses(plan.buffers.size());
@@ -17,6 +51,7 @@ void lay_out_workspace(RankPlan& plan, size_t arguments) {
   }
   std::map<BufferId, size_t> positions;
   std::vector<Lifetime> lifetimes;
+  std::map<BufferId, Lifetime> outputs;
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     // A kernel's result takes the place of what it is the last to read.
     std::set<BufferId> replaced;
@@ -37,12 +72,19 @@ void lay_out_workspace(RankPlan& plan, size_t arguments) {
         if (positions.emplace(id, lifetimes.size()).second)
           lifetimes.push_back({bytes, step, step});
         lifetimes[positions[id]].last = step;
+      } else if (std::ranges::binary_search(lodgings, id)) {
+        outputs.try_emplace(id, Lifetime{bytes, step, plan.steps.size()});
       }
     }
   }
+  const std::vector<std::optional<BufferId>> hosts = find_lodgings(lifetimes, outputs);
+  for (size_t i = 0; i < lifetimes.size(); ++i)
+    lifetimes[i].bytes = hosts[i] ? 0 : lifetimes[i].bytes;
   const Placed placed = place_by_lifetime(lifetimes);
-  for (const auto& [id, position] : positions)
-    plan.workspace_offsets[id] = placed.offsets[position];
+  for (const auto& [id, position] : positions) {
+    plan.buffers[id].lodges_in = hosts[position];
+    if (!hosts[position]) plan.workspace_offsets[id] = placed.offsets[position];
+  }
   plan.workspace_bytes = placed.bytes;
 }
 

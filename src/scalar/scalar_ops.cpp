@@ -59,7 +59,7 @@ constexpr ScalarOp kOps[] = {
      "-g", InAll},
   {"abs", 1, RealPart, FORM(a < 0 ? 0 - bits(a) : a, "$0 < 0 ? 0 - ($U)$0 : ($U)$0"),
                        FORM(std::abs(a), "fabs($0)"), FORM(std::abs(a), "$T{hypot($0.re, $0.im), 0}"),
-     "where(eq(a, 0), 0, g * conj(a) / y)"},
+     "where(eq(a, 0), 0, g * conj(a) / where(eq(a, 0), 1, y))"},
   {"exp", 1, Floating, {}, FORM(std::exp(a), "exp($0)"),
                        FORM(std::exp(a), "$T{exp($0.re) * cos($0.im), exp($0.re) * sin($0.im)}"),
      "g * y"},

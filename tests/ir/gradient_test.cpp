@@ -121,8 +121,34 @@ TEST(Grad, GoesThroughLibraries) {
 }
 
 TEST(Grad, SumsOverANameThatTurnsOutToBeBroadcast) {
+  const Fusion empty =
+      Fusion::parse("input a: f32[S]\ninput b: f32[T]\nd = grad(sum(a * b, [0]), a)\noutput d");
+  EXPECT_THAT(elements_of(reference(empty, {{"a", iota_array(DType::F32, {1})},
+                                            {"b", iota_array(DType::F32, {0})}})
+                              .at("d")),
+              ElementsAre(0));
   for (const int64_t size : {1, 3})
     expect_differences("a * b", "input a: f64[S]\ninput b: f64[T]\n", {{"S", size}, {"T", 3}});
+}
+
+TEST(Grad, IsZeroWhereARuleWouldDivideByZero) {
+  for (const std::string loss : {"grad(abs(z), z)", "dropout(z, 1, 3)", "pow(z, 0)"}) {
+    const Fusion fusion = Fusion::parse("input z: f32[]\nd = grad(" + loss + ", z)\noutput d");
+    EXPECT_THAT(elements_of(reference(fusion, {{"z", iota_array(DType::F32, {})}}).at("d")),
+                ElementsAre(0))
+        << loss;
+  }
+}
+
+TEST(Grad, ReportsBadIdsThatNoForwardOpReads) {
+  for (const int count : {2, 65}) {
+    const Fusion fusion =
+        Fusion::parse(fmt::format("input a: f32[2, 9]\nids = full([2, {}], 9, i32)\n"
+                                  "d = grad(sum(gather(a, 1, ids), [0, 1]), a)\noutput d",
+                                  count));
+    EXPECT_THAT(error_of([&] { reference(fusion, {{"a", iota_array(DType::F32, {2, 9})}}); }),
+                HasSubstr("id 9 is out of range"));
+  }
 }
 
 TEST(Grad, ConjugatesAsPyTorchDoes) {

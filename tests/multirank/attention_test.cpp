@@ -62,6 +62,12 @@ RANK_TEST(Attention, TakesGroupsLengthsAndAnySplit) {
                          type + "[1, 4, 6, 8] on m[_, _, x, _]", "true, 0.1"));
   }
   checked(world, heads("f32[2, 2, 3, 4] on m[_, x, _, _]", "f32[2, 2, 0, 4]", "true"));
+  checked(world,
+          "input q: f32[1, 2, 2, 0] on m[_, _, _, x]\ninput v: f32[1, 2, 2, 3] on m[_, x, _, _]\ny "
+          "= attention(q, q, v)\noutput y");
+  checked(world,
+          "input q: bf16[3, 6, 50, 8] on m[_, x, _, _]\ninput k: bf16[3, 2, 70, 8]\ny = "
+          "attention(q, k, k, scale=full([], 10.3, f32))\noutput y");
 }
 
 RANK_TEST(Attention, ReplicatesKeyHeadsOverASecondAxis) {

@@ -1,4 +1,5 @@
 // Transformer layers, from plain ops and from the library, forward and backward.
+#include "base/dtype_traits.h"
 #include "multirank/rank_test.h"
 
 namespace meshfuse {
@@ -70,7 +71,7 @@ Tensors small_inputs(const World& world, const Plan& plan) {
   Tensors inputs;
   for (const auto& [name, spec] : plan.inputs()) {
     const Array array = unshard(testing::seeded(world, spec, name, 11));
-    for (int64_t i = 0; i < array.elements() && spec.type == DType::F32; ++i)
+    for (int64_t i = 0; i < array.elements() && is_floating(spec.type); ++i)
       array.set(i, array.get(i) * 0.1);
     inputs.emplace(name, shard(array, spec.layout, world));
   }
@@ -97,6 +98,27 @@ RANK_TEST(Layers, MatchTheReferenceBackwardOnEveryMesh) {
       fusion.output(name + "_gradient", grad(loss, weight));
     const Plan plan = Program(fusion, world).prepare();
     testing::run_checked(fusion, plan, small_inputs(world, plan));
+  }
+}
+
+RANK_TEST(Layers, DecodeStepAfterStepWithOnePlan) {
+  const nn::BlockSpec block = {.attention = {{6, 3, 16}, nn::Rope()}, .hidden = 40};
+  for (const int64_t tokens : {1, 3}) {
+    Fusion fusion;
+    nn::Layers layers(fusion, nn::Parallelism::of(world.size(), block.attention.heads),
+                      DType::BF16);
+    const Value lengths = fusion.input("lengths", DType::I32, {2});
+    const Value x = fusion.input("x", DType::BF16, {2, tokens, 24}, layers.residual());
+    fusion.output("y", layers.block("block", x, block, nn::Cache{20, lengths}));
+    fusion.output_into("next", lengths + tokens, lengths);
+    const Plan plan = Program(fusion, world).prepare();
+    Tensors inputs = small_inputs(world, plan);
+    inputs.at("lengths") =
+        shard(array_of(DType::I32, {2}, {1, 6}), plan.inputs().at("lengths").layout, world);
+    const Counters before = world.counters();
+    for (int step = 0; step < 5; ++step) testing::run_checked(fusion, plan, inputs);
+    EXPECT_EQ(world.counters().compiles, before.compiles);
+    EXPECT_TRUE(world.size() > 1 || world.counters().replays > before.replays);
   }
 }
 

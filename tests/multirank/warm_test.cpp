@@ -120,5 +120,15 @@ RANK_TEST(Warm, ACallCanBeCapturedOnTheCallersStream) {
 }
 #endif
 
+RANK_TEST(Warm, ScratchLiesInWhatItReplacesAndInOutputsThatComeLater) {
+  const Plan plan = run_checked(world, R"(
+      input a: f32[8192, 32]
+      input w: f32[32, 32]
+      b = matmul(matmul(tanh(matmul(a, w)), w), w)
+      output b)");
+  // Of three values of 1 MiB, the second replaces the first, and both lie in b.
+  EXPECT_LT(plan.workspace_bytes(), world.rank() == 0 ? (1 << 20) + 4096 : 4096);
+}
+
 }  // namespace
 }  // namespace meshfuse

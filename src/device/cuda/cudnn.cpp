@@ -18,6 +18,9 @@ namespace {
 namespace fe = cudnn_frontend;
 using Attributes = std::shared_ptr<fe::graph::Tensor_attributes>;
 
+// Of a workspace.
+constexpr int kAlignment = 256;
+
 void check(cudnnStatus_t status, const char* call) {
   if (status != CUDNN_STATUS_SUCCESS)
     throw Error(fmt::format("{} failed: {}", call, fe::detail::get_error_string(status)));
@@ -137,7 +140,7 @@ class CudnnAttention : public LoadedCall {
     check(graph_.build(cudnn_->handle, {fe::HeurMode_t::A}), "plan");
     int64_t bytes = 0;
     check(graph_.get_workspace_size(bytes), "size");
-    if (form.is_backward && bytes <= form.scratch_bytes) return;
+    if (form.is_backward && bytes + kAlignment <= form.scratch_bytes) return;
     if (bytes <= cudnn_->workspace_bytes) workspace_ = cudnn_->workspace.lock();
     if (workspace_) return;
     cudnn_->workspace = workspace_ = cudnn_->device.allocate(bytes);
@@ -148,9 +151,12 @@ class CudnnAttention : public LoadedCall {
     std::unordered_map<int64_t, void*> pointers;
     for (size_t k = 0; k < tensors_; ++k) pointers.emplace(k + 1, arguments[k]);
     use_stream();
-    check(
-        graph_.execute(cudnn_->handle, pointers, workspace_ ? workspace_.get() : arguments.back()),
-        "run");
+    check(graph_.execute(
+              cudnn_->handle, pointers,
+              workspace_
+                  ? workspace_.get()
+                  : arguments.back() + -reinterpret_cast<uintptr_t>(arguments.back()) % kAlignment),
+          "run");
   }
 
   bool shares_scratch() const override { return workspace_ != nullptr; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/check.h"
 #include "base/dtype_traits.h"
@@ -37,14 +38,18 @@ void check_heads(const std::vector<Size>& q, const std::vector<Size>& k,
                 "{}: the query heads are no multiple of the key heads", shapes);
 }
 
+bool is_constant(const Graph& graph, ValueId id) {
+  const Node& node = graph[id];
+  return node.weak && node.op->kind != OpKind::Scalar &&
+         std::ranges::all_of(node.operands,
+                             [&](ValueId operand) { return is_constant(graph, operand); });
+}
+
 void infer_attention(Node& node, const Graph& graph) {
   const auto operand = [&](size_t k) -> const Node& { return graph[node.operands[k]]; };
   check_heads(operand(0).shape, operand(1).shape, operand(2).shape);
   checked_flag("causal", node.integers[0][0]);
-  MF_USER_CHECK(
-      operand(kScale).shape.empty() && category_of(operand(kScale).type) != Category::Complex,
-      "the scale must be one real number, not {}{}", name_of(operand(kScale).type),
-      bracketed(operand(kScale).shape));
+  MF_USER_CHECK(is_constant(graph, node.operands[kScale]), "the scale must be a literal");
   const Node& lengths = operand(kLengths);
   MF_USER_CHECK(category_of(lengths.type) == Category::Integer &&
                     broadcasts_to(lengths.shape, {operand(0).shape[0]}),
@@ -155,41 +160,37 @@ Value expand_attention(const GraphPointer& graph, const Op& op, const Arguments&
   }
   check_heads(heads[0].shape(), heads[1].shape(), heads[2].shape());
   const DType type = is_floating(common_type(types)) ? common_type(types) : DType::F32;
-  Arguments whole = {{}, arguments.integers};
-  for (const Value& head : heads)
-    whole.tensors.emplace_back(as_type(head, size_of(type) == 1 ? DType::F32 : type));
-  whole.tensors.push_back(arguments.left_out.contains("scale")
-                              ? rsqrt(as_value(graph, max(heads[0].shape()[3], 1)))
-                              : arguments.tensors[kScale]);
+  for (Value& head : heads) head = as_type(head, size_of(type) == 1 ? DType::F32 : type);
+  Value scale = arguments.left_out.contains("scale")
+                    ? rsqrt(as_value(graph, max(heads[0].shape()[3], 1)))
+                    : real_value(graph, arguments.tensors[kScale]);
+  MF_USER_CHECK(scale.shape().empty(), "the scale must be one number, not of shape {}",
+                bracketed(scale.shape()));
+  // One that can change between calls becomes a factor of q, which must not be rounded to 16 bits.
+  if (!is_constant(*graph, scale.id())) {
+    for (Value& head : heads) head = as_type(head, arithmetic_type(type));
+    heads[0] = heads[0] * as_type(std::exchange(scale, as_value(graph, 1)), heads[0].type());
+  }
+  Arguments whole = {{heads[0], heads[1], heads[2], scale}, arguments.integers};
   whole.tensors.push_back(arguments.left_out.contains("lengths") ? heads[1].shape()[2]
                                                                  : arguments.tensors.back());
   return as_type(add_node(graph, op, whole), type);
 }
 
 std::optional<Value> attention_gradient(const Pullback& at) {
-  Arguments arguments = {{}, {at.node.integers[0], {at.position % kScale}}};
+  MF_USER_CHECK(at.position != kScale,
+                "attention's scale has a gradient only if it is a scalar or a tensor");
+  Arguments arguments = {{}, {at.node.integers[0], {at.position}}};
   for (const size_t k : sequence(kOutput)) arguments.tensors.emplace_back(at.operand(k));
-  if (at.position == kScale) {
-    // The scale may as well be a factor of q.
-    const Value scaled = as_type(at.operand(0) * at.operand(kScale), at.node.type);
-    std::tie(arguments.tensors[0], arguments.tensors[kScale]) = std::pair(scaled, 1);
-  }
   arguments.tensors.insert(arguments.tensors.end(), {at.result, at.adjoint});
-  const Value gradient = add_node(at.result.graph(), find_op("attention_grad"), arguments);
-  return at.position == kScale ? gradient * at.operand(0) : gradient;
+  return add_node(at.result.graph(), find_op("attention_grad"), arguments);
 }
 
-// If it is made of literals alone.
-std::optional<Array> constant(const Graph& graph, ValueId id) {
+Array constant(const Graph& graph, ValueId id) {
   const Node& node = graph[id];
-  if (!node.weak || node.op->evaluate == nullptr) return std::nullopt;
   std::vector<Array> operands;
-  for (const ValueId operand : node.operands) {
-    const std::optional<Array> value = constant(graph, operand);
-    if (!value) return std::nullopt;
-    operands.push_back(*value);
-  }
-  const Array result(node.type, {});
+  for (const ValueId operand : node.operands) operands.push_back(constant(graph, operand));
+  Array result(node.type, {});
   node.op->evaluate(node, graph, operands, result);
   return result;
 }
@@ -198,19 +199,16 @@ void write_out_attention(Node& node, const GraphPointer& graph, const Layout& /*
   const auto operand = [&](size_t k) { return Value(graph, node.operands[k]); };
   const std::vector<Size> q = operand(0).shape();
   const Size keys = operand(1).shape()[2];
-  const std::optional<Array> scale = constant(*graph, node.operands[kScale]);
-  // The library takes a positive number that is known before any call.
-  const bool is_fixed = scale && scale->get(0).real() > 0;
-  const auto scaled = [&](const Value& a) {
-    return widely(a, [&](const Value& x) { return x * as_type(operand(kScale), x.type()); });
-  };
+  const double scale = constant(*graph, node.operands[kScale]).get(0).real();
+  // The library takes a positive scale, so q takes any other's sign.
+  const bool is_positive = !(scale <= 0);
+  const auto with_sign = [&](const Value& a) { return is_positive ? a : a * (scale < 0 ? -1 : 0); };
   Node call;
   call.op = &find_op("<attention>");
-  call.operands = {(is_fixed ? operand(0) : scaled(operand(0))).id(), node.operands[1],
-                   node.operands[2]};
-  call.real = is_fixed ? scale->get(0).real() : 1;
-  if (const auto length = constant(*graph, node.operands[kLengths]);
-      !length || length->get(0).real() < static_cast<double>(keys.value())) {
+  call.operands = {with_sign(operand(0)).id(), node.operands[1], node.operands[2]};
+  call.real = scale == 0 ? 1 : std::abs(scale);
+  if (!is_constant(*graph, node.operands[kLengths]) ||
+      constant(*graph, node.operands[kLengths]).get(0).real() < static_cast<double>(keys.value())) {
     const Value counts = minimum(maximum(as_type(operand(kLengths), DType::I64), 0), keys);
     const Value rows = broadcast_to(as_type(counts, DType::I32), {q[0]});
     call.operands.insert(call.operands.end(), {rows.id(), where(true, q[2], rows).id()});
@@ -228,11 +226,11 @@ void write_out_attention(Node& node, const GraphPointer& graph, const Layout& /*
       {node.operands[kOutput], graph->append(statistics), node.operands[kAdjoint]});
   const auto result = static_cast<AttentionResult>(
       static_cast<int>(AttentionResult::QueryGradient) + node.integers[1][0].value());
-  if (is_fixed || result != AttentionResult::QueryGradient) return set_result(node, result);
-  Node unscaled = statistics;
-  set_result(unscaled, result);
-  std::tie(unscaled.type, unscaled.shape) = std::tie(node.type, node.shape);
-  const ValueId gradient = scaled({graph, graph->append(unscaled)}).id();
+  if (is_positive || result != AttentionResult::QueryGradient) return set_result(node, result);
+  Node unsigned_gradient = statistics;
+  set_result(unsigned_gradient, result);
+  std::tie(unsigned_gradient.type, unsigned_gradient.shape) = std::tie(node.type, node.shape);
+  const ValueId gradient = with_sign({graph, graph->append(unsigned_gradient)}).id();
   node = as_copy_of(std::move(node), gradient);
 }
 

@@ -113,7 +113,7 @@ Value expand_dropout(const GraphPointer& graph, const Op& /*op*/, const Argument
   }
   return widely(real_value(graph, arguments.tensors[0]), [&](const Value& x) {
     const Value p = beside(x, "p", given);
-    const Value scaled = x * (1 / (1 - p));
+    const Value scaled = x * (1 / where(lt(p, 1), 1 - p, 1));
     const Value drawn =
         apply(graph, find_op("uniform"), {{arguments.tensors[2]}, {x.shape()}, DType::F32});
     return where(ge(drawn, p), scaled, 0);

@@ -180,7 +180,7 @@ std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size
     if (a[d].is(1) || b[d].known()) {
       a[d] = b[d];
     } else if (!a[d].known()) {
-      a[d] = max(a[d], b[d]);
+      a[d] = max(a[d], b[d]) * min(a[d] * b[d], 1);
     }
   }
   return a;

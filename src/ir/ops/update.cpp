@@ -154,7 +154,7 @@ class Keys {
     const Size starts = extent - length + 1;
     const Value fits = is_within(start, 0, starts);
     const Value id = where(fits, start, where(lt(given, 0), given - starts, given));
-    const Value keys = where(fits, checked(id, starts) + count_to(length), extent);
+    const Value keys = where(fits, from_front(id, starts) + count_to(length), extent);
     make_update(node, dim, 1, keys, b);
   }
 
@@ -168,7 +168,7 @@ class Keys {
       const Value ids = as_type({graph_, node.operands[dim + 1]}, DType::I64);
       const Size& extent = node.shape[dim];
       const Value is_good = is_within(ids, 0 - extent, extent);
-      keys = keys ? *keys * extent + checked(ids, extent) : checked(ids, extent);
+      keys = keys ? *keys * extent + from_front(ids, extent) : from_front(ids, extent);
       are_good = are_good ? logical_and(*are_good, is_good) : is_good;
       positions = positions * extent;
     }
@@ -178,11 +178,6 @@ class Keys {
 
  private:
   Value count_to(const Size& extent) const { return counting(graph_, {extent}, 0); }
-
-  // A lookup reports an id that is out of range, and counts a negative one from the end.
-  Value checked(const Value& ids, const Size& extent) const {
-    return index_select(count_to(extent), 0, ids);
-  }
 
   static Value is_within(const Value& ids, const Size& low, const Size& end) {
     return logical_and(ge(ids, low), lt(ids, end));
