@@ -36,8 +36,7 @@ Measurement measure(const World& world, const Prepared& prepared, double rate, b
   size_t turn = 0;
   const Timing timing = time_calls(
       world, [&] { copies[turn++ % copies.size()].run({}, prepared.scalars); }, captured);
-  if (!getenv("K_NOCHECK"))  // TUNE
-    testing::run_checked(prepared.fusion, copies[0], prepared.inputs, prepared.scalars);
+  testing::run_checked(prepared.fusion, copies[0], prepared.inputs, prepared.scalars);
   return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies};
 }
 
