@@ -8,7 +8,9 @@
 
 namespace meshfuse {
 
-Placed place_by_lifetime(const std::vector<Lifetime>& lifetimes) {
+namespace {
+
+Placed first_fit(const std::vector<Lifetime>& lifetimes) {
   std::vector<int> order = sequence(lifetimes.size());
   std::ranges::stable_sort(order, {}, [&](int i) { return lifetimes[i].first; });
   Placed placed = {std::vector<int64_t>(lifetimes.size())};
@@ -26,6 +28,16 @@ Placed place_by_lifetime(const std::vector<Lifetime>& lifetimes) {
     placed.bytes = std::max(placed.bytes, taken[start] = start + bytes);
   }
   return placed;
+}
+
+}  // namespace
+
+// Which way leaves the smaller gaps depends on whether the large buffers come early or late.
+Placed place_by_lifetime(const std::vector<Lifetime>& lifetimes) {
+  std::vector<Lifetime> mirrored;
+  for (const Lifetime& each : lifetimes) mirrored.push_back({each.bytes, ~each.last, ~each.first});
+  return std::min(first_fit(lifetimes), first_fit(mirrored),
+                  [](const Placed& a, const Placed& b) { return a.bytes < b.bytes; });
 }
 
 }  // namespace meshfuse

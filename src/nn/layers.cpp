@@ -42,7 +42,7 @@ std::vector<Size> dealt(int64_t count, int ranks, int64_t each) {
 }
 
 Value frequencies(const Value& fractions, const Rope& spec) {
-  const Value plain = pow(spec.theta, -fractions);
+  Value plain = pow(spec.theta, -fractions);
   if (spec.factor == 1) return plain;
   const Value turns = plain * (spec.context / (2 * std::numbers::pi));
   const Value kept = minimum(maximum((turns - spec.low) / (spec.high - spec.low), 0), 1);

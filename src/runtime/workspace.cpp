@@ -78,12 +78,16 @@ void lay_out_workspace(RankPlan& plan, size_t arguments, const std::vector<Buffe
     }
   }
   const std::vector<std::optional<BufferId>> hosts = find_lodgings(lifetimes, outputs);
-  for (size_t i = 0; i < lifetimes.size(); ++i)
-    lifetimes[i].bytes = hosts[i] ? 0 : lifetimes[i].bytes;
-  const Placed placed = place_by_lifetime(lifetimes);
+  std::vector<Lifetime> others;
+  std::vector<size_t> among_others;
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    among_others.push_back(others.size());
+    if (!hosts[i]) others.push_back(lifetimes[i]);
+  }
+  const Placed placed = place_by_lifetime(others);
   for (const auto& [id, position] : positions) {
     plan.buffers[id].lodges_in = hosts[position];
-    if (!hosts[position]) plan.workspace_offsets[id] = placed.offsets[position];
+    if (!hosts[position]) plan.workspace_offsets[id] = placed.offsets[among_others[position]];
   }
   plan.workspace_bytes = placed.bytes;
 }

@@ -117,7 +117,8 @@ class Cudnn {
   }
   Cudnn(const Cudnn&) = delete;
   Cudnn& operator=(const Cudnn&) = delete;
-  ~Cudnn() {
+  // The frontend throws only if the library lacks the function.
+  ~Cudnn() {  // NOLINT(bugprone-exception-escape)
     if (fe::detail::destroy_handle(handle) != CUDNN_STATUS_SUCCESS) notice("cudnnDestroy failed");
   }
 

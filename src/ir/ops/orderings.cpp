@@ -69,7 +69,7 @@ class Lines {
   }
 
   void replace(Node& node, const Value& result) const {
-    node = as_copy_of(std::move(node), as_type(transpose(result, dim_, -1), node.type).id());
+    node = as_copy_of(node, as_type(transpose(result, dim_, -1), node.type).id());
   }
 
   Value elements;
