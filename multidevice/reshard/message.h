@@ -8,8 +8,10 @@
 // A message is its overlap as a dense tensor, with its dimensions in the exchange's wire order.
 namespace meshfuse {
 
-/// `&SpanPair::from` for the sender's local indices, `&SpanPair::to` for the receiver's.
+/// Whose local indices are meant.
 using End = Span SpanPair::*;
+inline constexpr End kSender = &SpanPair::from;
+inline constexpr End kReceiver = &SpanPair::to;
 
 /// The message at `base` in `buffer`, by one end's indices. `extents` are that end's sizes.
 Storage message_storage(const Overlap& overlap, End end, const Extents& extents,

@@ -13,13 +13,6 @@
 namespace meshfuse {
 namespace {
 
-constexpr End kSender = &SpanPair::from;
-constexpr End kReceiver = &SpanPair::to;
-
-void append(Storage& storage, const Storage& more) {
-  storage.insert(storage.end(), more.begin(), more.end());
-}
-
 // Cuts the longest dimensions first. Both ends see the same sizes, and so cut alike.
 void keep_chunk(Overlap& overlap, Chunk chunk) {
   std::vector<int> dims = sequence(overlap.dims.size());

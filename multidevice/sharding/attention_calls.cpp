@@ -10,8 +10,6 @@
 namespace meshfuse {
 namespace {
 
-using enum AttentionResult;
-
 // cuDNN's kernels move 16 bytes at a time.
 constexpr int64_t kVectorElements = 8;
 
@@ -67,17 +65,14 @@ void add_scratch(LibraryCalls& calls, std::vector<LocalBuffer>& buffers) {
 
 LibraryCalls plan_calls(const LocalAttention& local, const Graph& graph) {
   const AttentionNode call(graph[local.value]);
-  const auto extent = [&](int operand, int dim) {
-    return local.operands[operand].dims[dim].span.length;
-  };
   FusedAttention form = {graph[graph[local.value].operands[0]].type,
-                         extent(0, 0),
-                         extent(1, 1),
-                         extent(0, 1) / extent(1, 1),
-                         extent(0, 2),
-                         extent(1, 2),
+                         local.extent(0, 0),
+                         local.extent(1, 1),
+                         local.extent(0, 1) / local.extent(1, 1),
+                         local.extent(0, 2),
+                         local.extent(1, 2),
                          graph[local.value].real,
-                         call.is_causal && extent(0, 2) > 1,
+                         call.is_causal && local.extent(0, 2) > 1,
                          call.is_backward,
                          call.has_lengths};
   std::tie(form.batch, form.key_heads) = rows_and_heads_in_call(form);
@@ -91,19 +86,19 @@ LibraryCalls plan_calls(const LocalAttention& local, const Graph& graph) {
     tensor.sizes[0] = form.batch;
     for (size_t dim = piece.dims.size(); dim-- > 0;) {
       if (dim > 0) tensor.sizes[dim] = piece.dims[dim].span.length;
-      if (dim == 1) tensor.sizes[1] = tensor.sizes[1] / extent(1, 1) * form.key_heads;
+      if (dim == 1) tensor.sizes[1] = tensor.sizes[1] / local.extent(1, 1) * form.key_heads;
       const int64_t dense = dim == 3 ? 1 : tensor.sizes[dim + 1] * tensor.strides[dim + 1];
       tensor.strides[dim] = tensor.sizes[dim] > 1 ? piece.dims[dim].stride.value : dense;
     }
   }
-  for (int64_t row = 0; row < extent(0, 0); row += form.batch) {
-    for (int64_t head = 0; head < extent(1, 1); head += form.key_heads) {
+  for (int64_t row = 0; row < local.extent(0, 0); row += form.batch) {
+    for (int64_t head = 0; head < local.extent(1, 1); head += form.key_heads) {
       std::vector<int64_t>& addresses = calls.addresses.emplace_back();
       for (const Piece& piece : pieces) {
         const Piece::Dim* const heads = piece.dims.size() > 1 ? &piece.dims[1] : nullptr;
         addresses.push_back(
             piece.base.value + row * piece.dims[0].stride.value +
-            (heads ? heads->span.length / extent(1, 1) * head * heads->stride.value : 0));
+            (heads ? heads->span.length / local.extent(1, 1) * head * heads->stride.value : 0));
       }
     }
   }
@@ -136,21 +131,18 @@ void add_attention(const std::vector<ValueId>& values, const GpuProperties& gpu,
   for (const ValueId value : values) {
     // Without the library, the backward pass makes its own statistics.
     const AttentionResult result = AttentionNode(graph[value]).result;
-    const bool is_unused = !fuses && result == Statistics;
+    const bool is_unused = !fuses && result == AttentionResult::Statistics;
     memory.stored[value] = {
         is_unused ? memory.tensors.at(value)
                   : local.results.try_emplace(result, library_result(value, suits, memory))
                         .first->second};
   }
   if (fuses) {
-    const auto add_unwanted = [&](AttentionResult result, ValueId like) {
-      if (!local.results.contains(result))
-        local.results[result] = memory.add_scratch(like, /*row_major=*/true);
-    };
     if (AttentionNode(node).is_backward) {
-      for (const int k : {0, 1, 2})
-        add_unwanted(static_cast<AttentionResult>(static_cast<int>(QueryGradient) + k),
-                     node.operands[k]);
+      for (const int k : {0, 1, 2}) {
+        if (!local.results.contains(gradient_of(k)))
+          local.results[gradient_of(k)] = memory.add_scratch(node.operands[k], /*row_major=*/true);
+      }
     } else if (!local.results.contains(AttentionResult::Output)) {
       Extents extents = frame.extents(node.operands[0]);
       extents[3] = frame.extents(node.operands[2])[3];

@@ -51,9 +51,7 @@ Placement place_attention(const Node& node, const Graph& graph, const Offer& off
   const int64_t keys = graph[node.operands[1]].shape[1].value();
   const int64_t group = graph[node.operands[0]].shape[1].value() / keys;
   const auto has_key_heads = [](size_t operand) { return operand == 1 || operand == 2; };
-  const size_t like = call.is_backward ? static_cast<size_t>(call.result) -
-                                             static_cast<size_t>(AttentionResult::QueryGradient)
-                                       : 0;
+  const size_t like = operand_like(call.result);
   const HeadSplits splits =
       following(offer.wanted != nullptr ? *offer.wanted : leader,
                 !has_key_heads(offer.wanted != nullptr ? like : offer.leader), keys, group);

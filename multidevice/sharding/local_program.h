@@ -69,6 +69,8 @@ struct LocalCombination {
 
 /// Attention that no library fuses.
 struct LocalAttention {
+  int64_t extent(int operand, int dim) const { return operands[operand].dims[dim].span.length; }
+
   ValueId value;
   std::vector<Piece> operands;
   std::map<AttentionResult, Piece> results;

@@ -13,12 +13,7 @@ bool is_replicated(const Node& node) { return !node.layout.mesh || replicas_of(n
 }  // namespace
 
 Graph absorb_copies(Graph graph) {
-  std::vector<int> uses(graph.size());
-  const std::vector<bool> live = graph.live();
-  for (const Output& output : graph.outputs) ++uses[output.value];
-  for (ValueId id = 0; id < graph.size(); ++id) {
-    for (const ValueId operand : graph[id].operands) uses[operand] += live[id] ? 1 : 0;
-  }
+  const std::vector<int> uses = graph.live_uses();
   for (Node& node : graph.nodes) {
     if (node.op->name != "copy" || uses[node.operands[0]] != 1 || !node.schedule.empty()) continue;
     const Node& call = graph[node.operands[0]];

@@ -50,6 +50,10 @@ struct Piece {
 /// A tensor is one piece. A send or receive buffer has pieces for each peer.
 using Storage = std::vector<Piece>;
 
+inline void append(Storage& storage, const Storage& more) {
+  storage.insert(storage.end(), more.begin(), more.end());
+}
+
 Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
                   const std::vector<Int>& strides);
 

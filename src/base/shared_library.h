@@ -15,6 +15,7 @@ class SharedLibrary {
     if (handle_ == nullptr) problem_ = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc's is.
   }
 
+  void* handle() const { return handle_; }
   bool is_loaded() const { return handle_ != nullptr; }
   /// Empty if it and all the functions asked for were found.
   const std::string& problem() const { return problem_; }

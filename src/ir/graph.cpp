@@ -81,13 +81,18 @@ Number scalar_value(const Node& scalar, const Scalars& scalars) {
 }
 
 std::vector<bool> Graph::live() const {
-  std::vector<bool> live(nodes.size());
-  for (const Output& output : outputs) live[output.value] = true;
+  const std::vector<int> uses = live_uses();
+  return {uses.begin(), uses.end()};
+}
+
+std::vector<int> Graph::live_uses() const {
+  std::vector<int> uses(nodes.size());
+  for (const Output& output : outputs) ++uses[output.value];
   for (ValueId id = size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (const ValueId operand : nodes[id].operands) live[operand] = true;
+    if (uses[id] == 0) continue;
+    for (const ValueId operand : nodes[id].operands) ++uses[operand];
   }
-  return live;
+  return uses;
 }
 
 std::string Graph::label(ValueId id) const {

@@ -89,6 +89,8 @@ struct Graph {
   std::vector<ValueId> arguments() const;
   /// Whether some output depends on each value.
   std::vector<bool> live() const;
+  /// How often each value is an output, or an operand of a live one.
+  std::vector<int> live_uses() const;
   /// The value's name, or "%7".
   std::string label(ValueId id) const;
 };

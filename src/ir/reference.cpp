@@ -18,16 +18,10 @@ Arrays reference(const Fusion& fusion, const Arrays& inputs, const Sizes& sizes,
   const Graph graph = bind_sizes(
       *fusion.graph(), solve_sizes(*fusion.graph(), shapes, sizes, std::nullopt), std::nullopt);
 
-  const std::vector<bool> live = graph.live();
-  std::vector<int> uses(graph.size());
-  for (ValueId id = 0; id < graph.size(); ++id) {
-    for (const ValueId operand : graph[id].operands) uses[operand] += live[id] ? 1 : 0;
-  }
-  for (const Output& output : graph.outputs) ++uses[output.value];
-
+  std::vector<int> uses = graph.live_uses();
   std::map<ValueId, Array> values;
   for (ValueId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
+    if (uses[id] == 0) continue;
     const Node& node = graph[id];
     if (node.op->kind == OpKind::Input) {
       const auto input = inputs.find(node.name);

@@ -80,13 +80,10 @@ void add_attention_in_blocks(const Node& node, DType type, const LocalAttention&
                              const GpuProperties& gpu, RankPlan& plan) {
   const AttentionNode call(node);
   const DType wide = arithmetic_type(type);
-  const auto extent = [&](int operand, int dim) {
-    return local.operands[operand].dims[dim].span.length;
-  };
-  const int64_t queries = extent(0, 2);
-  const int64_t keys = extent(1, 2);
+  const int64_t queries = local.extent(0, 2);
+  const int64_t keys = local.extent(1, 2);
   const int64_t step =
-      std::max(kFewestQueries, kScoresInBlock / (extent(0, 0) * extent(0, 1) * keys));
+      std::max(kFewestQueries, kScoresInBlock / (local.extent(0, 0) * local.extent(0, 1) * keys));
   // The gradients of k and v from the blocks so far.
   std::map<AttentionResult, Piece> totals;
   for (int64_t first = 0; first < queries; first += step) {
@@ -118,12 +115,12 @@ void add_attention_in_blocks(const Node& node, DType type, const LocalAttention&
           sum(result * block.input("adjoint", type, tokens_of(local.operands[5], first, count)),
               {0, 1, 2, 3});
     for (const auto& [kind, piece] : local.results) {
-      const int operand = static_cast<int>(kind) - static_cast<int>(AttentionResult::QueryGradient);
+      const int operand = operand_like(kind);
       Value value = call.is_backward ? grad(result, operands[operand]) : result;
       if (totals.contains(kind))
         value = value + block.input("total" + std::to_string(operand), wide, totals.at(kind));
-      if (operand <= 0 || later == 0) {
-        block.output(as_type(value, type), operand <= 0 ? tokens_of(piece, first, count) : piece);
+      if (operand == 0 || later == 0) {
+        block.output(as_type(value, type), operand == 0 ? tokens_of(piece, first, count) : piece);
         continue;
       }
       Extents extents;

@@ -129,6 +129,8 @@ std::vector<BufferId> lodgings_among(const Graph& graph, int rank, const RankPla
   return outputs;
 }
 
+}  // namespace
+
 RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>& views) {
   const Graph& graph = shared.graph;
   const GpuProperties& gpu = shared.machine.gpu;
@@ -161,8 +163,6 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
   }
   return plan;
 }
-
-}  // namespace
 
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");

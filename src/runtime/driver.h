@@ -56,6 +56,9 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
 /// The first task of a one-rank program, for tests and tools that schedule it themselves.
 Body first_body(const SharedPlan& shared);
 
+/// The steps alone, with no source for kernels and no places for scratch.
+RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>& views);
+
 RankPlan plan_rank(const SharedPlan& shared, int rank, std::vector<View> views);
 
 /// The arguments as their layouts store them.

@@ -6,7 +6,7 @@ namespace meshfuse {
 
 void splice(const Fusion& fusion, ValueId value, std::vector<BufferId> buffers,
             const std::vector<View>& views, const GpuProperties& gpu, RankPlan& plan) {
-  RankPlan own = plan_rank(plan_shared(*fusion.graph(), {}, {1, gpu}), 0, views);
+  RankPlan own = plan_steps(plan_shared(*fusion.graph(), {}, {1, gpu}), 0, views);
   while (buffers.size() < own.buffers.size()) {
     plan.buffers.push_back(own.buffers[buffers.size()]);
     buffers.push_back(static_cast<BufferId>(plan.buffers.size()) - 1);

@@ -10,13 +10,6 @@
 namespace meshfuse {
 namespace {
 
-constexpr End kSender = &SpanPair::from;
-constexpr End kReceiver = &SpanPair::to;
-
-void append(Storage& storage, const Storage& more) {
-  storage.insert(storage.end(), more.begin(), more.end());
-}
-
 // Every rank starts at the one after it, so that not all call on one at once.
 std::vector<Overlap> in_turn(std::vector<Overlap> overlaps, int rank) {
   const auto turn = [&](int peer) { return std::pair(peer <= rank, peer); };

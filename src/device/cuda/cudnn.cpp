@@ -1,13 +1,13 @@
 #include "device/cuda/cudnn.h"
 
 #include <cudnn_frontend.h>
-#include <dlfcn.h>
 
 #include <map>
 #include <mutex>
 #include <unordered_map>
 
 #include "base/check.h"
+#include "base/shared_library.h"
 
 // The frontend finds cuDNN's functions through this.
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
@@ -109,9 +109,11 @@ class Cudnn {
   explicit Cudnn(Device& owner) : device(owner) {
     static std::once_flag once;
     std::call_once(once, [] {
-      fe::cudnn_dlhandle = dlopen(fmt::format("libcudnn.so.{}", CUDNN_MAJOR).c_str(), RTLD_NOW);
-      if (fe::cudnn_dlhandle == nullptr)  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc's is.
-        throw Error(fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", dlerror()));
+      const SharedLibrary library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
+      if (!library.is_loaded())
+        throw Error(
+            fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", library.problem()));
+      fe::cudnn_dlhandle = library.handle();
     });
     check(fe::detail::create_handle(&handle), "cudnnCreate");
   }

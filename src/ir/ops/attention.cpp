@@ -224,8 +224,7 @@ void write_out_attention(Node& node, const GraphPointer& graph, const Layout& /*
   call.operands.insert(
       call.operands.begin() + 3,
       {node.operands[kOutput], graph->append(statistics), node.operands[kAdjoint]});
-  const auto result = static_cast<AttentionResult>(
-      static_cast<int>(AttentionResult::QueryGradient) + node.integers[1][0].value());
+  const AttentionResult result = gradient_of(node.integers[1][0].value());
   if (is_positive || result != AttentionResult::QueryGradient) return set_result(node, result);
   Node unsigned_gradient = statistics;
   set_result(unsigned_gradient, result);

@@ -122,11 +122,6 @@ void infer_cast(Node& node, const Graph& graph) {
   node.shape = graph[node.operands[0]].shape;
 }
 
-void infer_copy(Node& node, const Graph& graph) {
-  node.shape = graph[node.operands[0]].shape;
-  node.type = graph[node.operands[0]].type;
-}
-
 void infer_broadcast_to(Node& node, const Graph& graph) {
   const Node& operand = graph[node.operands[0]];
   node.type = operand.type;

@@ -39,6 +39,18 @@ void check_fill(const std::vector<Size>& shape) {
                 bracketed(shape));
 }
 
+void check_alike_but_for(int dim, const std::vector<Size>& a, const std::vector<Size>& b) {
+  bool fits = a.size() == b.size();
+  for (int d = 0; fits && d < std::ssize(a); ++d) fits = d == dim || may_be_equal(a[d], b[d]);
+  MF_USER_CHECK(fits, "shapes {} and {} differ in more than dimension {}", bracketed(a),
+                bracketed(b), dim);
+}
+
+void infer_copy(Node& node, const Graph& graph) {
+  node.shape = graph[node.operands[0]].shape;
+  node.type = graph[node.operands[0]].type;
+}
+
 int checked_dim(const Size& dim, const std::vector<Size>& shape) {
   MF_USER_CHECK(dim.known(), "a dimension must be a number, not {}", dim.to_string());
   const int64_t count = std::ssize(shape);

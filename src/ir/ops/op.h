@@ -151,6 +151,12 @@ bool checked_flag(std::string_view name, const Size& flag);
 /// Throws unless a value to fill with has no dimensions.
 void check_fill(const std::vector<Size>& shape);
 
+/// Throws if two shapes are known to differ outside one dimension.
+void check_alike_but_for(int dim, const std::vector<Size>& a, const std::vector<Size>& b);
+
+/// Gives a node its first operand's type and shape.
+void infer_copy(Node& node, const Graph& graph);
+
 /// False only if both are known and differ.
 inline bool may_be_equal(const Size& a, const Size& b) {
   return !a.known() || !b.known() || a == b;

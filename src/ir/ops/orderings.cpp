@@ -85,8 +85,7 @@ class Lines {
 void infer_cumsum(Node& node, const Graph& graph) {
   looked_up_dim(node, graph);
   checked_flag("reverse", node.integers[1][0]);
-  node.shape = graph[node.operands[0]].shape;
-  node.type = graph[node.operands[0]].type;
+  infer_copy(node, graph);
 }
 
 void evaluate_cumsum(const Node& node, const Graph& graph, const std::vector<Array>& operands,

@@ -94,12 +94,7 @@ void infer_cat(Node& node, const Graph& graph) {
   const int dim = dim_of(node, graph);
   std::vector<PromotedOperand> types;
   for (const ValueId operand : node.operands) {
-    const std::vector<Size>& shape = graph[operand].shape;
-    bool fits = shape.size() == first.size();
-    for (int d = 0; fits && d < std::ssize(shape); ++d)
-      fits = d == dim || may_be_equal(shape[d], first[d]);
-    MF_USER_CHECK(fits, "shapes {} and {} differ in more than dimension {}", bracketed(first),
-                  bracketed(shape), dim);
+    check_alike_but_for(dim, first, graph[operand].shape);
     types.push_back({graph[operand].type, PromotedOperand::Standing::Tensor});
   }
   infer_resize(node, graph);

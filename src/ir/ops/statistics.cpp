@@ -118,8 +118,7 @@ Value decompose_position(const Node& /*node*/, const std::vector<Value>& operand
 
 void infer_softmax(Node& node, const Graph& graph) {
   reduced_dims(node, graph);
-  node.shape = graph[node.operands[0]].shape;
-  node.type = graph[node.operands[0]].type;
+  infer_copy(node, graph);
 }
 
 // What log_softmax takes off each element: first the largest, and then a logarithm.

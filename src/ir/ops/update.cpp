@@ -18,11 +18,6 @@ using GraphPointer = std::shared_ptr<Graph>;
 // Up to here, comparing all pairs of ids is quicker than a table of all positions.
 constexpr int64_t kMostIdsCompared = 2048;
 
-void infer_as_first(Node& node, const Graph& graph) {
-  node.type = graph[node.operands[0]].type;
-  node.shape = graph[node.operands[0]].shape;
-}
-
 // The shape of a[ids, ..], and how many of its dimensions are those of the ids.
 std::pair<std::vector<Size>, size_t> picked_shape(const Node& node, const Graph& graph) {
   const std::vector<Size>& whole = graph[node.operands[0]].shape;
@@ -44,7 +39,7 @@ std::pair<std::vector<Size>, size_t> picked_shape(const Node& node, const Graph&
 }
 
 void infer_index_put(Node& node, const Graph& graph) {
-  infer_as_first(node, graph);
+  infer_copy(node, graph);
   const std::vector<Size> picked = picked_shape(node, graph).first;
   const std::vector<Size>& given = graph[node.operands.back()].shape;
   MF_USER_CHECK(broadcasts_to(given, picked), "b has shape {}, but the ids pick {} of {}",
@@ -74,18 +69,14 @@ void evaluate_index_put(const Node& node, const Graph& graph, const std::vector<
 }
 
 void infer_update_slice(Node& node, const Graph& graph) {
-  infer_as_first(node, graph);
+  infer_copy(node, graph);
   const int dim = looked_up_dim(node, graph);
   const std::vector<Size>& given = graph[node.operands[1]].shape;
   const Node& start = graph[node.operands[2]];
   MF_USER_CHECK(start.shape.empty() && category_of(start.type) == Category::Integer,
                 "the start must be one integer, not {}{}", name_of(start.type),
                 bracketed(start.shape));
-  bool fits = given.size() == node.shape.size();
-  for (int d = 0; fits && d < std::ssize(given); ++d)
-    fits = d == dim || may_be_equal(given[d], node.shape[d]);
-  MF_USER_CHECK(fits, "shapes {} and {} differ in more than dimension {}", bracketed(node.shape),
-                bracketed(given), dim);
+  check_alike_but_for(dim, node.shape, given);
   if (!given[dim].known() || !node.shape[dim].known()) return;
   const int64_t extent = node.shape[dim].value();
   const bool is_fixed = start.op->kind == OpKind::Literal && start.integers[0][0].known();
@@ -140,78 +131,65 @@ Factors update_factors(const Node& node, const Graph& graph, size_t operand) {
   return factors;
 }
 
-class Keys {
- public:
-  explicit Keys(GraphPointer graph) : graph_(std::move(graph)) {}
+Value is_within(const Value& ids, const Size& low, const Size& end) {
+  return logical_and(ge(ids, low), lt(ids, end));
+}
 
-  void give_to_update_slice(Node& node) const {
-    const int dim = looked_up_dim(node, *graph_);
-    const Value b(graph_, node.operands[1]);
-    const Value given = as_type({graph_, node.operands[2]}, DType::I64);
+// Of equal keys the last stays, and the others become `positions`.
+Value without_repeats(const Value& given, const Size& positions) {
+  const GraphPointer& graph = given.graph();
+  const std::vector<Size> shape = given.shape();
+  const Size count = elements_of(shape);
+  if (count.value() <= 1) return given;
+  const Value keys = reshape(given, {count});
+  const Value turns = counting(graph, {count}, 0);
+  const auto last_of_each = [&] {
+    if (count.value() <= kMostIdsCompared)
+      return max(where(eq(reshape(keys, {count, 1}), keys), turns, -1), {1});
+    const Value none = apply(graph, find_op("full"), {{-1}, {{positions + 1}}, DType::I64});
+    return index_select(
+        add_node(graph, find_op("<update to maximum>"), {{none, keys, turns}, {{0}, {1}}}), 0,
+        keys);
+  };
+  return reshape(where(eq(last_of_each(), turns), keys, positions), shape);
+}
+
+void make_update(Node& node, int first, int count, const Value& keys, const Value& b) {
+  node.op = &find_op("<update>");
+  node.operands = {node.operands[0], keys.id(), b.id()};
+  node.integers = {{first}, {count}};
+}
+
+void write_out_update_slice(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
+  const int dim = looked_up_dim(node, *graph);
+  const Value b(graph, node.operands[1]);
+  const Value given = as_type({graph, node.operands[2]}, DType::I64);
+  const Size& extent = node.shape[dim];
+  const Size length = b.shape()[dim];
+  const Value start = where(is_within(given, 0 - extent, 0), given + extent, given);
+  const Size starts = extent - length + 1;
+  const Value fits = is_within(start, 0, starts);
+  const Value id = where(fits, start, where(lt(given, 0), given - starts, given));
+  const Value keys = where(fits, from_front(id, starts) + counting(graph, {length}, 0), extent);
+  make_update(node, dim, 1, keys, b);
+}
+
+void write_out_index_put(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
+  const std::vector<Size> picked = picked_shape(node, *graph).first;
+  const int count = static_cast<int>(node.operands.size()) - 2;
+  std::optional<Value> keys;
+  std::optional<Value> are_good;
+  Size positions = 1;
+  for (const int dim : sequence(count)) {
+    const Value ids = as_type({graph, node.operands[dim + 1]}, DType::I64);
     const Size& extent = node.shape[dim];
-    const Size length = b.shape()[dim];
-    const Value start = where(is_within(given, 0 - extent, 0), given + extent, given);
-    const Size starts = extent - length + 1;
-    const Value fits = is_within(start, 0, starts);
-    const Value id = where(fits, start, where(lt(given, 0), given - starts, given));
-    const Value keys = where(fits, from_front(id, starts) + count_to(length), extent);
-    make_update(node, dim, 1, keys, b);
+    const Value is_good = is_within(ids, 0 - extent, extent);
+    keys = keys ? *keys * extent + from_front(ids, extent) : from_front(ids, extent);
+    are_good = are_good ? logical_and(*are_good, is_good) : is_good;
+    positions = positions * extent;
   }
-
-  void give_to_index_put(Node& node) const {
-    const auto [picked, id_dims] = picked_shape(node, *graph_);
-    const int count = static_cast<int>(node.operands.size()) - 2;
-    std::optional<Value> keys;
-    std::optional<Value> are_good;
-    Size positions = 1;
-    for (const int dim : sequence(count)) {
-      const Value ids = as_type({graph_, node.operands[dim + 1]}, DType::I64);
-      const Size& extent = node.shape[dim];
-      const Value is_good = is_within(ids, 0 - extent, extent);
-      keys = keys ? *keys * extent + from_front(ids, extent) : from_front(ids, extent);
-      are_good = are_good ? logical_and(*are_good, is_good) : is_good;
-      positions = positions * extent;
-    }
-    make_update(node, 0, count, without_repeats(where(*are_good, *keys, positions), positions),
-                broadcast_to({graph_, node.operands.back()}, picked));
-  }
-
- private:
-  Value count_to(const Size& extent) const { return counting(graph_, {extent}, 0); }
-
-  static Value is_within(const Value& ids, const Size& low, const Size& end) {
-    return logical_and(ge(ids, low), lt(ids, end));
-  }
-
-  // Of equal keys the last stays, and the others become `positions`.
-  Value without_repeats(const Value& given, const Size& positions) const {
-    const std::vector<Size> shape = given.shape();
-    const Size count = elements_of(shape);
-    if (count.value() <= 1) return given;
-    const Value keys = reshape(given, {count});
-    const auto last_of_each = [&] {
-      if (count.value() <= kMostIdsCompared)
-        return max(where(eq(reshape(keys, {count, 1}), keys), count_to(count), -1), {1});
-      const Value none = apply(graph_, find_op("full"), {{-1}, {{positions + 1}}, DType::I64});
-      return index_select(add_node(graph_, find_op("<update to maximum>"),
-                                   {{none, keys, count_to(count)}, {{0}, {1}}}),
-                          0, keys);
-    };
-    return reshape(where(eq(last_of_each(), count_to(count)), keys, positions), shape);
-  }
-
-  static void make_update(Node& node, int first, int count, const Value& keys, const Value& b) {
-    node.op = &find_op("<update>");
-    node.operands = {node.operands[0], keys.id(), b.id()};
-    node.integers = {{first}, {count}};
-  }
-
-  GraphPointer graph_;
-};
-
-template <void (Keys::*kGive)(Node&) const>
-void write_out_keys(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
-  (Keys(graph).*kGive)(node);
+  make_update(node, 0, count, without_repeats(where(*are_good, *keys, positions), positions),
+              broadcast_to({graph, node.operands.back()}, picked));
 }
 
 std::optional<Value> update_slice_gradient(const Pullback& at) {
@@ -257,7 +235,7 @@ std::vector<Op> update_ops() {
   const Op update = {"<update>",
                      OpKind::Update,
                      {{"a"}, {"keys"}, {"b"}, {"first", Integer}, {"count", Integer}},
-                     infer_as_first,
+                     infer_copy,
                      update_factors};
   Op to_maximum = update;
   to_maximum.name = "<update to maximum>";
@@ -271,7 +249,7 @@ std::vector<Op> update_ops() {
            .evaluate = evaluate_index_put,
            .expand = expand_put,
            .gradient = index_put_gradient,
-           .write_out = write_out_keys<&Keys::give_to_index_put>},
+           .write_out = write_out_index_put},
           {.name = "update_slice",
            .kind = OpKind::Deferred,
            .parameters = {{"a"}, {"b"}, {"dim", Integer}, {"start"}},
@@ -279,7 +257,7 @@ std::vector<Op> update_ops() {
            .evaluate = evaluate_update_slice,
            .expand = expand_put,
            .gradient = update_slice_gradient,
-           .write_out = write_out_keys<&Keys::give_to_update_slice>}};
+           .write_out = write_out_update_slice}};
 }
 
 }  // namespace meshfuse
