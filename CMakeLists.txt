@@ -17,7 +17,7 @@ include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp multidevice/*.cpp)
 if(NOT meshfuse_has_cuda)
-  list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|context|cublas|cuda_device|driver|launches)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "src/device/cuda/(compiler|context|cublas|cuda_device|cufft|driver|launches)\\.cpp$")
 endif()
 if(NOT meshfuse_has_cudnn)
   list(FILTER sources EXCLUDE REGEX "src/device/cuda/cudnn\\.cpp$")
@@ -53,13 +53,13 @@ target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <functional> <m
 # The host executor's loops over a block's threads gain from being vectorized.
 set_source_files_properties(src/device/host/executor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
                                                                     SKIP_PRECOMPILE_HEADERS ON)
-target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_OPENBLAS_INCLUDE})
+target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_OPENBLAS_INCLUDE} ${MESHFUSE_KISSFFT_INCLUDE})
 if(meshfuse_has_ucx)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_UCX_INCLUDE})
 endif()
 if(meshfuse_has_cuda)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE} ${MESHFUSE_CUBLAS_INCLUDE}
-                                                     ${MESHFUSE_NVTX_INCLUDE})
+                                                     ${MESHFUSE_CUFFT_INCLUDE} ${MESHFUSE_NVTX_INCLUDE})
   target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
   target_link_options(meshfuse INTERFACE ${meshfuse_link_options})
 endif()

@@ -4,7 +4,9 @@ find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 
-# OpenBLAS, UCX and cuBLASLt are loaded when they are first used, so the build needs their headers.
+find_path(MESHFUSE_KISSFFT_INCLUDE kissfft.hh PATH_SUFFIXES kissfft REQUIRED)
+
+# OpenBLAS, UCX, cuBLASLt and cuFFT are loaded when they are first used, so the build needs their headers.
 find_path(MESHFUSE_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas-pthread openblas REQUIRED)
 set(meshfuse_has_ucx 0)
 if(MESHFUSE_UCX)
@@ -24,8 +26,10 @@ if(MESHFUSE_CUDA)
   find_path(MESHFUSE_CUDA_INCLUDE nvrtc.h HINTS ${hints} PATH_SUFFIXES include)
   find_library(MESHFUSE_NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 NAMES_PER_DIR HINTS ${hints} PATH_SUFFIXES lib64 lib)
   find_path(MESHFUSE_CUBLAS_INCLUDE cublasLt.h HINTS ${hints} PATH_SUFFIXES include)
+  find_path(MESHFUSE_CUFFT_INCLUDE cufftXt.h HINTS ${hints} PATH_SUFFIXES include)
   find_path(MESHFUSE_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${hints} PATH_SUFFIXES include)
-  if(MESHFUSE_CUDA_INCLUDE AND MESHFUSE_CUBLAS_INCLUDE AND MESHFUSE_NVTX_INCLUDE AND MESHFUSE_NVRTC_LIBRARY)
+  if(MESHFUSE_CUDA_INCLUDE AND MESHFUSE_CUBLAS_INCLUDE AND MESHFUSE_CUFFT_INCLUDE AND MESHFUSE_NVTX_INCLUDE
+     AND MESHFUSE_NVRTC_LIBRARY)
     file(STRINGS ${MESHFUSE_CUDA_INCLUDE}/cuda.h version REGEX "^#define CUDA_VERSION ")
     string(REGEX MATCH "[0-9]+" version "${version}")
     if(version GREATER_EQUAL 12040)

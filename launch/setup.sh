@@ -36,7 +36,7 @@ need_wheels() {
 need_cuda() {
   command -v nvcc >/dev/null || [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h ]] && return
   need_wheels build/cuda 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' \
-    'nvidia-cuda-cccl==13.0.*' 'nvidia-nvtx==13.0.*' 'nvidia-cublas==13.*' 'nvidia-nccl-cu13>=2.28,<3'
+    'nvidia-cuda-cccl==13.0.*' 'nvidia-nvtx==13.0.*' 'nvidia-cublas==13.*' 'nvidia-cufft==12.0.*' 'nvidia-nccl-cu13>=2.28,<3'
   local packages=("$PWD"/build/cuda/lib/python3*/site-packages/nvidia)
   export CUDA_HOME=${packages[0]}/cu13 NCCL_HOME=${packages[0]}/nccl
 }
@@ -51,7 +51,7 @@ need_cudnn_frontend() {
 
 need_build_tools() {
   need_packages g++ cmake ninja-build libopenmpi-dev openmpi-bin libfmt-dev nlohmann-json3-dev libcli11-dev \
-    libopenblas-dev libucx-dev
+    libopenblas-dev libkissfft-dev libucx-dev
   need_cudnn_frontend
 }
 

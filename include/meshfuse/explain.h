@@ -24,7 +24,7 @@ struct Explanation {
   struct Step {
     /// "kernel", "collective" or "library".
     std::string kind;
-    /// The scheduler, the collective, or "matmul".
+    /// The scheduler, the collective, or the op.
     std::string name;
     std::string reason;
     std::vector<std::string> reads{}, writes{};
@@ -70,6 +70,7 @@ struct ExplainOptions {
   std::string transport = "auto";
   std::optional<int64_t> scratch_limit{};
   int ranks_per_host = 8;
+  int64_t overlap_bytes = 0;
 };
 
 /// Plans for an H100. Needs no GPU and starts no ranks.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "meshfuse/array.h"
+#include "meshfuse/custom.h"
 #include "meshfuse/dtype.h"
 #include "meshfuse/error.h"
 #include "meshfuse/explain.h"

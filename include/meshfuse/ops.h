@@ -69,6 +69,19 @@ Value argtopk(const Value& a, int dim, const Size& k);
 /// Each element plus those before it, or with `reverse` those after it.
 Value cumsum(const Value& a, int dim, bool reverse = false);
 
+// Fourier transforms along one dimension, as NumPy's. They work in f64 if `a` does, and else in
+// f32.
+Value fft(const Value& a, int dim);
+Value ifft(const Value& a, int dim);
+/// Gives the first `n / 2 + 1` of a real tensor's `n` coefficients.
+Value rfft(const Value& a, int dim);
+Value irfft(const Value& a, int dim, const Size& n);
+
+/// `a`, with its halo cells along `dims` filled wherever it is an output or a custom call's
+/// operand. `periodic` has a flag for each of `dims`, and by default none is.
+Value update_halo(const Value& a, const std::vector<int>& dims,
+                  const std::vector<bool>& periodic = {});
+
 struct AttentionOptions {
   /// Whether query i of T sees only keys 0 to i + length - T.
   bool causal = false;

@@ -17,6 +17,9 @@ struct TensorSpec {
   DType type;
   Shape shape;
   Layout layout;
+  /// The least bytes that this rank's buffer is to have. A plan asks for more than an input's share
+  /// if a larger output goes into it.
+  int64_t room = 0;
 
   bool operator==(const TensorSpec&) const = default;
 };
@@ -34,8 +37,11 @@ class Tensor {
 
   /// Wraps the caller's memory, which must outlive the work that uses it. `data` points at local
   /// index zero, and `strides`, in elements, default to the layout's. A call checks `sizes`.
+  /// `room` counts the bytes from the buffer's first cell on that an output may go into, if they
+  /// are more than the share's.
   static Tensor borrow(const World& world, const TensorSpec& spec, void* data,
-                       const LocalShape& sizes, const std::vector<int64_t>& strides = {});
+                       const LocalShape& sizes, const std::vector<int64_t>& strides = {},
+                       int64_t room = 0);
 
   const World& world() const { return world_; }
   DType type() const;

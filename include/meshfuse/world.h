@@ -12,6 +12,8 @@
 
 namespace meshfuse {
 
+inline constexpr int64_t kMeasuredOverlap = -1;
+
 struct WorldOptions {
   /// How many ranks to start as threads: one by default. Under mpirun or srun the processes are
   /// the ranks, and this must be 0 or their number.
@@ -28,6 +30,9 @@ struct WorldOptions {
   /// The most bytes of scratch memory for one exchange on one rank. One that may need more goes in
   /// chunks.
   std::optional<int64_t> scratch_limit{};
+  /// Messages that bring a rank more bytes go in chunks of about so many on a second stream, beside
+  /// the steps before and after them. With 0 none do, and with kMeasuredOverlap each plan is timed.
+  int64_t overlap_bytes = 0;
 };
 
 /// What one rank has done so far.

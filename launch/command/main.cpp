@@ -77,6 +77,17 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
       .add_option("--scratch-limit", options.world.scratch_limit,
                   "Bytes of scratch memory for one exchange, such as 64MiB; more goes in chunks")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  command
+      .add_option("--overlap", options.world.overlap_bytes,
+                  "Larger messages go in chunks of this size, such as 8MiB, beside the steps "
+                  "around them; auto times some sizes")
+      ->transform(CLI::Validator(
+          [](std::string& text) {
+            if (text != "auto") return CLI::AsSizeValue(/*kb_is_1000=*/true)(text);
+            text = std::to_string(kMeasuredOverlap);
+            return std::string();
+          },
+          "SIZE|auto"));
   command.add_flag("--json", options.json, "Print the result as JSON");
   add_list(command, "--set", "NAME=VALUE", "Give a size name or a scalar its value",
            [&](const std::string& text) {

@@ -96,7 +96,7 @@ void explain(const Options& options) {
   const Fusion fusion = Fusion::read(options.program);
   const Explanation explanation = meshfuse::explain(
       fusion, {ranks, options.rank, sizes_in(options.settings, fusion), options.world.transport,
-               options.world.scratch_limit, options.ranks_per_host});
+               options.world.scratch_limit, options.ranks_per_host, options.world.overlap_bytes});
   if (options.json) return fmt::print("{}\n", explanation.to_json(options.cuda));
   if (!options.cuda) return fmt::print("{}", explanation.to_string());
   int number = 0;

@@ -64,6 +64,24 @@ class Planner {
   std::vector<int> source_replicas_;
 };
 
+// Replaces what a rank has in common with itself by the parts of that outside its share.
+void leave_out_share(std::vector<Overlap>& overlaps, const Layout& target, const Shape& shape,
+                     int rank) {
+  const auto found = std::ranges::find(overlaps, std::vector{rank}, &Overlap::peers);
+  if (found == overlaps.end()) return;
+  Overlap rest = *found;
+  overlaps.erase(found);
+  for (const int dim : sequence(shape.size())) {
+    const int64_t before =
+        cells_before(target, dim, shape[dim], *target.mesh->coordinates_of(rank));
+    const auto is_share = [&](const SpanPair& pair) { return pair.to.start == before; };
+    Overlap outside = rest;
+    std::erase_if(outside.dims[dim], is_share);
+    std::erase_if(rest.dims[dim], std::not_fn(is_share));
+    if (outside.elements() > 0) overlaps.push_back(std::move(outside));
+  }
+}
+
 }  // namespace
 
 std::vector<int> unsplit_axes(const Layout& layout) {
@@ -78,6 +96,27 @@ int64_t Overlap::elements() const {
   int64_t count = 1;
   for (const IndexMap& dim : dims) count *= size_of(dim);
   return count;
+}
+
+Overlap::Part Overlap::chunk(const std::vector<int>& order, Chunk chunk) const {
+  Part part;
+  for (const IndexMap& dim : dims) part.push_back(interval(0, size_of(dim)));
+  for (const int dim : order) {
+    const int64_t size = part[dim].length;
+    const int64_t parts = std::clamp<int64_t>(size, 1, chunk.count);
+    const int64_t begin = size * (chunk.index % parts) / parts;
+    part[dim] = interval(begin, size * (chunk.index % parts + 1) / parts - begin);
+    chunk = {chunk.index / parts, chunk.count / parts};
+  }
+  if (chunk.index > 0) part.assign(std::max<size_t>(dims.size(), 1), Span());
+  return part;
+}
+
+Overlap Overlap::within(const Part& part) const {
+  Overlap kept = {std::vector<IndexMap>(part.size()), peers};
+  for (size_t dim = 0; dim < dims.size(); ++dim)
+    kept.dims[dim] = part_of(dims[dim], part[dim].start, part[dim].end());
+  return kept;
 }
 
 Overlap overlap_between(const Layout& source, const Layout& target, const Shape& shape,
@@ -111,6 +150,10 @@ RankTransfers plan_transfers(const Layout& source, const Layout& target, const S
                                transfers.receives.push_back({dims, {planner.sender(share, rank)}});
                              });
   }
+  if (target.preimage && target.preimage->keeps_share) {
+    leave_out_share(transfers.sends, target, shape, rank);
+    leave_out_share(transfers.receives, target, shape, rank);
+  }
   return transfers;
 }
 
@@ -142,6 +185,7 @@ bool same_shares(const Layout& a, const Layout& b, const Shape& shape) {
     return false;
   if (a.preimage && b.preimage) return ownership_of(a).to_string() == ownership_of(b).to_string();
   if (a.preimage) return same_shares(b, a, shape);
+  if (fills_halo(b)) return false;
   if (b.preimage) {
     const std::optional<Layout> plain = without_preimage(b, shape[b.preimage->dim]);
     return plain && same_shares(a, *plain, shape);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "access/span.h"
@@ -10,6 +11,13 @@ namespace meshfuse {
 /// The mesh axes that split no dimension, in rising order.
 std::vector<int> unsplit_axes(const Layout& layout);
 
+/// One of `count` parts of every message.
+struct Chunk {
+  int64_t index = 0, count = 1;
+  /// The one dimension to cut, if not the longest.
+  std::optional<int> dim{};
+};
+
 /// The elements that one source share and one target share have in common.
 struct Overlap {
   /// For each dimension, from local indices in the source to local indices in the target.
@@ -17,7 +25,13 @@ struct Overlap {
   /// The ranks it goes to or the rank it comes from. This rank may be among them.
   std::vector<int> peers;
 
+  /// For each dimension, an interval of positions among its indices.
+  using Part = std::vector<Span>;
+
   int64_t elements() const;
+  /// Cuts the dimensions in `order`, each as finely as it takes. Both ends cut alike.
+  Part chunk(const std::vector<int>& order, Chunk chunk) const;
+  Overlap within(const Part& part) const;
 };
 
 /// For the shares at two places in the layouts' meshes. It may be empty, and has no peers.

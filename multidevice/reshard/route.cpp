@@ -13,21 +13,13 @@
 namespace meshfuse {
 namespace {
 
-// Cuts the longest dimensions first. Both ends see the same sizes, and so cut alike.
 void keep_chunk(Overlap& overlap, Chunk chunk) {
+  if (chunk.count == 1 || overlap.elements() == 0) return;
   std::vector<int> dims = sequence(overlap.dims.size());
   std::stable_sort(dims.begin(), dims.end(), [&](int a, int b) {
     return size_of(overlap.dims[a]) > size_of(overlap.dims[b]);
   });
-  for (const int dim : dims) {
-    const int64_t size = size_of(overlap.dims[dim]);
-    const int64_t parts = std::clamp<int64_t>(size, 1, chunk.count);
-    if (parts == 1) break;
-    const int64_t part = chunk.index % parts;
-    overlap.dims[dim] = part_of(overlap.dims[dim], size * part / parts, size * (part + 1) / parts);
-    chunk = {chunk.index / parts, chunk.count / parts};
-  }
-  if (chunk.index > 0) overlap.dims = {IndexMap()};
+  overlap = overlap.within(overlap.chunk(chunk.dim ? std::vector{*chunk.dim} : dims, chunk));
 }
 
 class Router {
@@ -39,12 +31,7 @@ class Router {
         rank_(rank),
         outbox_(outbox),
         inbox_(inbox),
-        order_(allocation_order(source.layout, shape.size())) {
-    // Messages travel as they lie if that saves packing them. Otherwise the packing kernel does
-    // any transposing, which may save unpacking.
-    if (!source.tensor || !messages_are_runs(source.layout, target_.layout, shape, order_))
-      order_ = allocation_order(target_.layout, shape.size());
-  }
+        order_(wire_order(source, target_.layout, shape)) {}
 
   Route send_and_receive(const RankTransfers& transfers) {
     if (target_.is_read) target_.tensor.reset();
@@ -256,11 +243,16 @@ class Router {
 
 }  // namespace
 
-LocalMessage Mailbag::reserve(int64_t elements) {
+LocalMessage Mailbag::at(int64_t address, int64_t elements) {
   if (!buffer_) {
     buffer_ = static_cast<BufferId>(buffers_.size());
     buffers_.push_back({type_, 0, 0});
   }
+  buffers_[*buffer_].end = std::max(buffers_[*buffer_].end, address + elements);
+  return {0, *buffer_, address, elements};
+}
+
+LocalMessage Mailbag::reserve(int64_t elements) {
   // Padding is to be a small part of any message.
   const int64_t size = size_of(type_);
   const int64_t alignment = elements * size >= 16 * kBufferAlignment ? kBufferAlignment
@@ -268,8 +260,15 @@ LocalMessage Mailbag::reserve(int64_t elements) {
                                                                      : size;
   const int64_t address = round_up(used_, alignment / size);
   used_ = address + elements;
-  buffers_[*buffer_].end = std::max(buffers_[*buffer_].end, used_);
-  return {0, *buffer_, address, elements};
+  return at(address, elements);
+}
+
+// Messages travel as they lie if that saves packing them. Otherwise the packing kernel does any
+// transposing, which may save unpacking.
+std::vector<int> wire_order(const RouteEnd& source, const Layout& target, const Shape& shape) {
+  std::vector<int> order = allocation_order(source.layout, shape.size());
+  if (source.tensor && messages_are_runs(source.layout, target, shape, order)) return order;
+  return allocation_order(target, shape.size());
 }
 
 Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,

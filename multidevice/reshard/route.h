@@ -6,6 +6,7 @@
 #include "access/storage.h"
 #include "base/collective.h"
 #include "base/host.h"
+#include "reshard/intersection.h"
 
 // How a reshard's elements get from the kernel before it to the kernel after it, on one rank.
 namespace meshfuse {
@@ -65,17 +66,15 @@ struct Route {
   std::optional<Storage> undelivered;
 };
 
-/// One of `count` parts of every message.
-struct Chunk {
-  int64_t index = 0, count = 1;
-};
-
 /// A buffer of messages. Those of a reshard's chunks take the same memory in turn.
 class Mailbag {
  public:
   Mailbag(std::vector<LocalBuffer>& buffers, DType type) : buffers_(buffers), type_(type) {}
 
+  DType type() const { return type_; }
   LocalMessage reserve(int64_t elements);
+  /// For a caller that places messages itself.
+  LocalMessage at(int64_t address, int64_t elements);
   void clear() { used_ = 0; }
   int64_t bytes() const {
     return buffer_ ? round_up(buffers_[*buffer_].end * size_of(type_), kBufferAlignment) : 0;
@@ -100,6 +99,9 @@ struct Mailbags {
 
   Mailbag outbox, inbox, addends;
 };
+
+/// The dimensions of each message, outermost first.
+std::vector<int> wire_order(const RouteEnd& source, const Layout& target, const Shape& shape);
 
 Route plan_route(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,
                  Chunk chunk, Mailbag& outbox, Mailbag& inbox);

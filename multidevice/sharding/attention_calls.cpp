@@ -5,7 +5,7 @@
 #include "base/dtype_traits.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
-#include "sharding/products.h"
+#include "sharding/calls.h"
 
 namespace meshfuse {
 namespace {
@@ -141,7 +141,7 @@ void add_attention(const std::vector<ValueId>& values, const GpuProperties& gpu,
     if (AttentionNode(node).is_backward) {
       for (const int k : {0, 1, 2}) {
         if (!local.results.contains(gradient_of(k)))
-          local.results[gradient_of(k)] = memory.add_scratch(node.operands[k], /*row_major=*/true);
+          local.results[gradient_of(k)] = memory.add_scratch(node.operands[k], std::vector<int>());
       }
     } else if (!local.results.contains(AttentionResult::Output)) {
       Extents extents = frame.extents(node.operands[0]);

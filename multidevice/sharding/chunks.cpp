@@ -11,6 +11,8 @@ namespace meshfuse {
 namespace {
 
 constexpr int64_t kMostChunks = 4096;
+// A move in place has messages for each pair of chunks.
+constexpr int64_t kMostChunksInPlace = 128;
 // In a larger world, a few ranks stand for the rest and a margin is left.
 constexpr int kMostRanksTried = 64;
 
@@ -49,6 +51,13 @@ class Trial {
         source.tensor && chunks == 1 && graph_[ends_.source->tensor].op->kind != OpKind::Input;
     RouteEnd target = end_of(frame, reshard_, ends_.target, 1);
     target.is_read = ends_.target_is_read && chunks == 1;
+    if (const std::optional<Overwrite>& overwrite = ends_.overwrite) {
+      const Allocation wanted = frame.allocation(reshard_, graph_[reshard_].layout);
+      target.tensor = whole_piece(1, wanted.offset, target.extents, wanted.strides);
+      plan_in_place(source, target, values_of(graph_[reshard_].shape), rank,
+                    overwrite->memory(frame, *target.tensor), chunks, bags, /*only_scratch=*/true);
+      return bags.bytes() <= limit;
+    }
     if (!target.tensor && chunks > 1) target.tensor = declared(frame, reshard_, 1);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       bags.clear();
@@ -91,13 +100,14 @@ int64_t chunks_of(ValueId reshard, const ReshardEnds& ends, const Graph& graph,
                   const Machine& machine) {
   if (!machine.scratch_limit) return 1;
   const Trial trial(reshard, ends, graph, machine);
+  const int64_t most = ends.overwrite ? kMostChunksInPlace : kMostChunks;
   int64_t chunks = 1;
   while (!trial.fits(chunks)) {
-    MF_USER_CHECK(chunks < kMostChunks,
-                  "{}: its exchange exceeds the scratch limit of {} bytes even in {} chunks",
-                  graph[reshard].located(graph.label(reshard)), *machine.scratch_limit,
-                  kMostChunks);
-    chunks = std::min(chunks + 1 + chunks / 4, kMostChunks);
+    MF_USER_CHECK(chunks < most,
+                  "{}: its exchange{} exceeds the scratch limit of {} bytes even in {} chunks",
+                  graph[reshard].located(graph.label(reshard)), ends.overwrite ? " in place" : "",
+                  *machine.scratch_limit, most);
+    chunks = std::min(chunks + 1 + chunks / 4, most);
   }
   return chunks;
 }

@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "ir/graph.h"
 #include "reshard/route.h"
+#include "sharding/overwrites.h"
 #include "sharding/tensor_view.h"
 
 namespace meshfuse {
@@ -11,6 +12,7 @@ namespace meshfuse {
 struct ReshardEnds {
   std::optional<TensorView> source, target;
   bool target_is_read;
+  std::optional<Overwrite> overwrite;
 };
 
 /// In how many chunks a reshard goes, to stay within the machine's limit on scratch memory. It is

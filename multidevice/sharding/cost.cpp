@@ -56,7 +56,9 @@ std::vector<int> changed_axes(const Layout& from, const Layout& to) {
   std::vector<int> axes;
   for (size_t dim = 0; dim < from.splits.size(); ++dim) {
     const std::vector<Split>& splits = from.splits[dim];
-    const bool is_resized = to.preimage && to.preimage->dim == static_cast<int>(dim);
+    const bool is_resized = fills_halo(to)
+                                ? to.preimage->surrounds[dim].width > 0
+                                : to.preimage && to.preimage->dim == static_cast<int>(dim);
     const auto first = is_resized ? splits.begin()
                                   : std::mismatch(splits.begin(), splits.end(),
                                                   to.splits[dim].begin(), to.splits[dim].end())
@@ -118,6 +120,7 @@ double compute_time(const Node& node, const Graph& graph, const Layout& layout,
            static_cast<double>(graph[node.operands[1]].shape[2].value()) /
            kMultiplyAddsPerMicrosecond;
   }
+  if (is_library_call(node)) return 2 * results * size_of(node.type) / kMemoryBytesPerMicrosecond;
   const double elements = works_on_rows(node) ? mean_share(needs[0], graph[node.operands[0]].shape)
                                               : kShareOfPass * results;
   return elements * size_of(node.type) / kMemoryBytesPerMicrosecond;

@@ -28,17 +28,18 @@ bool comes_of_a_product(ValueId value, const Graph& graph) {
 std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards,
                                           const Graph& graph) {
   std::vector<std::vector<ValueId>> bundles;
-  std::map<std::string_view, size_t> small;
+  std::map<std::string, size_t> kinds;
   for (const ValueId reshard : reshards) {
     const Node& target = graph[reshard];
     const Layout& source = graph[target.operands[0]].layout;
     const Shape shape = values_of(target.shape);
-    const bool is_small =
-        elements_received(source, target.layout, shape) * size_of(target.type) <= kMostSmallBytes;
-    const size_t bundle =
-        is_small ? small.try_emplace(collective_name(source, target.layout, shape), bundles.size())
-                       .first->second
-                 : bundles.size();
+    std::string kind(collective_name(source, target.layout, shape));
+    if (elements_received(source, target.layout, shape) * size_of(target.type) > kMostSmallBytes) {
+      kind = resolves(source, target.layout)
+                 ? std::to_string(reshard)
+                 : ownership_of(source).to_string() + ownership_of(target.layout).to_string();
+    }
+    const size_t bundle = kinds.try_emplace(kind, bundles.size()).first->second;
     if (bundle == bundles.size()) bundles.emplace_back();
     bundles[bundle].push_back(reshard);
   }

@@ -7,7 +7,8 @@
 // What all ranks decide alike about a graph's reshards.
 namespace meshfuse {
 
-/// The reshards in steps. Small ones of one kind go together.
+/// The reshards in steps. Small ones of one kind go together, and so do moves between the same
+/// layouts.
 std::vector<std::vector<ValueId>> bundled(const std::vector<ValueId>& reshards, const Graph& graph);
 
 /// How a library takes the elements of a collective.

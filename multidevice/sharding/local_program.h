@@ -42,6 +42,8 @@ struct LocalExchange {
   std::vector<Part> parts;
   /// Whether it is a further round of the collective before.
   bool continues = false;
+  /// If it is one of an exchange's chunks that overlap other steps.
+  std::optional<Chunk> chunk{};
 };
 
 /// One of the two ends of a meeting, between which kernels use the peers' windows.
@@ -62,6 +64,19 @@ struct LocalMeeting {
   bool closes = false;
 };
 
+/// A product, transform or custom call, on boxes that its library can take.
+struct LocalCall {
+  ValueId value;
+  std::vector<Piece> operands;
+  Piece result;
+  /// The values that the operands are views of.
+  Stored stored;
+};
+
+/// The steps between a Fork and the next Join run on a second stream. They wait only for what
+/// precedes their Mark, which is the earliest that no Fork has taken.
+enum class StreamStep { Mark, Fork, Join };
+
 struct LocalCombination {
   ValueId reshard;
   Combination combination;
@@ -78,10 +93,11 @@ struct LocalAttention {
 
 /// One rank's work, in order.
 struct LocalProgram {
+  using Step = std::variant<LocalCompute, LocalCall, LibraryCalls, LocalExchange, LocalMeeting,
+                            LocalCombination, LocalAttention, StreamStep>;
+
   std::vector<LocalBuffer> buffers;
-  std::vector<std::variant<LocalCompute, LibraryCalls, LocalExchange, LocalMeeting,
-                           LocalCombination, LocalAttention>>
-      steps;
+  std::vector<Step> steps;
 };
 
 }  // namespace meshfuse

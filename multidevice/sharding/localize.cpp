@@ -3,15 +3,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
+#include "kernel/meeting.h"
 #include "schedule/segments.h"
 #include "sharding/attention_calls.h"
+#include "sharding/calls.h"
 #include "sharding/chunks.h"
 #include "sharding/exchanges.h"
+#include "sharding/halos.h"
 #include "sharding/memory.h"
+#include "sharding/overlap.h"
 #include "sharding/peer/direct_router.h"
-#include "sharding/products.h"
+#include "sharding/transforms.h"
 #include "sharding/updates.h"
 
 namespace meshfuse {
@@ -56,6 +61,14 @@ class Localizer {
   }
 
  private:
+  // A phase's reshards that go as messages, by how they go; and all that fill halos.
+  struct Moves {
+    std::vector<ValueId> whole, halos;
+    std::map<std::string, std::vector<ValueId>> overlapping;
+    std::map<ValueId, int64_t> chunked;
+    std::vector<std::pair<Overwrite, int64_t>> in_place;
+  };
+
   void add_phase(const Phase& phase, std::span<const Window> during,
                  std::span<const Window> after) {
     written_.clear();
@@ -64,21 +77,8 @@ class Localizer {
         if (!root.reshard) written_.insert(memory_.tensors.at(root.value).buffer);
       }
     }
-    std::vector<ValueId> whole;
-    std::map<ValueId, int64_t> chunked;
-    for (const ValueId reshard : phase.reshards) {
-      if (direct_.takes(reshard)) {
-        memory_.stored[reshard] = (routes_[reshard] = direct_.route(reshard)).arrived;
-        continue;
-      }
-      mailbags_.try_emplace(reshard, memory_.program.buffers, graph_[reshard].type);
-      const int64_t chunks = chunks_of(
-          reshard, {view_of(graph_[reshard].operands[0]), view_of(reshard), uses_[reshard] > 0},
-          graph_, machine_);
-      routes_[reshard] = chunks == 1 ? route(reshard, {}) : Route();
-      if (chunks == 1) whole.push_back(reshard);
-      if (chunks > 1) chunked[reshard] = chunks;
-    }
+    Moves moves;
+    for (const ValueId reshard : phase.reshards) plan_move(reshard, moves);
     for (const ValueId value : phase.products) add_first(value, phase);
     std::vector<Task> tasks;
     for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
@@ -88,14 +88,63 @@ class Localizer {
         if (!root.reshard) memory_.stored[root.value] = {memory_.tensors.at(root.value)};
       }
     }
-    direct_.copy_from(after);
-    for (const Window& window : after) routes_.at(window.reshard).undelivered.emplace();
-    for (const std::vector<ValueId>& bundle : bundled(whole, graph_)) exchange(bundle);
-    for (const auto& [reshard, chunks] : chunked) exchange_in_chunks(reshard, chunks, phase);
+    for (size_t first = 0; first < after.size(); first += kMostWindows) {
+      const auto batch = after.subspan(first, std::min<size_t>(kMostWindows, after.size() - first));
+      std::vector<ValueId> reshards;
+      for (const Window& window : batch) reshards.push_back(window.reshard);
+      deliver(reshards, batch);
+    }
+    for (const std::vector<ValueId>& bundle : bundled(moves.whole, graph_)) exchange(bundle);
+    for (const auto& [form, bundle] : moves.overlapping) exchange_overlapping(bundle);
+    for (const auto& [reshard, chunks] : moves.chunked) exchange_in_chunks(reshard, chunks, phase);
+    for (const auto& [overwrite, chunks] : moves.in_place)
+      exchange_in_place(overwrite, chunks, phase);
+    deliver(moves.halos);
+  }
+
+  // The kernels of the phase pack only what goes at once, or in chunks that overlap them.
+  void plan_move(ValueId reshard, Moves& moves) {
+    const Node& target = graph_[reshard];
+    if (fills_halo(target.layout)) moves.halos.push_back(reshard);
+    Route& planned = routes_[reshard];
+    if (direct_.takes(reshard)) {
+      memory_.stored[reshard] = (planned = direct_.route(reshard)).arrived;
+      return;
+    }
+    if (fills_halo(target.layout)) memory_.tensor_for(reshard);
+    mailbags_.try_emplace(reshard, memory_.program.buffers, target.type);
+    const ReshardEnds ends = {view_of(target.operands[0]), view_of(reshard), is_read(reshard),
+                              overwrite_by(reshard, graph_)};
+    const int64_t chunks = chunks_of(reshard, ends, graph_, machine_);
+    // Chunks that overlap need all their scratch at once.
+    const Chunk cut =
+        machine_.scratch_limit ? Chunk() : overlapping_chunks(reshard, graph_, machine_);
+    if (ends.overwrite) {
+      moves.in_place.emplace_back(*ends.overwrite, chunks);
+    } else if (chunks > 1) {
+      moves.chunked[reshard] = chunks;
+    } else if (cut.count > 1) {
+      const std::string form = fmt::format(
+          "{} {} {} {} {}", ownership_of(graph_[target.operands[0]].layout).to_string(),
+          ownership_of(target.layout).to_string(), bracketed(target.shape), *cut.dim, cut.count);
+      moves.overlapping[form].push_back(reshard);
+      route_overlapping(reshard, cut);
+    } else {
+      moves.whole.push_back(reshard);
+      planned = route(reshard, {});
+    }
+  }
+
+  // As it arrives. A halo goes to its tensor first.
+  bool is_read(ValueId reshard) const {
+    return uses_[reshard] > 0 && !fills_halo(graph_[reshard].layout);
   }
 
   void add_first(ValueId value, const Phase& phase) {
     const OpKind kind = graph_[value].op->kind;
+    if (kind == OpKind::Transform)
+      return add_transform(value, uses_[graph_[value].operands[0]] == 1, memory_);
+    if (kind == OpKind::Custom) return add_custom_call(value, memory_);
     if (kind != OpKind::Attention)
       return (kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
     std::vector<ValueId> together = phase.products;
@@ -114,15 +163,31 @@ class Localizer {
     return view ? std::optional(view->within(memory_.tensors.at(view->tensor))) : std::nullopt;
   }
 
+  RouteEnd end_at(ValueId value) const {
+    return {graph_[value].layout, frame_.extents(value), as_tensor(value)};
+  }
+
   Route route(ValueId reshard, Chunk chunk) {
-    const ValueId source = graph_[reshard].operands[0];
     Mailbags& bags = mailbags_.at(reshard);
-    RouteEnd from = {graph_[source].layout, frame_.extents(source), as_tensor(source)};
+    RouteEnd from = end_at(graph_[reshard].operands[0]);
     from.is_written = from.tensor && chunk.count == 1 && written_.contains(from.tensor->buffer);
-    return plan_route(from,
-                      {graph_[reshard].layout, frame_.extents(reshard), as_tensor(reshard),
-                       uses_[reshard] > 0 && chunk.count == 1},
-                      values_of(graph_[reshard].shape), rank_, chunk, bags.outbox, bags.inbox);
+    RouteEnd to = end_at(reshard);
+    to.is_read = is_read(reshard) && chunk.count == 1;
+    if (is_read(reshard) && chunk.dim) to.tensor.reset();
+    return plan_route(from, to, values_of(graph_[reshard].shape), rank_, chunk, bags.outbox,
+                      bags.inbox);
+  }
+
+  void route_overlapping(ValueId reshard, Chunk chunk) {
+    Route& all = routes_[reshard];
+    for (; chunk.index < chunk.count; ++chunk.index) {
+      const Route& part = chunks_[reshard].emplace_back(chunk, route(reshard, chunk)).second;
+      append(all.packed, part.packed);
+      if (!part.undelivered || !part.undelivered->empty()) append(all.arrived, part.arrived);
+      if (!part.undelivered) continue;
+      if (!all.undelivered) all.undelivered.emplace();
+      append(*all.undelivered, *part.undelivered);
+    }
   }
 
   Storage destination(const Root& root) const {
@@ -163,6 +228,10 @@ class Localizer {
       } else if (sums_segments(graph_[root.value])) {
         memory_.compute({memory_.task_for(root.value, result.storage)});
         deal_slots(tasks.emplace_back(task_over(group, {std::move(result)})), graph_);
+      } else if (root.reshard && fills_halo(graph_[*root.reshard].layout)) {
+        for (Storage& pieces : by_shape(result.storage))
+          tasks.push_back(
+              task_over(group, {{root.value, root.axes, std::move(pieces), root.shaped_like}}));
       } else if (elements_in(result.storage) == frame_.elements(root.value)) {
         together.push_back(std::move(result));
       } else {
@@ -173,12 +242,12 @@ class Localizer {
   }
 
   // The bundle's rounds go side by side.
-  void exchange(const std::vector<ValueId>& bundle) {
+  void exchange(const std::vector<ValueId>& bundle, std::optional<Chunk> chunk = std::nullopt) {
     std::vector<std::pair<LocalExchange, std::vector<LocalCombination>>> steps(1);
     for (const ValueId reshard : bundle) {
-      const Route& route = routes_.at(reshard);
+      const Route& route = chunk ? chunks_.at(reshard)[chunk->index].second : routes_.at(reshard);
       const DType type = graph_[reshard].type;
-      memory_.stored[reshard] = route.arrived;
+      memory_.stored[reshard] = routes_.at(reshard).arrived;
       if (route.collective && is_left_to_transport(reshard, *route.collective, graph_, machine_)) {
         steps[0].first.parts.push_back(
             {reshard, all_messages_of(*route.collective, type, rank_), route.collective});
@@ -196,6 +265,13 @@ class Localizer {
     }
     bool has_begun = false;
     for (auto& [step, combinations] : steps) {
+      step.chunk = chunk;
+      // The first chunk marks where all begin, and what they are of.
+      for (const ValueId reshard : bundle) {
+        if (chunk && chunk->index == 0 && !has_begun &&
+            std::ranges::count(step.parts, reshard, &LocalExchange::Part::reshard) == 0)
+          step.parts.push_back({reshard, {}});
+      }
       if (step.parts.empty()) continue;
       step.continues = std::exchange(has_begun, true);
       memory_.program.steps.emplace_back(std::move(step));
@@ -204,27 +280,74 @@ class Localizer {
     }
   }
 
-  void exchange_in_chunks(ValueId reshard, int64_t chunks, const Phase& phase) {
+  void exchange_overlapping(const std::vector<ValueId>& bundle) {
+    for (const auto& [chunk, route] : chunks_.at(bundle[0])) exchange(bundle, chunk);
+  }
+
+  // Writes what the reshard's route now says to.
+  void pack(ValueId reshard, const Phase& phase) {
     const auto feeds_it = [&](const Root& root) { return root.reshard == reshard; };
-    RootGroup packing =
-        *std::find_if(phase.groups.begin(), phase.groups.end(), [&](const RootGroup& group) {
-          return std::any_of(group.roots.begin(), group.roots.end(), feeds_it);
-        });
+    RootGroup packing = *std::ranges::find_if(phase.groups, [&](const RootGroup& group) {
+      return std::ranges::any_of(group.roots, feeds_it);
+    });
     std::erase_if(packing.roots, std::not_fn(feeds_it));
-    memory_.tensor_for(reshard);
-    Mailbags& bags = mailbags_.at(reshard);
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      bags.clear();
-      const Route& current = routes_[reshard] = route(reshard, {chunk, chunks});
-      std::vector<Task> tasks;
-      add_tasks(packing, tasks);
-      memory_.compute(std::move(tasks));
-      exchange({reshard});
-      if (!current.undelivered->empty())
-        memory_.compute({memory_.task_for(reshard, *current.undelivered)});
+    std::vector<Task> tasks;
+    add_tasks(packing, tasks);
+    memory_.compute(std::move(tasks));
+  }
+
+  // Copies what has arrived to its tensor, from which later steps then read it.
+  void deliver(const std::vector<ValueId>& reshards, std::span<const Window> windows = {}) {
+    std::vector<Task> copies;
+    for (const ValueId reshard : reshards) {
+      const Storage places =
+          routes_.at(reshard).undelivered.value_or(Storage{memory_.tensor_for(reshard)});
+      for (const Storage& pieces :
+           fills_halo(graph_[reshard].layout) ? by_shape(places) : std::vector<Storage>{places}) {
+        if (elements_in(pieces) > 0 && frame_.elements(reshard) > 0)
+          copies.push_back(memory_.task_for(reshard, pieces));
+      }
     }
-    routes_[reshard].undelivered.emplace();
-    memory_.stored[reshard] = {memory_.tensors.at(reshard)};
+    direct_.compute(windows, std::move(copies));
+    for (const ValueId reshard : reshards) {
+      routes_[reshard].undelivered.emplace();
+      memory_.stored[reshard] = {memory_.tensors.at(reshard)};
+    }
+  }
+
+  void exchange_in_chunks(ValueId reshard, int64_t chunks, const Phase& phase) {
+    memory_.tensor_for(reshard);
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+      mailbags_.at(reshard).clear();
+      routes_[reshard] = route(reshard, {chunk, chunks});
+      pack(reshard, phase);
+      exchange({reshard});
+      deliver({reshard});
+    }
+  }
+
+  void exchange_in_place(const Overwrite& overwrite, int64_t chunks, const Phase& phase) {
+    const ValueId reshard = overwrite.reshard;
+    const CommonMemory common = overwrite.memory(frame_, memory_.tensors.at(reshard));
+    MF_USER_CHECK(chunks == 1 || memory_.is_as_declared(overwrite.input),
+                  "{}: to move it in place under a scratch limit, store {} as its layout says",
+                  graph_[reshard].located(graph_.label(reshard)), graph_.label(overwrite.input));
+    const InPlaceRoute whole = plan_in_place(end_at(graph_[reshard].operands[0]), end_at(reshard),
+                                             values_of(graph_[reshard].shape), rank_, common,
+                                             chunks, mailbags_.at(reshard));
+    for (const auto& [packed, messages] : whole.departures) {
+      routes_[reshard] = {messages, {}, packed, {}, Storage()};
+      pack(reshard, phase);
+      exchange({reshard});
+    }
+    for (const auto& [copies, arrived, places] : whole.arrivals) {
+      if (!copies.empty())
+        memory_.program.steps.emplace_back(LocalExchange{{{reshard, copies}}, /*continues=*/true});
+      memory_.stored[reshard] = arrived;
+      routes_[reshard].undelivered = places;
+      deliver({reshard});
+    }
+    deliver({reshard});
   }
 
   const Frame& frame_;
@@ -238,6 +361,7 @@ class Localizer {
   // The tensors that the present phase's kernels write.
   std::set<BufferId> written_;
   std::map<ValueId, Route> routes_;
+  std::map<ValueId, std::vector<std::pair<Chunk, Route>>> chunks_;
   std::map<ValueId, Mailbags> mailbags_;
 };
 
@@ -245,7 +369,9 @@ class Localizer {
 
 LocalProgram localize(const Frame& frame, const Segments& segments, const Meetings& meetings,
                       const Machine& machine, int rank, const std::vector<View>& views) {
-  return Localizer(frame, meetings, machine, rank, views).run(segments);
+  LocalProgram program = Localizer(frame, meetings, machine, rank, views).run(segments);
+  overlap_exchanges(program, frame, rank);
+  return program;
 }
 
 }  // namespace meshfuse

@@ -15,7 +15,7 @@ LocalMemory::LocalMemory(const Frame& rank_frame, const std::vector<View>& views
   const std::vector<ValueId> arguments = graph.arguments();
   for (size_t i = 0; i < arguments.size(); ++i) {
     const ValueId value = arguments[i];
-    const Allocation declared = allocation_of(graph[value].layout, frame.extents(value));
+    const Allocation declared = frame.allocation(value, graph[value].layout);
     if (views[i].misalignment != declared.offset % (kSectorBytes / size_of(graph[value].type)))
       undeclared_.insert(value);
     // A stride is compiled in if it is the one that the program's literals imply.
@@ -25,7 +25,9 @@ LocalMemory::LocalMemory(const Frame& rank_frame, const std::vector<View>& views
       strides[d] = {views[i].strides[d], views[i].strides[d] != 1};
       undeclared_.insert(value);
     }
-    tensors.emplace(value, add_buffer(value, {views[i].misalignment, true}, strides));
+    tensors.emplace(
+        value,
+        add_buffer(value, {views[i].misalignment - frame.lead(value, strides), true}, strides));
   }
   for (const ValueId input : graph.inputs) stored[input] = {tensors.at(input)};
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -48,11 +50,18 @@ const Piece& LocalMemory::tensor_for(ValueId value) {
 }
 
 Piece LocalMemory::add_exposed(ValueId value, int64_t offset) {
-  const Piece form = exposed_piece(frame.graph()[value], frame.extents(value), 0);
+  const Piece form = exposed_piece(frame, value, 0);
   std::vector<Int> strides;
   for (const Piece::Dim& dim : form.dims) strides.push_back(dim.stride);
   Piece piece = add_buffer(value, form.base, strides);
-  program.buffers.back().exposed_at = offset;
+  LocalBuffer& buffer = program.buffers.back();
+  buffer.exposed_at = offset;
+  const Node& node = frame.graph()[value];
+  if (!fills_halo(node.layout)) return piece;
+  const Allocation allocation = frame.allocation(value, node.layout);
+  buffer.exposed_at = offset + round_up(allocation.offset * size_of(node.type), kBufferAlignment);
+  buffer.end =
+      form.base.value + frame.lead(value, strides) + allocation.elements - allocation.offset;
   return piece;
 }
 
@@ -63,7 +72,7 @@ bool LocalMemory::is_exposed(ValueId value) const {
   if (piece.buffer >= std::ssize(views_))
     return program.buffers[piece.buffer].exposed_at.has_value();
   return !views_[piece.buffer].is_hidden &&
-         have_same_addresses(piece, exposed_piece(frame.graph()[value], frame.extents(value), 0));
+         have_same_addresses(piece, exposed_piece(frame, value, 0));
 }
 
 bool LocalMemory::lies_in(ValueId value, const Piece& piece) const {
@@ -84,10 +93,26 @@ Piece LocalMemory::add_buffer(ValueId value, Int base, const std::vector<Int>& s
   return piece;
 }
 
-Piece LocalMemory::add_scratch(ValueId value, bool row_major) {
+Piece LocalMemory::add_scratch(ValueId value, const std::optional<std::vector<int>>& order) {
+  const Layout& layout = frame.graph()[value].layout;
   Layout dense;
-  if (!row_major) dense.order = frame.graph()[value].layout.order;
-  return add_buffer(value, 0, allocation_of(dense, frame.extents(value)).strides);
+  dense.order = order.value_or(layout.order);
+  if (!fills_halo(layout))
+    return add_buffer(value, 0, allocation_of(dense, frame.extents(value)).strides);
+  // A custom call may read the cells that are not filled.
+  dense.halo = layout.halo;
+  const auto [strides, offset, elements] = frame.allocation(value, dense);
+  Piece piece = add_buffer(value, {offset - frame.lead(value, strides), true}, strides);
+  program.buffers.back().end = elements;
+  return piece;
+}
+
+bool LocalMemory::is_as_declared(ValueId value) const {
+  const Layout& layout = frame.graph()[value].layout;
+  const Piece& piece = tensors.at(value);
+  return layout.strides.empty() &&
+         have_same_addresses(piece, whole_piece(0, piece.base, frame.extents(value),
+                                                frame.allocation(value, layout).strides));
 }
 
 std::optional<Piece> LocalMemory::add_scratch_as_declared(ValueId value) {
@@ -120,6 +145,21 @@ void LocalMemory::compute(std::vector<Task> tasks) {
     program.steps.emplace_back(LocalCompute{std::move(copies), std::move(written)});
 }
 
+void LocalMemory::call(ValueId value, std::vector<Piece> operands, const Piece& result) {
+  const std::vector<ValueId>& read = frame.graph()[value].operands;
+  program.steps.emplace_back(
+      LocalCall{value, std::move(operands), result, read_for({read.begin(), read.end()})});
+  stored[value] = {result};
+}
+
+bool LocalMemory::is_own_scratch(ValueId value, const Piece& piece) const {
+  const auto shares_it = [&](const auto& entry) {
+    return entry.first != value &&
+           std::ranges::count(entry.second, piece.buffer, &Piece::buffer) > 0;
+  };
+  return piece.buffer >= std::ssize(views_) && std::ranges::none_of(stored, shares_it);
+}
+
 void LocalMemory::move_to(ValueId value, const Piece& piece) {
   compute({task_for(value, {piece})});
   stored[value] = {piece};
@@ -141,11 +181,15 @@ void LocalMemory::unpack_for(const std::vector<Task>& tasks) {
 
 // A step keeps only this, so that many steps cost linear time.
 Stored LocalMemory::read_by(const std::vector<Task>& tasks) const {
-  Stored read;
-  std::set<ValueId> open;
+  std::set<ValueId> results;
   for (const Task& task : tasks) {
-    for (const Task::Result& result : task.results) open.insert(result.value);
+    for (const Task::Result& result : task.results) results.insert(result.value);
   }
+  return read_for(std::move(results));
+}
+
+Stored LocalMemory::read_for(std::set<ValueId> open) const {
+  Stored read;
   while (!open.empty()) {
     const ValueId value = open.extract(std::prev(open.end())).value();
     if (const auto found = stored.find(value); found != stored.end()) {

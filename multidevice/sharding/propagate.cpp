@@ -20,6 +20,7 @@ class Propagation {
     if (node.op->kind == OpKind::Input) {
       node.layout = completed(pinned, Layout(), node);
       node.reason = pinned.mesh ? "declared" : "replicated, as it declares no layout";
+      node.is_pinned = true;
       result_.inputs.push_back(result_.size());
       return result_.append(std::move(node));
     }
@@ -93,6 +94,7 @@ class Propagation {
       id = append_twin(id);
     Node& node = result_.nodes[id];
     node.layout = wanted;
+    node.is_pinned = true;
     if (!reason.empty()) node.reason = reason;
     return id;
   }

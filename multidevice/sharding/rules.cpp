@@ -30,6 +30,31 @@ Factors all_factors(const Node& node, const Graph& graph, size_t operand) {
   return factors;
 }
 
+bool needs_dims_whole(const Node& node) {
+  return node.op->kind == OpKind::Transform || node.op->kind == OpKind::Custom;
+}
+
+bool can_be_split(const Node& node, const Graph& graph, int dim) {
+  if (!needs_dims_whole(node)) return true;
+  return std::ranges::any_of(sequence(node.operands.size()), [&](int k) {
+    return std::ranges::count(node.op->factors(node, graph, k), std::optional(dim)) > 0;
+  });
+}
+
+// The splits of the leader's dimensions that the op needs whole.
+std::vector<Split> evicted_splits(const Node& node, const Graph& graph, const Offer& offer) {
+  std::vector<Split> evicted;
+  if (!needs_dims_whole(node)) return evicted;
+  const Factors factors = node.op->factors(node, graph, offer.leader);
+  for (size_t dim = 0; dim < factors.size(); ++dim) {
+    for (const Split& split : offer.operands[offer.leader]->splits[dim]) {
+      if (factors[dim]) continue;
+      evicted.push_back(split.kind == Split::Kind::Balanced ? split : Split{split.axis});
+    }
+  }
+  return evicted;
+}
+
 // The operands that must be pending if `leader` is. None if the op is not linear in it.
 std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t leader,
                                  const std::string& pending) {
@@ -73,7 +98,7 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
 // The leader's order in memory, with the dimensions that it lacks outermost.
 std::vector<int> inherited_order(const Node& node, const Graph& graph, const Layout& layout,
                                  size_t leader) {
-  if (node.op->kind == OpKind::Matmul) return {};
+  if (node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Custom) return {};
   const Factors factors = node.op->factors(node, graph, leader);
   std::vector<int> order = sequence(node.shape.size());
   for (const int dim : allocation_order(layout, factors.size())) {
@@ -131,7 +156,7 @@ class Placer {
   Placement run(const std::vector<size_t>& pending) {
     if (offer_.stays_pending) used_.insert(leader_.partial.begin(), leader_.partial.end());
     // Rows are reduced, and tables looked up, where they lie.
-    if (node_.op->kind != OpKind::Matmul) take_from(0, dims_);
+    if (!is_library_call(node_)) take_from(0, dims_);
     if (node_.op->kind == OpKind::Resize) place_resized_dim();
     for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim) {
       // What `keepdim` leaves of a row is on every rank that reduces the row.
@@ -142,6 +167,7 @@ class Placer {
     const int first = offer_.wanted != nullptr ? dims_ : 0;
     take_from(offer_.leader, first);
     for (const size_t k : leaders_of(node_, graph_, offer_.operands)) take_from(k, first);
+    if (offer_.heir) append(*offer_.heir, evicted_splits(node_, graph_, offer_));
 
     Placement placement = {result(), {}};
     for (size_t k = 0; k < factors_.size(); ++k) placement.needs.push_back(need(k));
@@ -154,10 +180,15 @@ class Placer {
 
  private:
   void take(int factor, const std::vector<Split>& splits) {
-    if (!splits_[factor].empty()) return;
+    if (splits_[factor].empty()) append(factor, splits);
+  }
+
+  void append(int factor, const std::vector<Split>& splits) {
+    // A custom call is told one offset for each dimension.
+    const bool needs_blocks = node_.op->kind == OpKind::Custom && !gives_one_run(splits);
     for (const Split& split : splits) {
       if (!used_.insert(split.axis).second) break;
-      splits_[factor].push_back(split);
+      splits_[factor].push_back(needs_blocks ? Split{split.axis} : split);
     }
   }
 
@@ -269,9 +300,31 @@ std::optional<Placement> place(const Node& node, const Graph& graph, const Offer
     if (pending.empty() || std::any_of(pending.begin(), pending.end(), has_no_mesh))
       return std::nullopt;
   }
+  for (int dim = 0; offer.wanted != nullptr && dim < std::ssize(node.shape); ++dim) {
+    if (!offer.wanted->splits[dim].empty() && !can_be_split(node, graph, dim)) return std::nullopt;
+  }
   if (node.op->kind == OpKind::Reshape) return place_reshape(node, graph, offer);
   if (node.op->kind == OpKind::Attention) return place_attention(node, graph, offer);
   return Placer(node, graph, offer).run(pending);
+}
+
+std::vector<int> heirs_of(const Node& node, const Graph& graph, const Offer& offer) {
+  const Layout& leader = *offer.operands[offer.leader];
+  int64_t ranks = 1;
+  for (const Split& split : evicted_splits(node, graph, offer)) ranks *= ranks_along(leader, split);
+  if (ranks == 1) return {};
+  std::vector<int> dims = sequence(node.shape.size());
+  std::erase_if(dims, [&](int dim) { return !can_be_split(node, graph, dim); });
+  // With a dimension of their own the axes make pencils, whose exchanges stay within those axes.
+  std::vector<int> whole;
+  const Factors factors = node.op->factors(node, graph, offer.leader);
+  for (const int dim : dims) {
+    const auto own = std::ranges::find(factors, std::optional(dim));
+    if ((own == factors.end() || leader.splits[own - factors.begin()].empty()) &&
+        2 * node.shape[dim].value() >= ranks)
+      whole.push_back(dim);
+  }
+  return whole.empty() ? dims : whole;
 }
 
 std::vector<size_t> leaders_of(const Node& node, const Graph& graph,

@@ -22,11 +22,15 @@ struct Offer {
   bool stays_pending = false;
   /// If set, the splits that the result is to have, on the leader's mesh.
   const Layout* wanted = nullptr;
+  /// If set, the result's dimension that gets the mesh axes of those that the op needs whole.
+  std::optional<int> heir{};
 };
 
-/// None if the op is not linear in what is to stay pending, or a reshape cannot give what is
-/// wanted.
+/// None if the op is not linear in what is to stay pending, or cannot give what is wanted.
 std::optional<Placement> place(const Node& node, const Graph& graph, const Offer& offer);
+
+/// The dimensions that could be an offer's heir; none if the op takes the leader as it is split.
+std::vector<int> heirs_of(const Node& node, const Graph& graph, const Offer& offer);
 
 /// The operands that have a mesh, from the one that would cost most to move.
 std::vector<size_t> leaders_of(const Node& node, const Graph& graph,

@@ -152,6 +152,12 @@ class Search {
         Offer led = offer;
         led.leader = leaders[i];
         led.operands[led.leader] = &entry.first;
+        const std::vector<int> heirs = heirs_of(node, graph_, led);
+        for (const int heir : heirs) {
+          led.heir = heir;
+          visit(led);
+        }
+        if (!heirs.empty()) continue;
         led.stays_pending = !partial_axes(entry.first).empty();
         visit(led);
         // A sum that is only rearranged waits, since its next layout may suit a reduce-scatter.
@@ -261,6 +267,7 @@ class Search {
       for_each_offer(node, [&](Offer offer) {
         if (!(*offer.operands[offer.leader]->mesh == *wish.mesh)) return;
         offer.wanted = &wish;
+        offer.heir.reset();
         const std::optional<Placement> placement = place(node, graph_, offer);
         if (!placement) return;
         consider(*placement, "it is wanted there", launches_added(id, wish) * kLaunch);

@@ -19,7 +19,9 @@ struct ShiftedRead {
 
 std::optional<ShiftedRead> as_shifted_read(Layout& need) {
   if (!need.preimage) return std::nullopt;
-  const auto& [dim, extent, stretches, reach] = *need.preimage;
+  const int dim = need.preimage->dim;
+  const int64_t extent = need.preimage->extent;
+  const std::vector<Stretch<int64_t>>& stretches = need.preimage->stretches;
   if (stretches.empty() || stretches[0].step != 1 || !gives_one_run(need.splits[dim]))
     return std::nullopt;
   const Stretch<int64_t>& first = stretches[0];

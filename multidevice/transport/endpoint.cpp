@@ -34,7 +34,9 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
     : group_(std::move(group)), commons_(std::move(commons)) {
   or_fail([&] {
     const std::vector<std::string> asked = all_gather(fmt::format(
-        "device {} and transport {}{}", options.device, options.transport,
+        "device {} and transport {}{}{}", options.device, options.transport,
+        options.overlap_bytes != 0 ? fmt::format(" with overlap_bytes {}", options.overlap_bytes)
+                                   : "",
         options.scratch_limit ? fmt::format(" with a scratch limit of {}", *options.scratch_limit)
                               : ""));
     for (size_t rank = 0; rank < asked.size(); ++rank) {
@@ -47,6 +49,7 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
     machine_.ranks = group_->size();
     machine_.has_collectives = messenger_ == "nccl";
     machine_.scratch_limit = options.scratch_limit;
+    machine_.overlap_bytes = options.overlap_bytes;
     if (is_peer_ && group_->size() > 1) find_peers(/*is_required=*/options.transport == "peer");
   });
 }

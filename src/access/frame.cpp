@@ -18,7 +18,8 @@ bool Frame::is_outside(ValueId value) const {
 // None where local and global indices are the same.
 std::optional<IndexMap> Frame::owned(ValueId value, int dim) const {
   const Node& node = graph_[value];
-  if (!rank_ || !node.layout.mesh || node.layout.splits[dim].empty()) return std::nullopt;
+  if (!rank_ || !node.layout.mesh || (node.layout.splits[dim].empty() && !fills_halo(node.layout)))
+    return std::nullopt;
   const std::optional<std::vector<int>> coordinates = place(value);
   return in_context(node.source, [&] {
     return coordinates ? owned_indices(node.layout, dim, node.shape[dim].value(), *coordinates)
@@ -44,6 +45,25 @@ int64_t Frame::elements(ValueId value) const {
   int64_t count = is_outside(value) ? 0 : 1;
   for (const Int& extent : extents(value)) count *= extent.value;
   return count;
+}
+
+Allocation Frame::allocation(ValueId value, const Layout& storage) const {
+  const Node& node = graph_[value];
+  if (!fills_halo(node.layout)) return allocation_of(storage, extents(value));
+  Extents sizes;
+  for (const int64_t size : local_box(node.layout, values_of(node.shape), *rank_).sizes)
+    sizes.emplace_back(size, true);
+  return allocation_of(storage, sizes);
+}
+
+int64_t Frame::lead(ValueId value, const std::vector<Int>& strides) const {
+  const Node& node = graph_[value];
+  if (!fills_halo(node.layout) || is_outside(value)) return 0;
+  int64_t elements = 0;
+  for (const int dim : sequence(strides.size()))
+    elements +=
+        cells_before(node.layout, dim, node.shape[dim].value(), *place(value)) * strides[dim].value;
+  return elements;
 }
 
 bool Frame::is_first_addend(ValueId value) const {

@@ -23,6 +23,11 @@ class Frame {
   /// Zeros on a rank outside the value's mesh.
   const Extents& extents(ValueId value) const;
   int64_t elements(ValueId value) const;
+
+  /// A halo update is indexed from the first cell that it fills. This is how its share is stored.
+  Allocation allocation(ValueId value, const Layout& storage) const;
+  /// Elements from index zero to the share's.
+  int64_t lead(ValueId value, const std::vector<Int>& strides) const;
   /// Whether this rank comes first along the axes over which the value is partial.
   bool is_first_addend(ValueId value) const;
   /// Whether an Addend op gives this rank zeros.

@@ -23,6 +23,15 @@ struct LibraryCalls {
   std::vector<Argument> arguments;
   /// For each call, each argument's address in elements.
   std::vector<std::vector<int64_t>> addresses;
+
+  /// Makes the calls so far `count` times, with the first arguments further on by `steps` each
+  /// time.
+  void repeat(int64_t count, const std::vector<int64_t>& steps) {
+    for (size_t inner = addresses.size(), i = inner; i < inner * count; ++i) {
+      addresses.push_back(addresses[i - inner]);
+      for (size_t k = 0; k < steps.size(); ++k) addresses.back()[k] += steps[k];
+    }
+  }
 };
 
 }  // namespace meshfuse

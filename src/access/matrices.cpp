@@ -101,7 +101,8 @@ LibraryCalls plan_product(const Graph& graph, ValueId value, Piece a, Piece b, c
                           const Piece* bias) {
   const Node& node = graph[value];
   Piece c = result;
-  if (contracted_dim(node, graph, 1) + 1 == std::ssize(b.dims)) swap_last_two(b);
+  if (contracted_dim(node, graph, 1) + 1 == std::ssize(graph[node.operands[1]].shape))
+    swap_last_two(b);
   // The transposed result is the product of the transposed operands, the other way round.
   if (as_matrix(from_end(c, 2), from_end(c, 1))->is_transposed) {
     for (Piece* piece : {&a, &b, &c}) swap_last_two(*piece);
@@ -156,15 +157,7 @@ LibraryCalls plan_product(const Graph& graph, ValueId value, Piece a, Piece b, c
     product.arguments.push_back({bias->buffer, bias->elements()});
     calls[0].push_back(bias->base.value);
   }
-  for (const BatchAxis& axis : batch) {
-    for (size_t inner = calls.size(), i = inner; i < inner * axis.extent; ++i) {
-      std::vector<int64_t> next = calls[i - inner];
-      next[0] += axis.a;
-      next[1] += axis.b;
-      next[2] += axis.c;
-      calls.push_back(std::move(next));
-    }
-  }
+  for (const BatchAxis& axis : batch) product.repeat(axis.extent, {axis.a, axis.b, axis.c});
   int64_t alignment = kVectorBytes;
   const auto note = [&](int64_t in_a, int64_t in_b, int64_t in_c) {
     alignment = std::gcd(alignment, std::gcd(std::gcd(in_a, in_b) * size_of(gemm.type),

@@ -138,6 +138,8 @@ int OperationBuilder::compute(const Use::Source& source) {
                    operands[1], add({Constant, node.type})}});
     case OpKind::Matmul:
     case OpKind::Attention:
+    case OpKind::Transform:
+    case OpKind::Custom:
       return operands.empty() ? add({Constant, node.type}) : convert(operands[0], node.type);
     default: return elementwise(node, operands);
   }

@@ -79,6 +79,23 @@ IndexMap pulled_back(IndexMap result, const Preimage& preimage) {
   return owned;
 }
 
+// From local indices to global ones, for a share of one run with the cells around it.
+IndexMap surrounded(const IndexMap& share, Preimage::Surround around, int64_t extent) {
+  if (share.empty() || around.width == 0) return share;
+  const Span& own = share[0].to;
+  int64_t begin = own.start - around.width;
+  int64_t end = own.end() + around.width;
+  if (!around.is_periodic)
+    std::tie(begin, end) = std::pair(std::max<int64_t>(begin, 0), std::min(end, extent));
+  IndexMap all;
+  for (int64_t at = begin; at < end; at += all.back().to.length) {
+    const int64_t global = floor_mod(at, extent);
+    const int64_t length = std::min(end - at, extent - global);
+    all.push_back({interval(at - begin, length), interval(global, length)});
+  }
+  return all;
+}
+
 }  // namespace
 
 int64_t count_below(const IndexMap& owned, int64_t global) {
@@ -112,11 +129,12 @@ IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
   for (const Span& part : parts_along(layout, dim, extent, coordinates)) {
     owned = compose({{{0, part.length, part.length, part.count}, part}}, owned);
   }
+  if (fills_halo(layout)) return surrounded(owned, layout.preimage->surrounds[dim], extent);
   return is_resized ? pulled_back(std::move(owned), *layout.preimage) : owned;
 }
 
 int64_t largest_extent(const Layout& layout, int dim, int64_t extent) {
-  if (!layout.mesh || layout.splits[dim].empty()) return extent;
+  if (!layout.mesh || (layout.splits[dim].empty() && !fills_halo(layout))) return extent;
   int64_t most = 0;
   for_each_place(*layout.mesh, axes_of(layout, layout.splits[dim]),
                  std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
@@ -126,10 +144,11 @@ int64_t largest_extent(const Layout& layout, int dim, int64_t extent) {
 }
 
 std::optional<Layout> without_preimage(const Layout& layout, int64_t extent) {
-  const auto& [dim, result_extent, stretches, reach] = *layout.preimage;
+  const int dim = layout.preimage->dim;
+  const std::vector<Stretch<int64_t>>& stretches = layout.preimage->stretches;
   const std::vector<Split>& splits = layout.splits[dim];
-  if (splits.size() != 1 || !gives_one_run(splits) || reach > 0 || stretches.size() != 1 ||
-      stretches[0].step != 1 || stretches[0].length != extent)
+  if (splits.size() != 1 || !gives_one_run(splits) || layout.preimage->reach > 0 ||
+      stretches.size() != 1 || stretches[0].step != 1 || stretches[0].length != extent)
     return std::nullopt;
   Split listed = {splits[0].axis, Split::Kind::Listed};
   for_each_place(*layout.mesh, axes_of(layout, splits),
@@ -146,7 +165,7 @@ std::optional<Layout> without_preimage(const Layout& layout, int64_t extent) {
 bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_t extent) {
   if (!a.mesh) return !b.mesh || same_indices(b, b_dim, a, a_dim, extent);
   if (!b.mesh) return same_indices(a, a_dim, replicated(*a.mesh, 1), 0, extent);
-  if (a.splits[a_dim] == b.splits[b_dim]) return true;
+  if (a.splits[a_dim] == b.splits[b_dim] && !fills_halo(a) && !fills_halo(b)) return true;
   std::vector<int> axes = axes_of(a, a.splits[a_dim]);
   for (const int axis : axes_of(b, b.splits[b_dim])) {
     if (std::find(axes.begin(), axes.end(), axis) == axes.end()) axes.push_back(axis);
@@ -203,6 +222,15 @@ Allocation allocation_of(const Layout& layout, const Extents& extents) {
   return allocation;
 }
 
+int64_t cells_before(const Layout& layout, int dim, int64_t extent,
+                     const std::vector<int>& coordinates) {
+  if (!fills_halo(layout)) return 0;
+  const IndexMap share = owned_indices(without_surrounds(layout), dim, extent, coordinates);
+  const Preimage::Surround around = layout.preimage->surrounds[dim];
+  if (share.empty()) return 0;
+  return around.is_periodic ? around.width : std::min(around.width, share[0].to.start);
+}
+
 Span run_at(const IndexMap& indices, int64_t local) {
   for (const SpanPair& pair : indices) {
     const auto [run, place] = locate(pair.from, local);
@@ -224,7 +252,7 @@ int64_t LocalBox::global_index(int dim, int64_t local) const {
 LocalBox local_box(const Layout& layout, const Shape& shape, int rank) {
   MF_USER_CHECK(layout.mesh, "local_box: the layout needs a mesh");
   check_shape(to_sizes(shape));
-  const Layout checked = checked_layout(resolved(layout), shape.size());
+  const Layout checked = checked_layout(resolved(without_surrounds(layout)), shape.size());
   LocalBox box;
   box.sizes.resize(shape.size());
   box.indices.resize(shape.size());

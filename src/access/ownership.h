@@ -33,6 +33,10 @@ void for_each_place(const Mesh& mesh, const std::vector<int>& axes, std::vector<
   } while (advance(position, sizes));
 }
 
+/// How many of those come before the rank's share, in a halo update.
+int64_t cells_before(const Layout& layout, int dim, int64_t extent,
+                     const std::vector<int>& coordinates);
+
 /// The most indices of a dimension that any rank holds.
 int64_t largest_extent(const Layout& layout, int dim, int64_t extent);
 

@@ -12,6 +12,12 @@ int64_t Piece::elements() const {
   return count;
 }
 
+std::vector<int64_t> Piece::strides() const {
+  std::vector<int64_t> list;
+  for (const Dim& dim : dims) list.push_back(dim.stride.value);
+  return list;
+}
+
 std::pair<int64_t, int64_t> Piece::reach() const {
   std::vector<int64_t> sizes;
   std::vector<int64_t> strides;

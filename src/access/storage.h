@@ -41,6 +41,7 @@ struct Piece {
   std::vector<int> peers{};
 
   int64_t elements() const;
+  std::vector<int64_t> strides() const;
   /// The lowest and highest address in it.
   std::pair<int64_t, int64_t> reach() const;
   /// The piece cut down to spans that `intersect` gave.

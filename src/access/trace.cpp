@@ -123,7 +123,9 @@ void Trace::expand(ValueId value, int position, Use& use) {
         use.sources = {
             source(node.operands[2], along_factors(value, 2, use.index), use.conditions)};
       return;
-    case OpKind::Attention: return;
+    case OpKind::Attention:
+    case OpKind::Transform:
+    case OpKind::Custom: return;
     case OpKind::OwnPart: {
       const ValueId parts = node.operands[0];
       Index index = along_factors(value, 0, use.index);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -51,7 +52,27 @@ struct FusedAttention {
   auto operator<=>(const FusedAttention&) const = default;
 };
 
+/// Fourier transforms of a batch of lines, unscaled. Its arguments are the operand and the result.
+/// A real one has `length` elements in a line, and the complex one then `length / 2 + 1`. A
+/// transform to reals may overwrite its operand.
+struct Fourier {
+  /// In elements.
+  struct Lines {
+    DType type;
+    int64_t stride, distance;
+  };
+
+  int64_t length, batch;
+  bool is_inverse;
+  Lines operand, result;
+};
+
+/// A function of the user's. Its arguments are the operands, the result and any workspace.
+struct Callback {
+  std::function<void(const std::vector<std::byte*>& arguments, void* stream)> on_gpu, on_host;
+};
+
 /// All that a library is told of a call but for its pointers.
-using CallForm = std::variant<Gemm, FusedAttention>;
+using CallForm = std::variant<Gemm, FusedAttention, Fourier, Callback>;
 
 }  // namespace meshfuse

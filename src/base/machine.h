@@ -31,6 +31,8 @@ struct Machine {
   std::optional<int64_t> scratch_limit{};
   /// With the `peer` transport.
   std::optional<Islands> islands{};
+  /// If positive, the size of the chunks in which larger exchanges overlap other steps.
+  int64_t overlap_bytes = 0;
 
   int host_of(int rank) const { return hosts.empty() ? 0 : hosts[rank]; }
 };

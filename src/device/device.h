@@ -92,6 +92,8 @@ class Device {
 
   /// Later work goes to the caller's CUstream, and follows all earlier work.
   virtual void set_stream(void* stream) = 0;
+  /// Later work goes to a second stream, or to the first again. Only events order the two.
+  virtual void use_second_stream(bool /*uses*/) {}
   /// Stops using the caller's stream, which may be gone.
   virtual void forget_stream() {}
   /// Whether the caller is capturing the stream into a graph.
@@ -126,7 +128,7 @@ class Device {
   virtual void start_step(bool /*is_beside*/) {}
 
   virtual std::shared_ptr<Event> record() = 0;
-  /// Makes the stream wait for an event of another rank's device of the same kind.
+  /// Makes the stream wait for an event of this device, or of another rank's of the same kind.
   virtual void wait(const Event& event) = 0;
   /// Starts and ends a range for profilers.
   virtual void push_range(const std::string& /*name*/) {}

@@ -142,7 +142,8 @@ Graph bind_sizes(const Graph& graph, const Sizes& sizes, std::optional<int> worl
     in_context(std::string(node.source), [&] {
       if (node.op->kind == OpKind::Input) node.shape = bind_fully(node.shape, sizes);
       for (std::vector<Size>& list : node.integers) list = bind_fully(list, sizes);
-      if (!world_size) node.layout = {};
+      // A custom call reads halos even where nothing is sharded.
+      if (!world_size) node.layout.halo = bind_all(std::exchange(node.layout, {}).halo, sizes);
       const ValueId id = bound.add(std::move(node));
       if (world_size) bind_placement(bound, id, sizes, *world_size);
     });

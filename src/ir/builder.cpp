@@ -199,6 +199,16 @@ Value attention(const Value& q, const Value& k, const Value& v, const AttentionO
   return call("attention", arguments);
 }
 
+Value fft(const Value& a, int dim) { return call("fft", {{a}, {{dim}}}); }
+Value ifft(const Value& a, int dim) { return call("ifft", {{a}, {{dim}}}); }
+Value rfft(const Value& a, int dim) { return call("rfft", {{a}, {{dim}}}); }
+Value irfft(const Value& a, int dim, const Size& n) { return call("irfft", {{a}, {{dim}, {n}}}); }
+
+Value update_halo(const Value& a, const std::vector<int>& dims, const std::vector<bool>& periodic) {
+  const std::vector<int> flags(periodic.begin(), periodic.end());
+  return call("update_halo", {{a}, {to_sizes(dims), to_sizes(flags)}});
+}
+
 Value grad(const Value& loss, const Value& a) { return call("grad", {{loss, a}}); }
 
 Value matmul(const Value& a, const Value& b) { return call("matmul", {{a, b}}); }

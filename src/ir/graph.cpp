@@ -37,6 +37,18 @@ void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node
   for (Output& output : result.outputs) output.value = image[output.value];
 }
 
+Graph without_dead_values(const Graph& graph) {
+  const std::vector<bool> live = graph.live();
+  Graph result;
+  ValueId id = 0;
+  rewrite(graph, result, [&](Node node) {
+    const OpKind kind = node.op->kind;
+    const bool stays = live[id++] || kind == OpKind::Input || kind == OpKind::Scalar;
+    return stays ? result.append(std::move(node)) : -1;
+  });
+  return result;
+}
+
 Node as_copy_of(Node node, ValueId value) {
   node.op = &find_op("copy");
   node.operands = {value};

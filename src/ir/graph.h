@@ -20,6 +20,8 @@ using ValueId = int;
 /// One value and the op that makes it.
 struct Node {
   const Op* op = nullptr;
+  /// Keeps an op that is no row of the table.
+  std::shared_ptr<const Op> own_op;
   std::vector<ValueId> operands;
   /// One list for each of the op's integer parameters.
   std::vector<std::vector<Size>> integers;
@@ -44,6 +46,8 @@ struct Node {
   std::shared_ptr<const Layout> used_on;
   std::vector<DomainStep> schedule;
   bool cut = false;
+  /// After propagation: whether the program says how it is stored, which later passes must keep.
+  bool is_pinned = false;
   /// Why the value has its layout, for `explain`.
   std::string reason;
   /// The op that was called, if it was written out as this node and others.
@@ -98,6 +102,9 @@ struct Graph {
 /// Fills `result` from `graph`, node by node. `add` gets each with its operands' images, and
 /// returns its own.
 void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node)>& add);
+
+/// The graph without the values that no output depends on, but for its inputs and scalars.
+Graph without_dead_values(const Graph& graph);
 
 /// The node with all that was said of it, but as a copy of another value.
 Node as_copy_of(Node node, ValueId value);

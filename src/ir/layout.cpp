@@ -135,6 +135,11 @@ Layout resolved(Layout layout) {
   return layout;
 }
 
+Layout without_surrounds(Layout layout) {
+  if (fills_halo(layout)) layout.preimage.reset();
+  return layout;
+}
+
 Layout replicated(const Mesh& mesh, size_t dimensions) {
   Layout layout;
   layout.mesh = mesh;
@@ -199,7 +204,13 @@ std::string Layout::to_string() const {
     if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
   };
   add(pending == "sum" ? "partial" : fmt::format("partial_{}", pending), partial);
-  if (preimage) {
+  if (fills_halo(*this)) {
+    const auto to_text = [](const Preimage::Surround& around) {
+      return fmt::format("{}{}", around.width, around.is_periodic ? " periodic" : "");
+    };
+    parts.push_back(fmt::format("filled{}({})", preimage->keeps_share ? "_in_place" : "",
+                                join(preimage->surrounds, ", ", to_text)));
+  } else if (preimage) {
     const auto to_text = [](const Stretch<int64_t>& read) {
       return fmt::format("{} from {} by {} at {}", read.length, read.source, read.step, read.start);
     };

@@ -20,7 +20,24 @@ struct Preimage {
   std::vector<Stretch<int64_t>> stretches;
   /// How many indices past its part a rank's window goes on, where several ops share it.
   int64_t reach = 0;
+
+  /// A halo update has one of these for each dimension, and no `dim`. A rank then holds its share
+  /// and the cells around it that are filled.
+  struct Surround {
+    int64_t width = 0;
+    bool is_periodic = false;
+  };
+  std::vector<Surround> surrounds{};
+  /// For a halo update: whether the share is in its place already.
+  bool keeps_share = false;
 };
+
+inline bool fills_halo(const Layout& layout) {
+  return layout.preimage && !layout.preimage->surrounds.empty();
+}
+
+/// A halo update's layout as its user sees it; any other as it is.
+Layout without_surrounds(Layout layout);
 
 /// What is pending where one rank holds each element, and the others zero bits in its place.
 inline constexpr const char* kPendingChoice = "choice";

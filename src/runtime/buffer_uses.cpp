@@ -2,9 +2,33 @@
 
 namespace meshfuse {
 
-BufferUses uses_of(const RankPlan::Step& step) {
+std::pair<size_t, size_t> forked_after(const std::vector<RankPlan::Step>& steps, size_t mark) {
+  const auto is = [&](size_t position, StreamStep wanted) {
+    const auto* step = std::get_if<StreamStep>(&steps[position]);
+    return step != nullptr && *step == wanted;
+  };
+  const auto next = [&](size_t position, StreamStep wanted) {
+    while (!is(++position, wanted)) {
+    }
+    return position;
+  };
+  // Only the Mark of the chunk before can still be waiting, and its Fork then follows at once.
+  size_t fork = next(mark, StreamStep::Fork);
+  if (fork == mark + 1) fork = next(fork, StreamStep::Fork);
+  return {fork, next(fork, StreamStep::Join)};
+}
+
+BufferUses uses_of(const std::vector<RankPlan::Step>& steps, size_t position) {
+  const RankPlan::Step& step = steps[position];
   BufferUses uses;
-  if (const auto* kernel = std::get_if<KernelStep>(&step)) {
+  if (const auto* stream = std::get_if<StreamStep>(&step)) {
+    if (*stream != StreamStep::Mark) return uses;
+    for (auto [next, join] = forked_after(steps, position); next < join; ++next) {
+      BufferUses more = uses_of(steps, next);
+      uses.reads.merge(more.reads);
+      uses.writes.merge(more.writes);
+    }
+  } else if (const auto* kernel = std::get_if<KernelStep>(&step)) {
     const LoweredKernel& lowered = kernel->lowered;
     for (size_t k = 0; k < lowered.buffers.size(); ++k)
       (lowered.kernel.buffers[k].written ? uses.writes : uses.reads).insert(lowered.buffers[k]);

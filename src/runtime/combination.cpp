@@ -31,7 +31,7 @@ void add_combination(const Node& source, const Combination& combination, const G
   for (size_t step = first; step < plan.steps.size(); ++step) {
     auto& kernel = std::get<KernelStep>(plan.steps[step]);
     kernel.elements_read.clear();
-    kernel.is_within_collective = true;
+    kernel.is_helper = true;
   }
 }
 

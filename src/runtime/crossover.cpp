@@ -71,4 +71,40 @@ void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {
   most_reduced = most_for("input a: f32[N, 256] on m[_, _] partial(x)\nb = a + 1\noutput b");
 }
 
+std::shared_ptr<Executor> with_best_overlap(
+    std::shared_ptr<Executor> whole,
+    const std::function<std::shared_ptr<Executor>(int64_t overlap_bytes)>& plan) {
+  // Chunks take more scratch and launches, so they must be clearly faster.
+  constexpr double kLeastGain = 1.03;
+  const World world = whole->world();
+  const Graph& graph = whole->shared().graph;
+  double most = 0;
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    // A user's function is not to be called on made-up numbers.
+    if (node.op->kind == OpKind::Custom) return whole;
+    if (node.op->kind != OpKind::Reshard || is_direct(id, graph, whole->shared().machine)) continue;
+    most = std::max(most, elements_received(graph[node.operands[0]].layout, node.layout,
+                                            values_of(node.shape)) *
+                              size_of(node.type));
+  }
+  if (most <= kLeastBytesInDoubt) return whole;
+  // Zero is an id and a start that is always in range.
+  Tensors inputs;
+  for (const auto& [name, spec] : whole->inputs()) inputs.emplace(name, Tensor::zeros(world, spec));
+  Scalars scalars;
+  for (const ValueId id : graph.scalars()) scalars[graph[id].name] = int64_t{0};
+  const auto time = [&](const std::shared_ptr<Executor>& executor) {
+    return time_calls(world, [&] { Plan(executor).run(inputs, scalars); }).median;
+  };
+  std::shared_ptr<Executor> best = whole;
+  double least = time(whole);
+  for (const int chunks : {2, 4, 8}) {
+    const std::shared_ptr<Executor> other = plan(static_cast<int64_t>(std::ceil(most / chunks)));
+    const double own = time(other);
+    if (own * kLeastGain < least) std::tie(best, least) = std::pair(other, own);
+  }
+  return best;
+}
+
 }  // namespace meshfuse

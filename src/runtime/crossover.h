@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/driver.h"
+#include "runtime/executor.h"
 #include "runtime/world_state.h"
 
 // Past some size, a library of collectives may be faster than kernels that use each other's memory.
@@ -14,5 +15,11 @@ bool may_cross_over(const SharedPlan& shared);
 /// down. Later plans use `peer` only below the sizes at which it lost. Collective.
 void measure_crossover(const World& world,
                        const std::vector<int64_t>& sizes = {64 << 20, 16 << 20, 4 << 20});
+
+/// Times a plan with no overlap beside those that `plan` gives for several sizes of chunks, and
+/// returns the fastest. Collective.
+std::shared_ptr<Executor> with_best_overlap(
+    std::shared_ptr<Executor> whole,
+    const std::function<std::shared_ptr<Executor>(int64_t overlap_bytes)>& plan);
 
 }  // namespace meshfuse

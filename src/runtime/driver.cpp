@@ -8,27 +8,33 @@
 #include "device/cuda/printer.h"
 #include "ir/bind.h"
 #include "ir/layout.h"
+#include "ir/ops/fourier.h"
 #include "ir/ops/op.h"
 #include "ir/repeats.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
+#include "meshfuse/ops.h"
 #include "reshard/intersection.h"
 #include "reshard/pattern.h"
 #include "reshard/reduction.h"
 #include "runtime/attention_blocks.h"
 #include "runtime/combination.h"
 #include "runtime/in_place.h"
+#include "runtime/splice.h"
 #include "runtime/waits.h"
 #include "runtime/workspace.h"
 #include "schedule/kernels.h"
+#include "sharding/calls.h"
 #include "sharding/cost.h"
 #include "sharding/decompose.h"
 #include "sharding/exchanges.h"
+#include "sharding/halos.h"
 #include "sharding/insert_reshards.h"
 #include "sharding/open_up.h"
+#include "sharding/overwrites.h"
 #include "sharding/peer/direct.h"
-#include "sharding/products.h"
 #include "sharding/propagate.h"
+#include "sharding/transforms.h"
 #include "sharding/windows.h"
 #include "sharding/write_out.h"
 
@@ -114,6 +120,27 @@ int64_t wire_bytes_of(const Node& node, const Graph& graph) {
   return node.op->kind == OpKind::Reshard ? wire_bytes(graph[node.operands[0]].layout, node) : 0;
 }
 
+// NumPy ignores the imaginary parts that the transform of real numbers cannot have. cuFFT does not.
+void clear_unused_parts(const LocalCall& call, const Graph& graph, const GpuProperties& gpu,
+                        RankPlan& plan) {
+  const Node& node = graph[call.value];
+  if (node.op->kind != OpKind::Transform || category_of(node.type) != Category::Real) return;
+  const TransformNode step(node);
+  const Piece& operand = call.operands[0];
+  std::vector<Size> shape;
+  View parts = {{}, 2 * operand.base.value + 1};
+  for (const Piece::Dim& dim : operand.dims) {
+    shape.push_back(Size::at_run_time(dim.span.length));
+    parts.strides.push_back(2 * dim.stride.value);
+  }
+  shape[step.dim] = 2 - step.length.value() % 2;
+  parts.strides[step.dim] *= std::max<int64_t>(step.length.value() / 2, 1);
+  Fusion fusion;
+  fusion.output("zeros", full(fusion, shape, 0, node.type));
+  splice(fusion, call.value, {operand.buffer}, {parts}, gpu, plan);
+  std::get<KernelStep>(plan.steps.back()).is_helper = true;
+}
+
 // The outputs all of whose memory is the plan's to write.
 std::vector<BufferId> lodgings_among(const Graph& graph, int rank, const RankPlan& plan) {
   std::vector<BufferId> outputs;
@@ -152,6 +179,11 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
     } else if (const auto* attention = std::get_if<LocalAttention>(&step)) {
       const Node& node = graph[attention->value];
       add_attention_in_blocks(node, graph[node.operands[0]].type, *attention, gpu, plan);
+    } else if (const auto* call = std::get_if<LocalCall>(&step)) {
+      clear_unused_parts(*call, graph, gpu, plan);
+      plan.steps.emplace_back(plan_calls(*call, graph, rank, plan.buffers));
+    } else if (const auto* stream = std::get_if<StreamStep>(&step)) {
+      plan.steps.emplace_back(*stream);
     } else if (auto* calls = std::get_if<LibraryCalls>(&step)) {
       plan.steps.emplace_back(std::move(*calls));
     } else if (auto* meeting = std::get_if<LocalMeeting>(&step)) {
@@ -167,11 +199,15 @@ RankPlan plan_steps(const SharedPlan& shared, int rank, const std::vector<View>&
 SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& machine) {
   MF_USER_CHECK(!graph.outputs.empty(), "the program has no output");
   SharedPlan shared = {machine, checked("bind", bind_sizes(graph, sizes, machine.ranks)), {}};
-  shared.graph = checked("open up", open_up_ops(write_out_ops(shared.graph, machine)));
+  shared.graph =
+      checked("write out", order_transforms(write_out_ops(shared.graph, machine), machine));
+  shared.graph = checked("open up", open_up_ops(shared.graph));
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
   shared.graph = checked("merge", merge_repeats(shared.graph));
-  shared.graph = checked("reshard", absorb_copies(insert_reshards(share_windows(shared.graph))));
+  shared.graph =
+      checked("reshard", absorb_copies(insert_reshards(fill_halos(share_windows(shared.graph)))));
+  shared.graph = checked("settle", with_local_moves(settle_transforms(shared.graph), machine));
   if (machine.islands)
     shared.graph =
         checked("put off", put_off_moves(split_all_reduces(shared.graph, machine), machine));
@@ -192,7 +228,7 @@ Body first_body(const SharedPlan& shared) {
 
 RankPlan plan_rank(const SharedPlan& shared, int rank, std::vector<View> views) {
   RankPlan plan = plan_steps(shared, rank, views);
-  while (put_off_early_writes(plan, shared.graph, views)) plan = plan_steps(shared, rank, views);
+  while (put_off_early_writes(plan, shared, views)) plan = plan_steps(shared, rank, views);
   for (RankPlan::Step& step : plan.steps) {
     if (auto* kernel = std::get_if<KernelStep>(&step))
       kernel->description.cuda = print_cuda(kernel->lowered.kernel);
@@ -212,11 +248,7 @@ std::vector<View> default_views(const SharedPlan& shared, int rank) {
   size_t position = shared.graph.inputs.size();
   for (const Output& output : shared.graph.outputs) {
     View& view = views[position++];
-    if (is_its_input(output, shared.graph)) {
-      (view = views[*output.into]).is_its_input = true;
-    } else if (output.into) {
-      check_room(output, shared.graph, rank);
-    }
+    if (is_its_input(output, shared.graph)) (view = views[*output.into]).is_its_input = true;
   }
   return views;
 }

@@ -35,13 +35,13 @@ struct KernelStep {
   std::set<ValueId> results{};
   /// Pairs of a buffer that it reads and one that it writes, which may be the same memory.
   std::set<std::pair<BufferId, BufferId>> safe_in_place{};
-  /// Whether it only combines what a collective has exchanged, or only waits for peers.
-  bool is_within_collective = false;
+  /// Whether it is a small part of a collective or a library call, and so no step to the user.
+  bool is_helper = false;
 };
 
 /// What one rank runs.
 struct RankPlan {
-  using Step = std::variant<KernelStep, LibraryCalls, LocalExchange, LocalMeeting>;
+  using Step = std::variant<KernelStep, LibraryCalls, LocalExchange, LocalMeeting, StreamStep>;
 
   std::vector<LocalBuffer> buffers;
   /// For each buffer that is scratch, where it starts in the workspace or the exposed scratch.

@@ -13,6 +13,7 @@
 #include "reshard/intersection.h"
 #include "runtime/share.h"
 #include "runtime/tensor_form.h"
+#include "sharding/overwrites.h"
 
 namespace meshfuse {
 namespace {
@@ -23,10 +24,10 @@ int64_t bytes_past_sector(const Tensor& tensor) {
 
 }  // namespace
 
-Executor::Executor(World world, const Graph& graph, Sizes sizes)
+Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
-      shared_(plan_shared(graph, sizes_, world_.state().endpoint.machine())),
+      shared_(plan_shared(graph, sizes_, machine)),
       fingerprint_(world_.size() > 1 ? std::hash<std::string>()(print(shared_.graph)) : 0),
       name_("meshfuse: " + join(graph.outputs, ", ", std::mem_fn(&Output::name))),
       scalars_(shared_.graph.scalars()),
@@ -37,9 +38,10 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
   }
   const auto add = [&](std::map<std::string, TensorSpec>& specs, const std::string& name,
                        const Node& node) {
-    const TensorSpec& spec =
-        specs.emplace(name, TensorSpec{node.type, values_of(node.shape), node.layout})
-            .first->second;
+    const TensorSpec& spec = specs
+                                 .emplace(name, TensorSpec{node.type, values_of(node.shape),
+                                                           without_surrounds(node.layout)})
+                                 .first->second;
     arguments_.push_back(
         {name, local_box(spec.layout, spec.shape, world_.rank()), TensorForm::of(world_, spec)});
   };
@@ -47,7 +49,15 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes)
     add(inputs_, shared_.graph[input].name, shared_.graph[input]);
   for (const Output& output : shared_.graph.outputs) {
     add(outputs_, output.name, shared_.graph[output.value]);
+    if (const Layout& layout = shared_.graph[output.value].layout; fills_halo(layout)) {
+      for (const Preimage::Surround& around : layout.preimage->surrounds)
+        arguments_.back().halo.push_back(around.width);
+    }
     if (!output.into) continue;
+    if (const Argument& input = arguments_[*output.into];
+        !is_its_input(output, shared_.graph) &&
+        arguments_.back().declared->bytes > input.declared->bytes)
+      inputs_.at(input.name).room = arguments_.back().declared->bytes;
     has_twins_ = true;
     arguments_.back().twin = *output.into;
     arguments_[*output.into].twin = arguments_.size() - 1;
@@ -90,6 +100,7 @@ void Executor::check(bool is_output, const std::string& name, const Tensor& tens
     check_share(tensor, argument->share);
     MF_USER_CHECK(!is_output || !may_overlap(tensor), "strides {} make its elements overlap",
                   bracketed(tensor.strides()));
+    check_halo(tensor, argument->halo);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{} {}: {}", kind, name, error.what()));
   }
@@ -110,7 +121,11 @@ void Executor::take(size_t position, const Tensor& tensor) {
   argument.misalignment = misalignment;
   argument.low = argument.high = 0;
   if (tensor.local_elements() == 0) return;
-  const auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+  auto [low, high] = reach_of(tensor.local_shape(), tensor.strides());
+  for (size_t dim = 0; dim < argument.halo.size(); ++dim) {
+    low -= argument.halo[dim] * std::abs(tensor.strides()[dim]);
+    high += argument.halo[dim] * std::abs(tensor.strides()[dim]);
+  }
   argument.low = low * size_of(tensor.type());
   argument.high = (high + 1) * size_of(tensor.type());
 }
@@ -131,25 +146,21 @@ void Executor::take_inputs(const Tensors& inputs) {
 }
 
 // A new tensor, or one in the memory of the input that it goes into.
-Tensor Executor::output_for(size_t position) const {
-  const Argument& output = arguments_[position];
+Tensor Executor::output_for(size_t position) {
+  Argument& output = arguments_[position];
   if (!output.twin) return {world_, output.declared};
   const Argument& input = arguments_[*output.twin];
   const Tensor& tensor = *input.tensor;
   if (default_views_[position].is_its_input) return tensor;
-  const int64_t bytes = input.high - input.low;
-  MF_USER_CHECK(
-      bytes == tensor.local_elements() * size_of(tensor.type()) && !may_overlap(tensor),
-      "output {} is stored otherwise than input {}, which must then be dense, but has strides {}",
-      output.name, input.name, bracketed(tensor.strides()));
-  MF_USER_CHECK(reinterpret_cast<uintptr_t>(tensor.data().get() + input.low) %
-                        size_of(output.declared->spec.type) ==
-                    0,
-                "output {} cannot go into input {}, whose address is not aligned for {}",
-                output.name, input.name, name_of(output.declared->spec.type));
-  return {world_,
-          output.declared,
-          {tensor.data(), tensor.data().get() + input.low + output.declared->lead_bytes}};
+  const auto [start, room] =
+      in_context(fmt::format("output {} cannot go into input {}", output.name, input.name),
+                 [&] { return memory_for(*output.declared, tensor, *input.declared); });
+  if (!output.roomy || output.roomy->bytes != room) {
+    TensorForm form = *output.declared;
+    form.bytes = room;
+    output.roomy = std::make_shared<TensorForm>(std::move(form));
+  }
+  return {world_, output.roomy, {tensor.data(), start + output.declared->lead_bytes}};
 }
 
 void Executor::check_apart(std::string_view name, const std::byte* start, int64_t bytes,

@@ -20,7 +20,7 @@ class Executor {
   };
 
   /// Makes the part of the plan that all ranks share.
-  Executor(World world, const Graph& graph, Sizes sizes);
+  Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine);
 
   const SharedPlan& shared() const { return shared_; }
   const Sizes& sizes() const { return sizes_; }
@@ -47,6 +47,10 @@ class Executor {
     LocalBox share;
     /// As its layout stores it.
     std::shared_ptr<const TensorForm> declared;
+    // The cells on each side of it that an output has filled, if it has any.
+    Shape halo{};
+    // As `declared`, but with all the room of the input that the last call put it in.
+    std::shared_ptr<const TensorForm> roomy{};
     // The argument whose memory it shares, by `into`.
     std::optional<size_t> twin{};
     // Whether a window may be the tensor itself, and whether peers could not use the last call's.
@@ -61,7 +65,7 @@ class Executor {
   void take(size_t position, const Tensor& tensor);
   void check_apart(std::string_view name, const std::byte* start, int64_t bytes,
                    const Argument* itself) const;
-  Tensor output_for(size_t position) const;
+  Tensor output_for(size_t position);
   void note_shown_arguments();
   bool is_hidden(const Argument& argument) const;
   void settle_with_peers(const Tensors& supplied);

@@ -16,7 +16,7 @@ Explanation::NamedValue describe_value(const SharedPlan& shared, ValueId id, int
   const Node& node = shared.graph[id];
   const Shape shape = values_of(node.shape);
   const Layout layout = node.used_on       ? *node.used_on
-                        : node.layout.mesh ? node.layout
+                        : node.layout.mesh ? without_surrounds(node.layout)
                                            : replicated(shared.graph.meshes[0], shape.size());
   const LocalBox box = local_box(layout, shape, rank);
   std::string reason = node.layout.mesh ? node.reason : "computed wherever it is used";
@@ -48,22 +48,37 @@ void describe_reshard(const Graph& graph, ValueId reshard, std::string_view how,
 // What peers load comes before the kernels that do it, and what they store after.
 void describe_meeting(const Graph& graph, const LocalMeeting& meeting,
                       std::vector<Explanation::Step>& steps) {
+  std::optional<ValueId> last;
   for (const LocalMeeting::Part& part : meeting.parts) {
     if (part.is_pulled == meeting.closes || meeting.peers == 0) continue;
-    Explanation::Step& step = steps.emplace_back(Explanation::Step{"collective", "", ""});
+    const auto layouts = [&](ValueId reshard) {
+      return std::pair(ownership_of(graph[graph[reshard].operands[0]].layout).to_string(),
+                       ownership_of(graph[reshard].layout).to_string());
+    };
+    // Fields that move alike are one exchange.
+    if (!last || layouts(*last) != layouts(part.reshard)) steps.push_back({"collective", "", ""});
+    last = part.reshard;
+    Explanation::Step& step = steps.back();
     describe_reshard(graph, part.reshard,
                      part.is_pulled ? ", by the next kernel's loads from peers"
                                     : ", by the last kernel's stores to peers",
                      step);
-    step.bytes_sent = part.sent * size_of(graph[part.reshard].type);
-    step.bytes_received = part.received * size_of(graph[part.reshard].type);
+    step.bytes_sent += part.sent * size_of(graph[part.reshard].type);
+    step.bytes_received += part.received * size_of(graph[part.reshard].type);
   }
 }
 
 Explanation::Step describe_calls(const Graph& graph, const LibraryCalls& calls) {
-  Explanation::Step step = {"library", "matmul",
+  Explanation::Step step = {"library", std::string(called_op(graph[calls.value], graph)),
                             fmt::format("{} call(s) of ", calls.addresses.size())};
-  if (const auto* gemm = std::get_if<Gemm>(&calls.form)) {
+  if (const auto* fourier = std::get_if<Fourier>(&calls.form)) {
+    step.reason +=
+        fmt::format("{} transform(s) of length {}, from stride {} to stride {}", fourier->batch,
+                    fourier->length, fourier->operand.stride, fourier->result.stride);
+  } else if (std::holds_alternative<Callback>(calls.form)) {
+    step.reason += "the user's function";
+  } else if (const auto* gemm = std::get_if<Gemm>(&calls.form)) {
+    step.name = "matmul";
     step.reason += fmt::format("{} product(s), {}x{} by {}x{}{}", gemm->batch, gemm->m, gemm->k,
                                gemm->k, gemm->n, gemm->has_bias ? ", with the bias" : "");
   } else {
@@ -86,7 +101,7 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
   std::vector<Explanation::Step> steps;
   for (const auto& step : plan.steps) {
     if (const auto* kernel = std::get_if<KernelStep>(&step)) {
-      if (kernel->is_within_collective) continue;
+      if (kernel->is_helper) continue;
       steps.push_back(kernel->description);
       for (const ValueId value : kernel->results) {
         if (const auto cut = shared.segments.cuts.find(value); cut != shared.segments.cuts.end())
@@ -102,10 +117,15 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
       describe_meeting(graph, *meeting, steps);
       continue;
     }
+    if (std::holds_alternative<StreamStep>(step)) continue;
     const auto& exchange = std::get<LocalExchange>(step);
+    const std::string how = exchange.chunk
+                                ? fmt::format(", chunk {} of {} on the second stream",
+                                              exchange.chunk->index + 1, exchange.chunk->count)
+                                : "";
     if (!exchange.continues) steps.push_back({"collective", "", ""});
     for (const auto& [reshard, messages, collective] : exchange.parts) {
-      if (!exchange.continues) describe_reshard(graph, reshard, "", steps.back());
+      if (!exchange.continues) describe_reshard(graph, reshard, how, steps.back());
       steps.back().bytes_sent +=
           elements_with_others(messages.sends, rank) * size_of(graph[reshard].type);
       steps.back().bytes_received +=
@@ -126,8 +146,8 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
     } else if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
       for (const LocalMeeting::Part& part : meeting->parts)
         read[part.buffer] += part.is_pulled ? plan.buffers[part.buffer].end : 0;
-    } else {
-      for (const LocalExchange::Part& part : std::get<LocalExchange>(step).parts) {
+    } else if (const auto* exchange = std::get_if<LocalExchange>(&step)) {
+      for (const LocalExchange::Part& part : exchange->parts) {
         for (const LocalMessage& message : part.messages.sends)
           read[message.buffer] += message.elements;
       }
@@ -145,6 +165,8 @@ int64_t floor_bytes(const SharedPlan& shared, const RankPlan& plan, int rank) {
     if (node.op->kind == OpKind::Update &&
         shared.graph.outputs[buffer - shared.graph.inputs.size()].into)
       elements = std::min(elements, frame.elements(node.operands[2]));
+    if (node.layout.preimage && node.layout.preimage->keeps_share)
+      elements -= local_box(node.layout, values_of(node.shape), rank).elements();
     bytes += elements * size_of(memory.type);
   }
   return bytes;
@@ -205,6 +227,7 @@ Explanation explain(const Fusion& fusion, const ExplainOptions& options) {
       sequence(ranks),
       options.transport == "auto" || options.transport == "nccl" || options.transport == "peer",
       options.scratch_limit};
+  machine.overlap_bytes = options.overlap_bytes;
   for (int& host : machine.hosts) host /= options.ranks_per_host;
   if (options.transport == "peer") {
     Islands& islands = machine.islands.emplace();

@@ -6,6 +6,8 @@
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
 #include "runtime/buffer_uses.h"
+#include "sharding/overwrites.h"
+#include "sharding/peer/direct.h"
 
 namespace meshfuse {
 namespace {
@@ -41,29 +43,6 @@ bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId
 
 }  // namespace
 
-bool is_its_input(const Output& output, const Graph& graph) {
-  if (!output.into) return false;
-  const Node& input = graph[graph.inputs[*output.into]];
-  const Node& value = graph[output.value];
-  return input.type == value.type && values_of(input.shape) == values_of(value.shape) &&
-         same_shares(input.layout, value.layout, values_of(value.shape)) &&
-         allocation_order(input.layout, input.shape.size()) ==
-             allocation_order(value.layout, value.shape.size()) &&
-         input.layout.halo == value.layout.halo && input.layout.padding == value.layout.padding;
-}
-
-void check_room(const Output& output, const Graph& graph, int rank) {
-  const Node& input = graph[graph.inputs[*output.into]];
-  const Node& value = graph[output.value];
-  const int64_t room =
-      local_box(input.layout, values_of(input.shape), rank).elements() * size_of(input.type);
-  const int64_t needed = local_box(value.layout, values_of(value.shape), rank).bytes(value.type);
-  in_context(output.source, [&] {
-    MF_USER_CHECK(needed <= room, "output {} takes {} bytes on rank {}, but input {} has {}",
-                  output.name, needed, rank, input.name, room);
-  });
-}
-
 void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
                      const std::vector<View>& views, const std::vector<LocalBuffer>& buffers,
                      KernelStep& kernel) {
@@ -88,17 +67,25 @@ void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
   }
 }
 
-bool put_off_early_writes(const RankPlan& plan, const Graph& graph, std::vector<View>& views) {
+bool put_off_early_writes(const RankPlan& plan, const SharedPlan& shared,
+                          std::vector<View>& views) {
+  const Graph& graph = shared.graph;
   std::map<BufferId, BufferId> outputs_by_input;
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
-    if (const std::optional<int> input = graph.outputs[k].into)
-      outputs_by_input[*input] = graph.inputs.size() + k;
+    const Output& output = graph.outputs[k];
+    const Layout& layout = graph[output.value].layout;
+    // No step reads an input's halo, and a move in place is planned around its reads.
+    if (!output.into || (layout.preimage && layout.preimage->keeps_share) ||
+        (overwrite_by(output.value, graph) && !is_direct(output.value, graph, shared.machine)))
+      continue;
+    outputs_by_input[*output.into] = graph.inputs.size() + k;
   }
   // For each buffer, the first step that writes it.
   std::map<BufferId, const RankPlan::Step*> writers;
   std::set<BufferId> early;
-  for (const RankPlan::Step& step : plan.steps) {
-    const BufferUses used = uses_of(step);
+  for (size_t position = 0; position < plan.steps.size(); ++position) {
+    const RankPlan::Step& step = plan.steps[position];
+    const BufferUses used = uses_of(plan.steps, position);
     for (const BufferId buffer : used.writes) writers.emplace(buffer, &step);
     for (const BufferId buffer : used.reads) {
       const auto output = outputs_by_input.find(buffer);

@@ -7,12 +7,6 @@
 
 namespace meshfuse {
 
-/// Whether an output is the very tensor that it goes into, with whatever strides that has.
-bool is_its_input(const Output& output, const Graph& graph);
-
-/// Throws unless any other output fits in a dense share of its input.
-void check_room(const Output& output, const Graph& graph, int rank);
-
 /// Finds the inputs and scratch of which a kernel reads each element only once, at the point that
 /// then stores to the same address of an output or of scratch.
 void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
@@ -21,6 +15,6 @@ void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
 
 /// Changes the views of outputs that the plan writes too early, so that the next plan writes them
 /// later. False if there are none.
-bool put_off_early_writes(const RankPlan& plan, const Graph& graph, std::vector<View>& views);
+bool put_off_early_writes(const RankPlan& plan, const SharedPlan& shared, std::vector<View>& views);
 
 }  // namespace meshfuse

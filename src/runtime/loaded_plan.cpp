@@ -12,6 +12,24 @@
 
 namespace meshfuse {
 
+namespace {
+
+class UserCall : public LoadedCall {
+ public:
+  UserCall(const Callback& form, Device& device)
+      : function_(device.is_host() ? form.on_host : form.on_gpu), device_(device) {}
+
+  void run(const std::vector<std::byte*>& arguments) const override {
+    function_(arguments, device_.stream());
+  }
+
+ private:
+  decltype(Callback::on_gpu) function_;
+  Device& device_;
+};
+
+}  // namespace
+
 LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, size_t fingerprint, WorldState& state)
     : plan_(std::move(plan)), graph_(graph), fingerprint_(fingerprint), state_(state) {
   compile_missing_kernels();
@@ -79,10 +97,17 @@ LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
 }
 
 LoadedPlan::Step LoadedPlan::load(const LibraryCalls& calls) {
-  return {LibraryCall{&calls, state_.endpoint.device().load_call(calls.form)},
-          (std::holds_alternative<Gemm>(calls.form) ? "matmul for " : "attention for ") +
-              graph_.label(calls.value)};
+  Device& device = state_.endpoint.device();
+  const std::string_view op = called_op(graph_[calls.value], graph_);
+  const auto* const callback = std::get_if<Callback>(&calls.form);
+  MF_USER_CHECK(callback == nullptr || (device.is_host() ? callback->on_host : callback->on_gpu),
+                "{}: this world needs its {}", op, device.is_host() ? "on_host" : "on_gpu");
+  return {LibraryCall{&calls, callback != nullptr ? std::make_shared<UserCall>(*callback, device)
+                                                  : device.load_call(calls.form)},
+          fmt::format("{} for {}", op, graph_.label(calls.value))};
 }
+
+LoadedPlan::Step LoadedPlan::load(StreamStep step) { return {step, "the second stream"}; }
 
 LoadedPlan::Step LoadedPlan::load(const LocalMeeting& meeting) {
   for (const LocalMeeting::Part& part : meeting.parts)
@@ -142,6 +167,8 @@ bool LoadedPlan::gains_from_replays() const {
           busy += static_cast<double>(elements * size_of(plan_.buffers[buffer].type)) / kBytesEach;
       }
     } else if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+      // A user's function is to be called each time.
+      if (std::holds_alternative<Callback>(calls->form)) return false;
       saved += kLibraryCall * static_cast<double>(calls->addresses.size());
       for (const LibraryCalls::Argument& argument : calls->arguments)
         busy +=
@@ -228,7 +255,7 @@ std::optional<std::vector<LoadedPlan::Touch>> LoadedPlan::touched_by(size_t step
   if (kernel != nullptr ? kernel->meets : library == nullptr || library->loaded->shares_scratch())
     return std::nullopt;
   std::vector<Touch> touched;
-  const BufferUses uses = uses_of(plan_.steps[step]);
+  const BufferUses uses = uses_of(plan_.steps, step);
   for (const std::set<BufferId>* ids : {&uses.reads, &uses.writes}) {
     for (const BufferId id : *ids) {
       const LocalBuffer& buffer = plan_.buffers[id];
@@ -264,26 +291,56 @@ std::vector<bool> LoadedPlan::side_by_side() const {
   return are_beside;
 }
 
+// A checked world shows a race between the streams by taking both extremes: odd ranks run what is
+// on the second stream as early as it may, and even ones as late.
 void LoadedPlan::run_steps(const std::vector<bool>& are_beside) {
   Device& device = state_.endpoint.device();
-  Peers* const peers = state_.endpoint.peers();
+  const bool forks_early = state_.is_checked && state_.endpoint.group().rank() % 2 == 1;
+  marks_.clear();
+  const AtExit leave_second_stream([&] { device.use_second_stream(false); });
   for (size_t step = 0; step < steps_.size(); ++step) {
-    const auto& [call, name] = steps_[step];
-    const ProfilerRange range(device, name);
+    const auto& call = steps_[step].call;
     if (!are_beside.empty() && !std::holds_alternative<const LocalMeeting*>(call))
       device.start_step(are_beside[step]);
-    if (const auto* kernel = std::get_if<KernelCall>(&call)) {
-      kernel->kernel->launch(kernel->launch);
-    } else if (const auto* library = std::get_if<LibraryCall>(&call)) {
-      run(*library);
-    } else if (const auto* exchange = std::get_if<ExchangeCall>(&call)) {
-      run(*exchange, name);
-    } else if (peers->has_gates()) {
-      peers->pass_gate(name);
+    const auto* const stream = forks_early ? std::get_if<StreamStep>(&call) : nullptr;
+    if (stream == nullptr || *stream == StreamStep::Mark) run_step(step);
+    if (stream == nullptr) continue;
+    if (*stream == StreamStep::Mark) {
+      for (auto [next, join] = forked_after(plan_.steps, step); next <= join; ++next)
+        run_step(next);
     } else {
-      peers->check();
+      while (!std::holds_alternative<StreamStep>(steps_[++step].call)) {
+      }
     }
   }
+}
+
+void LoadedPlan::run_step(size_t position) {
+  const auto& [call, name] = steps_[position];
+  Peers* const peers = state_.endpoint.peers();
+  const ProfilerRange range(state_.endpoint.device(), name);
+  if (const auto* kernel = std::get_if<KernelCall>(&call)) {
+    kernel->kernel->launch(kernel->launch);
+  } else if (const auto* library = std::get_if<LibraryCall>(&call)) {
+    run(*library);
+  } else if (const auto* exchange = std::get_if<ExchangeCall>(&call)) {
+    run(*exchange, name);
+  } else if (const auto* stream = std::get_if<StreamStep>(&call)) {
+    run(*stream);
+  } else if (peers->has_gates()) {
+    peers->pass_gate(name);
+  } else {
+    peers->check();
+  }
+}
+
+void LoadedPlan::run(StreamStep step) {
+  Device& device = state_.endpoint.device();
+  if (step == StreamStep::Mark) return marks_.push_back(device.record());
+  if (step == StreamStep::Join) marks_.push_front(device.record());
+  device.use_second_stream(step == StreamStep::Fork);
+  device.wait(*marks_.front());
+  marks_.pop_front();
 }
 
 void LoadedPlan::fill_in(KernelCall& step, const std::map<ValueId, Number>& scalars) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "runtime/driver.h"
 #include "runtime/replays.h"
 #include "runtime/world_state.h"
@@ -44,7 +46,7 @@ class LoadedPlan {
     std::vector<std::optional<std::pair<BufferId, int64_t>>> places;
   };
   struct Step {
-    std::variant<KernelCall, LibraryCall, ExchangeCall, const LocalMeeting*> call;
+    std::variant<KernelCall, LibraryCall, ExchangeCall, const LocalMeeting*, StreamStep> call;
     // For profilers, and for errors.
     std::string name;
   };
@@ -59,6 +61,7 @@ class LoadedPlan {
   Step load(const LibraryCalls& calls);
   Step load(const LocalExchange& local);
   Step load(const LocalMeeting& meeting);
+  Step load(StreamStep step);
   bool gains_from_replays() const;
 
   const Memory& memory_of(BufferId buffer) const;
@@ -69,6 +72,8 @@ class LoadedPlan {
   std::optional<std::vector<Touch>> touched_by(size_t step) const;
   std::vector<bool> side_by_side() const;
   void run_steps(const std::vector<bool>& are_beside = {});
+  void run_step(size_t position);
+  void run(StreamStep step);
   void run(const LibraryCall& step) const;
   void run(const ExchangeCall& step, const std::string& name);
 
@@ -84,6 +89,7 @@ class LoadedPlan {
   // Those of the call at hand.
   const std::vector<Memory>* memories_ = nullptr;
   std::vector<std::byte*> library_pointers_;
+  std::deque<std::shared_ptr<Event>> marks_;
 };
 
 }  // namespace meshfuse

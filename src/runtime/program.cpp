@@ -96,24 +96,29 @@ Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors*
                         const Scalars* scalars) {
   if (const auto known = plans_.find({sizes, shapes}); known != plans_.end()) return known->second;
   std::shared_ptr<Executor> executor;
-  const auto plan = [&] {
+  WorldState& state = world_.state();
+  const auto plan = [&](int64_t overlap_bytes) {
+    Machine machine = state.endpoint.machine();
+    machine.overlap_bytes = overlap_bytes;
     world_.agree([&] {
-      executor = std::make_shared<Executor>(world_, *graph_,
-                                            solve_sizes(*graph_, shapes, sizes, world_.size()));
+      executor = std::make_shared<Executor>(
+          world_, *graph_, solve_sizes(*graph_, shapes, sizes, world_.size()), machine);
       if (scalars != nullptr) executor->checked_scalars(*scalars);
       executor->compile(inputs);
     });
     check_ranks_agree(world_, *executor);
+    return executor;
   };
-  plan();
-  WorldState& state = world_.state();
+  const int64_t overlap_bytes = state.endpoint.machine().overlap_bytes;
+  plan(overlap_bytes);
   if (state.doubts_peers && may_cross_over(executor->shared())) {
     state.doubts_peers = false;
     measure_crossover(world_);
-    plan();
+    plan(overlap_bytes);
   }
   const SharedPlan& shared = executor->shared();
   if (shared.has_messages()) state.endpoint.connect(shared.groups_of(world_.rank()));
+  if (overlap_bytes == kMeasuredOverlap) executor = with_best_overlap(executor, plan);
   return plans_.emplace(std::pair(sizes, shapes), Plan(executor)).first->second;
 }
 

@@ -4,12 +4,28 @@
 
 #include "access/ownership.h"
 #include "base/text.h"
+#include "ir/sizes.h"
+#include "runtime/tensor_form.h"
 
 namespace meshfuse {
 namespace {
 
 // Keeps the buffer for a strided run within the cache.
 constexpr int64_t kLongestRun = int64_t{1} << 16;
+
+bool may_overlap(const LocalShape& sizes, const std::vector<int64_t>& strides) {
+  std::vector<std::pair<int64_t, int64_t>> dims;
+  for (size_t d = 0; d < strides.size(); ++d) {
+    if (sizes[d] > 1) dims.emplace_back(std::abs(strides[d]), sizes[d]);
+  }
+  std::sort(dims.begin(), dims.end());
+  int64_t reach = 0;
+  for (const auto& [stride, size] : dims) {
+    if (stride <= reach) return true;
+    reach += stride * (size - 1);
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -65,19 +81,50 @@ LocalBox checked_share(const Tensor& tensor) {
 }
 
 bool may_overlap(const Tensor& tensor) {
-  if (tensor.local_elements() == 0) return false;
-  std::vector<std::pair<int64_t, int64_t>> dims;
-  for (size_t d = 0; d < tensor.strides().size(); ++d) {
-    if (tensor.local_shape()[d] > 1)
-      dims.emplace_back(std::abs(tensor.strides()[d]), tensor.local_shape()[d]);
+  return tensor.local_elements() > 0 && may_overlap(tensor.local_shape(), tensor.strides());
+}
+
+void check_halo(const Tensor& tensor, const Shape& widths) {
+  if (widths.empty() || tensor.local_elements() == 0) return;
+  Shape held = values_of(tensor.layout().halo);
+  held.resize(widths.size());
+  LocalShape sizes = tensor.local_shape();
+  for (size_t dim = 0; dim < widths.size(); ++dim) {
+    MF_USER_CHECK(held[dim] >= widths[dim], "its halo is ({}), but ({}) is to be filled",
+                  join(held), join(widths));
+    sizes[dim] += 2 * widths[dim];
   }
-  std::sort(dims.begin(), dims.end());
-  int64_t reach = 0;
-  for (const auto& [stride, size] : dims) {
-    if (stride <= reach) return true;
-    reach += stride * (size - 1);
+  MF_USER_CHECK(!may_overlap(sizes, tensor.strides()),
+                "strides {} leave no room for a halo of ({})", bracketed(tensor.strides()),
+                join(widths));
+}
+
+std::pair<std::byte*, int64_t> memory_for(const TensorForm& form, const Tensor& tensor,
+                                          const TensorForm& declared) {
+  const TensorForm& own = *tensor.form();
+  const Layout& layout = declared.spec.layout;
+  const bool has_its_strides = own.strides == declared.strides && layout.strides.empty();
+  int64_t lead = own.lead_bytes;
+  // Only halos and padding are the tensor's own, of all that lies between its elements.
+  if (!has_its_strides || !layout.offset.is(0) || own.spec.layout.halo != layout.halo ||
+      own.spec.layout.padding != layout.padding || own.lead_bytes != declared.lead_bytes) {
+    const auto [low, high] = reach_of(own.sizes, own.strides);
+    lead = tensor.local_elements() == 0 ? 0 : -low * size_of(tensor.type());
+    MF_USER_CHECK(tensor.local_elements() == 0 ||
+                      (high - low + 1 == tensor.local_elements() && !may_overlap(tensor) &&
+                       (!has_its_strides || layout.halo.empty())),
+                  "that must be dense or stored as its layout says, but has strides {} on {}",
+                  bracketed(own.strides), own.spec.layout.to_string());
   }
-  return false;
+  std::byte* const start = tensor.data().get() - lead;
+  const int64_t room = own.bytes - (own.lead_bytes - lead);
+  MF_USER_CHECK(form.bytes <= room,
+                "it takes {} bytes on rank {}, and the input has {}. Make that from the plan's "
+                "spec, which asks for the room",
+                form.bytes, tensor.world().rank(), room);
+  MF_USER_CHECK(reinterpret_cast<uintptr_t>(start) % size_of(form.spec.type) == 0,
+                "its address is not aligned for {}", name_of(form.spec.type));
+  return {start, room};
 }
 
 bool is_first_replica(const Layout& layout, int rank) {

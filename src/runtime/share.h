@@ -26,6 +26,14 @@ LocalBox checked_share(const Tensor& tensor);
 /// Whether two indices might name the same memory.
 bool may_overlap(const Tensor& tensor);
 
+/// Throws unless the tensor has at least these cells on both sides, apart from each other.
+void check_halo(const Tensor& tensor, const Shape& widths);
+
+/// Where a tensor of another form starts in the memory of `tensor`, and the bytes from there on.
+/// Throws if it does not fit. The program takes `tensor` to be `declared`.
+std::pair<std::byte*, int64_t> memory_for(const TensorForm& form, const Tensor& tensor,
+                                          const TensorForm& declared);
+
 /// True for exactly one of the ranks that hold each share.
 bool is_first_replica(const Layout& layout, int rank);
 

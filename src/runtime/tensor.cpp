@@ -76,26 +76,18 @@ void transfer(const Tensor& tensor, const Tensor::RunHandler& handle, bool write
   if (writes) image.write_back();
 }
 
-std::shared_ptr<TensorForm> without_sizes(const World& world, const TensorSpec& spec) {
-  MF_USER_CHECK(spec.layout.mesh, "a tensor's layout needs a mesh");
-  const Layout layout = checked_layout(spec.layout.bind(world.size()), spec.shape.size());
-  return std::make_shared<TensorForm>(
-      TensorForm{{spec.type, spec.shape, layout},
-                 layout.mesh->coordinates_of(world.rank()).has_value(),
-                 {},
-                 {}});
-}
-
 }  // namespace
 
 std::shared_ptr<const TensorForm> TensorForm::of(const World& world, const TensorSpec& spec) {
-  const std::shared_ptr<TensorForm> form = without_sizes(world, spec);
-  const LocalBox box = local_box(form->spec.layout, spec.shape, world.rank());
-  form->sizes = box.sizes;
-  form->strides = box.strides;
-  form->bytes = box.bytes(spec.type);
-  form->lead_bytes = box.offset * size_of(spec.type);
-  return form;
+  MF_USER_CHECK(spec.layout.mesh, "a tensor's layout needs a mesh");
+  const Layout layout = checked_layout(spec.layout.bind(world.size()), spec.shape.size());
+  const LocalBox box = local_box(layout, spec.shape, world.rank());
+  return std::make_shared<TensorForm>(TensorForm{{spec.type, spec.shape, layout},
+                                                 box.in_mesh,
+                                                 box.sizes,
+                                                 box.strides,
+                                                 std::max(box.bytes(spec.type), spec.room),
+                                                 box.offset * size_of(spec.type)});
 }
 
 Tensor::Tensor(const World& world, const TensorSpec& spec)
@@ -116,11 +108,18 @@ Tensor Tensor::zeros(const World& world, const TensorSpec& spec) {
 }
 
 Tensor Tensor::borrow(const World& world, const TensorSpec& spec, void* data,
-                      const LocalShape& sizes, const std::vector<int64_t>& strides) {
-  const std::shared_ptr<TensorForm> form = without_sizes(world, spec);
+                      const LocalShape& sizes, const std::vector<int64_t>& strides, int64_t room) {
+  const auto form =
+      std::make_shared<TensorForm>(*TensorForm::of(world, {spec.type, spec.shape, spec.layout}));
   form->sizes = sizes;
-  form->strides =
-      strides.empty() ? local_box(form->spec.layout, spec.shape, world.rank()).strides : strides;
+  if (!strides.empty() && strides != form->strides) {
+    form->strides = strides;
+    const auto [low, high] =
+        reach_of(strides.size() == sizes.size() ? sizes : LocalShape(), strides);
+    form->lead_bytes = checked_mul(-low, size_of(spec.type));
+    form->bytes = product(sizes) == 0 ? 0 : checked_mul(high - low + 1, size_of(spec.type));
+  }
+  form->bytes = std::max(form->bytes, room);
   return {world, form, {std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)}};
 }
 

@@ -13,7 +13,7 @@ struct TensorForm {
   bool in_mesh;
   LocalShape sizes;
   std::vector<int64_t> strides;
-  /// For one that owns its memory: the bytes of that, and those before local index zero.
+  /// The bytes of its buffer, and those before local index zero.
   int64_t bytes = 0, lead_bytes = 0;
 
   bool operator==(const TensorForm&) const = default;

@@ -37,18 +37,25 @@ double typical_magnitude(const Array& array) {
 
 bool is_attention(const Node& node) { return node.op->name.starts_with("attention"); }
 
+bool is_transform(const Node& node) { return node.op->name.ends_with("fft"); }
+
 // Errors add up as a random walk does.
 double walk_of(const Node& node, const Graph& graph) {
-  const Size terms = is_attention(node)                ? graph[node.operands[1]].shape[2]
-                     : node.op->kind == OpKind::Matmul ? graph[node.operands[0]].shape.back()
-                                                       : reduced_count(node, graph);
+  if (node.op->kind == OpKind::Custom) return 0;
+  const Size terms =
+      is_transform(node)
+          ? graph[node.operands[0]].shape[checked_dim(node.integers[0][0], node.shape)]
+      : is_attention(node)              ? graph[node.operands[1]].shape[2]
+      : node.op->kind == OpKind::Matmul ? graph[node.operands[0]].shape.back()
+                                        : reduced_count(node, graph);
   return std::sqrt(static_cast<double>(terms.value()));
 }
 
 // Whether the order of its terms changes a result.
 bool rounds_along_rows(const Node& node) {
   const ScalarOp* const combiner = node.op->scalar;
-  return (works_on_rows(node) || node.op->kind == OpKind::Matmul || is_attention(node)) &&
+  return (works_on_rows(node) || node.op->kind == OpKind::Matmul || is_attention(node) ||
+          is_transform(node) || node.op->kind == OpKind::Custom) &&
          (combiner == nullptr || combiner->name == "add" || combiner->name == "mul");
 }
 
@@ -57,6 +64,8 @@ double size_of_terms(const Node& node, const Graph& graph, const std::vector<Arr
   const double typical = typical_magnitude(operands[0]);
   const std::string_view name = node.op->name;
   if (name == "prod" || name == "softmax") return 0;
+  if (is_transform(node) && name.starts_with('i'))
+    return typical / std::max(walk_of(node, graph), 1.0);
   if (name == "var")
     return std::ldexp(kShake * typical * typical, -traits(node.type).fraction_bits);
   if (is_attention(node))

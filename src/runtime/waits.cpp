@@ -21,7 +21,7 @@ KernelStep lone_kernel(bool opens, bool closes, bool shares_gpu) {
   KernelStep step = {{}, {}, {}, {"kernel", "", ""}};
   step.lowered.kernel = lone_meeting(opens, closes, shares_gpu);
   step.lowered.blocks = 1;
-  step.is_within_collective = true;
+  step.is_helper = true;
   return step;
 }
 

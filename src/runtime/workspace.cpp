@@ -43,8 +43,8 @@ void lay_out_workspace(RankPlan& plan, size_t arguments, const std::vector<Buffe
   plan.workspace_offsets.assign(plan.buffers.size(), 0);
   std::vector<std::set<BufferId>> used;
   std::vector<size_t> last_uses(plan.buffers.size());
-  for (const RankPlan::Step& step : plan.steps) {
-    BufferUses uses = uses_of(step);
+  while (used.size() < plan.steps.size()) {
+    BufferUses uses = uses_of(plan.steps, used.size());
     uses.reads.merge(uses.writes);
     for (const BufferId id : uses.reads) last_uses[id] = used.size();
     used.push_back(std::move(uses.reads));

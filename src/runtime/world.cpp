@@ -18,6 +18,8 @@ void check_options(const WorldOptions& options) {
                 options.timeout_seconds);
   MF_USER_CHECK(options.scratch_limit.value_or(1) > 0, "the scratch limit must be positive, not {}",
                 *options.scratch_limit);
+  MF_USER_CHECK(options.overlap_bytes >= 0 || options.overlap_bytes == kMeasuredOverlap,
+                "chunks that overlap cannot have {} bytes", options.overlap_bytes);
   MF_USER_CHECK(options.ranks >= 0, "the number of ranks must be positive, not {}", options.ranks);
 }
 

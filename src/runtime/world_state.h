@@ -12,7 +12,8 @@ struct WorldState {
   WorldState(std::unique_ptr<Group> group, const WorldOptions& options,
              std::shared_ptr<Commons> commons)
       : endpoint(std::move(group), options, std::move(commons)),
-        doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl") {}
+        doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl"),
+        is_checked(options.checked) {}
 
   /// Memory that grows to the most that has been asked of it. Calls follow each other, so they can
   /// share it.
@@ -39,6 +40,7 @@ struct WorldState {
   Endpoint endpoint;
   /// Whether `peer` is yet to be timed against NCCL.
   bool doubts_peers;
+  bool is_checked;
 };
 
 }  // namespace meshfuse

@@ -19,6 +19,14 @@ std::vector<Overlap> in_turn(std::vector<Overlap> overlaps, int rank) {
   return overlaps;
 }
 
+// Where what arrives is to be.
+Storage cells_in(const Piece& tensor, const RankTransfers& transfers) {
+  Storage cells;
+  for (const Overlap& overlap : transfers.receives)
+    append(cells, storage_within(overlap, tensor, kReceiver, kReceiver));
+  return cells;
+}
+
 }  // namespace
 
 DirectRouter::DirectRouter(const Meetings& meetings, const Machine& machine, int rank,
@@ -59,6 +67,8 @@ Route DirectRouter::route(ValueId reshard) {
     note_transfers(side, transfers);
     if (!window.is_pulled) return push(side, transfers);
     route.arrived = pull(side, transfers);
+    if (fills_halo(target.layout))
+      route.undelivered = cells_in(memory_.tensor_for(reshard), transfers);
   }
   if (is_packed) route.packed = {side.own};
   return route;
@@ -79,15 +89,18 @@ void DirectRouter::note_transfers(Side& side, const RankTransfers& transfers) co
 Piece DirectRouter::at_peers(Side& side, const std::vector<int>& ranks) {
   const ValueId shown = shown_value(*side.window, graph_);
   const Frame& frame = frames_.try_emplace(ranks[0], graph_, ranks[0]).first->second;
-  Piece piece = exposed_piece(graph_[shown], frame.extents(shown), side.theirs);
+  Piece piece = exposed_piece(frame, shown, side.theirs);
   for (const int rank : ranks) piece.peers.push_back(islands_->numbers[rank]);
-  int64_t& end = memory_.program.buffers[side.theirs].end;
-  end = std::max(end, piece.reach().second + 1);
+  LocalBuffer& theirs = memory_.program.buffers[side.theirs];
+  theirs.begin = std::min(theirs.begin, piece.reach().first);
+  theirs.end = std::max(theirs.end, piece.reach().second + 1);
   return side.window->is_pulled && side.window->source ? side.window->source->within(piece) : piece;
 }
 
 Route DirectRouter::push(Side& side, const RankTransfers& transfers) {
   const Window& window = *side.window;
+  const bool is_halo = fills_halo(graph_[window.reshard].layout);
+  if (is_halo) memory_.tensors.emplace(window.reshard, side.own);
   const auto tensor = memory_.tensors.find(window.reshard);
   const auto is_own = [&](const Overlap& overlap) { return overlap.peers[0] == rank_; };
   const auto kept = std::ranges::find_if(transfers.receives, is_own);
@@ -106,6 +119,7 @@ Route DirectRouter::push(Side& side, const RankTransfers& transfers) {
     route.arrived = {side.own};
     if (tensor != memory_.tensors.end() && tensor->second.buffer == side.own.buffer)
       route.undelivered.emplace();
+    if (is_halo && !route.undelivered) route.undelivered = cells_in(tensor->second, transfers);
     return route;
   }
   const Piece source = window.source->within(memory_.tensors.at(window.source->tensor));
@@ -160,22 +174,6 @@ void DirectRouter::compute(std::span<const Window> windows, std::vector<Task> ta
   memory_.compute(std::move(tasks));
   meeting.closes = true;
   memory_.program.steps.emplace_back(std::move(meeting));
-}
-
-void DirectRouter::copy_from(std::span<const Window> windows) {
-  for (size_t first = 0; first < windows.size(); first += kMostWindows) {
-    const auto batch =
-        windows.subspan(first, std::min<size_t>(kMostWindows, windows.size() - first));
-    std::vector<Task> copies;
-    for (const Window& window : batch) {
-      const Piece& tensor = memory_.tensor_for(window.reshard);
-      if (memory_.frame.elements(window.reshard) > 0)
-        copies.push_back(memory_.task_for(window.reshard, {tensor}));
-    }
-    compute(batch, std::move(copies));
-    for (const Window& window : batch)
-      memory_.stored[window.reshard] = {memory_.tensors.at(window.reshard)};
-  }
 }
 
 }  // namespace meshfuse

@@ -18,8 +18,6 @@ class DirectRouter {
   Route route(ValueId reshard);
   /// Adds the tasks within a meeting that has these windows, if there are any.
   void compute(std::span<const Window> windows, std::vector<Task> tasks);
-  /// For windows that no kernel reads: copies their values to tensors.
-  void copy_from(std::span<const Window> windows);
 
  private:
   struct Side {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "access/row_shape.h"
+#include "base/host.h"
 #include "base/lifetimes.h"
 #include "ir/ops/op.h"
 #include "kernel/meeting.h"
@@ -13,6 +14,13 @@ namespace meshfuse {
 namespace {
 
 constexpr int64_t kLongRunBytes = 32 << 10;
+
+Layout as_shown(const Node& node) {
+  Layout layout;
+  std::tie(layout.order, layout.halo, layout.padding) =
+      std::tie(node.layout.order, node.layout.halo, node.layout.padding);
+  return layout;
+}
 
 class MeetingPlanner {
  public:
@@ -27,7 +35,8 @@ class MeetingPlanner {
     const Node& source = graph_[graph_[reshard].operands[0]];
     Window window = {reshard, resolves(source.layout, graph_[reshard].layout), source_of(reshard)};
     const std::optional<size_t> reader = only_reader(reshard);
-    const bool can_pull = reader && result_.during[*reader].size() < kMostWindows;
+    const bool can_pull = reader && !fills_halo(graph_[reshard].layout) &&
+                          result_.during[*reader].size() < kMostWindows;
     // A move is loaded only where storing it would take a pass more, or break sectors.
     if (can_pull && window.source && graph_[window.source->tensor].layout.strides.empty() &&
         (!outputs_.contains(reshard) || ((hidden_.contains(reshard) || shares_sectors(reshard)) &&
@@ -127,9 +136,10 @@ class MeetingPlanner {
   }
 
   int64_t bytes_of(ValueId value) const {
-    const LocalShape share = largest_share(graph_[value]);
-    return (exposed_piece(graph_[value], {share.begin(), share.end()}, 0).reach().second + 1) *
-           size_of(graph_[value].type);
+    const Node& node = graph_[value];
+    const LocalShape share = largest_share(node);
+    const int64_t elements = allocation_of(as_shown(node), {share.begin(), share.end()}).elements;
+    return elements * size_of(node.type) + (node.layout.halo.empty() ? 0 : 2 * kBufferAlignment);
   }
 
   const Graph& graph_;
@@ -159,13 +169,11 @@ ValueId shown_value(const Window& window, const Graph& graph) {
   return window.source ? window.source->tensor : graph[window.reshard].operands[0];
 }
 
-Piece exposed_piece(const Node& node, const Extents& extents, BufferId buffer) {
-  Layout layout;
-  std::tie(layout.order, layout.halo, layout.padding) =
-      std::tie(node.layout.order, node.layout.halo, node.layout.padding);
-  const Allocation allocation = allocation_of(layout, extents);
-  return whole_piece(buffer, {allocation.offset % (kSectorBytes / size_of(node.type)), true},
-                     extents, allocation.strides);
+Piece exposed_piece(const Frame& frame, ValueId value, BufferId buffer) {
+  const Node& node = frame.graph()[value];
+  const auto [strides, offset, elements] = frame.allocation(value, as_shown(node));
+  const int64_t base = offset % (kSectorBytes / size_of(node.type)) - frame.lead(value, strides);
+  return whole_piece(buffer, {base, true}, frame.extents(value), strides);
 }
 
 }  // namespace meshfuse

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "access/frame.h"
 #include "base/machine.h"
 #include "segment/segment.h"
 #include "sharding/tensor_view.h"
@@ -40,7 +41,7 @@ Meetings plan_meetings(const Graph& graph, const Segments& segments, const Machi
 /// The value that a window holds.
 ValueId shown_value(const Window& window, const Graph& graph);
 
-/// How every rank stores a share of these sizes in a window, so that peers need not be told.
-Piece exposed_piece(const Node& node, const Extents& extents, BufferId buffer);
+/// How every rank stores its share in a window, so that peers need not be told.
+Piece exposed_piece(const Frame& frame, ValueId value, BufferId buffer);
 
 }  // namespace meshfuse

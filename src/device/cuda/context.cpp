@@ -22,7 +22,9 @@ Context::~Context() {
   MF_CUDA_RELEASE(cuStreamSynchronize, own_stream);
   MF_CUDA_RELEASE(cuMemPoolDestroy, pool);
   MF_CUDA_RELEASE(cuStreamDestroy, own_stream);
-  if (side_stream_ != nullptr) MF_CUDA_RELEASE(cuStreamDestroy, side_stream_);
+  for (CUstream other : {side_stream_, second_stream}) {
+    if (other != nullptr) MF_CUDA_RELEASE(cuStreamDestroy, other);
+  }
   MF_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);
 }
 

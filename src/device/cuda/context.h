@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "device/cuda/driver.h"
@@ -32,6 +33,9 @@ struct Context {
   /// Where work goes now: the own stream, the caller's, or the side stream for a recording.
   CUstream stream = nullptr;
   CUstream own_stream = nullptr;
+  /// For exchanges that overlap other work; and while that is in use, the stream to go back to.
+  CUstream second_stream = nullptr;
+  std::optional<CUstream> first_stream;
   /// During a recording, the node of each launch.
   std::vector<CUgraphNode>* nodes = nullptr;
   /// Likewise, the last nodes of the steps that now run side by side, and of those before.

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/shared_library.h"
+#include "device/cuda/data_type.h"
 
 namespace meshfuse {
 namespace {
@@ -44,17 +45,6 @@ void check(cublasStatus_t status, const char* call) {
 }
 
 #define MF_CUBLAS(name, ...) check(library().name(__VA_ARGS__), #name)
-
-cudaDataType_t cuda_type(DType type) {
-  switch (type) {
-    case DType::F16: return CUDA_R_16F;
-    case DType::BF16: return CUDA_R_16BF;
-    case DType::F32: return CUDA_R_32F;
-    case DType::F64: return CUDA_R_64F;
-    case DType::C64: return CUDA_C_32F;
-    default: return CUDA_C_64F;
-  }
-}
 
 }  // namespace
 

@@ -8,6 +8,7 @@
 #include "device/cuda/compiler.h"
 #include "device/cuda/cublas.h"
 #include "device/cuda/cudnn.h"
+#include "device/cuda/cufft.h"
 #include "device/cuda/launches.h"
 
 namespace meshfuse {
@@ -90,6 +91,21 @@ class CudaDevice : public Device {
       MF_CUDA(cuStreamWaitEvent, next, CudaEvent::handle(earlier_work), 0);
     }
     context_->stream = next;
+  }
+
+  void use_second_stream(bool uses) override {
+    if (!uses) {
+      if (context_->first_stream)
+        context_->stream = *std::exchange(context_->first_stream, std::nullopt);
+      return;
+    }
+    // The driver makes this its highest priority, so NCCL's kernels need not wait for a large grid.
+    constexpr int kPriority = -100;
+    context_->enter();
+    if (context_->second_stream == nullptr)
+      MF_CUDA(cuStreamCreateWithPriority, &context_->second_stream, CU_STREAM_NON_BLOCKING,
+              kPriority);
+    context_->first_stream = std::exchange(context_->stream, context_->second_stream);
   }
 
   void forget_stream() override {
@@ -192,6 +208,8 @@ class CudaDevice : public Device {
       return load_on_cudnn(cudnn_, *attention);
     }
 #endif
+    if (const auto* fourier = std::get_if<Fourier>(&form))
+      return load_on_cufft(*this, *fourier, cufft_scratch_);
     if (!cublas_) cublas_ = make_cublas(*this);
     return load_on_cublas(cublas_, std::get<Gemm>(form));
   }
@@ -227,6 +245,7 @@ class CudaDevice : public Device {
   std::shared_ptr<Context> context_;
   std::shared_ptr<Cublas> cublas_;
   std::shared_ptr<Cudnn> cudnn_;
+  CufftScratch cufft_scratch_;
   // What each of the caller's graphs uses, until its mark expires.
   std::vector<std::pair<std::weak_ptr<int>, std::vector<std::shared_ptr<std::byte>>>> captured_;
 };

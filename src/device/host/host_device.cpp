@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "device/host/blas.h"
 #include "device/host/executor.h"
+#include "device/host/fft.h"
 #include "device/host/shared_memory.h"
 
 namespace meshfuse {
@@ -59,7 +60,7 @@ class HostRecording : public Recording {
   std::vector<size_t> launches;
 };
 
-// What a device shares with its kernels and products.
+// What a device shares with its kernels and library calls.
 struct HostState {
   bool checked;
   HostProcessor processor;
@@ -96,18 +97,18 @@ class HostKernel : public LoadedKernel {
   std::shared_ptr<HostState> state_;
 };
 
-class HostProduct : public LoadedCall {
+class HostCall : public LoadedCall {
  public:
-  HostProduct(const Gemm& gemm, std::shared_ptr<HostState> state)
-      : product_(load_on_blas(gemm)), state_(std::move(state)) {}
+  HostCall(std::shared_ptr<LoadedCall> call, std::shared_ptr<HostState> state)
+      : call_(std::move(call)), state_(std::move(state)) {}
 
   void run(const std::vector<std::byte*>& arguments) const override {
-    if (state_->recording == nullptr) return product_->run(arguments);
-    state_->recording->work.emplace_back([=, this] { product_->run(arguments); });
+    if (state_->recording == nullptr) return call_->run(arguments);
+    state_->recording->work.emplace_back([=, this] { call_->run(arguments); });
   }
 
  private:
-  std::shared_ptr<LoadedCall> product_;
+  std::shared_ptr<LoadedCall> call_;
   std::shared_ptr<HostState> state_;
 };
 
@@ -147,7 +148,10 @@ class HostDevice : public Device {
     return std::make_shared<HostKernel>(kernel, state_);
   }
   std::shared_ptr<LoadedCall> load_call(const CallForm& form) override {
-    return std::make_shared<HostProduct>(std::get<Gemm>(form), state_);
+    const auto* const fourier = std::get_if<Fourier>(&form);
+    return std::make_shared<HostCall>(
+        fourier != nullptr ? load_on_kissfft(*fourier) : load_on_blas(std::get<Gemm>(form)),
+        state_);
   }
   std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {
     auto recording = std::make_unique<HostRecording>();

@@ -4,15 +4,17 @@
 
 #include "base/check.h"
 #include "base/text.h"
+#include "ir/ops/fourier.h"
 
 namespace meshfuse {
 
 const Op& find_op(std::string_view name) {
   static const std::map<std::string_view, Op> table = [] {
     std::map<std::string_view, Op> rows;
-    for (const auto family : {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops,
-                              reduce_ops, statistic_ops, segment_ops, update_ops, matmul_ops,
-                              attention_ops, ordering_ops, composite_ops, gradient_ops}) {
+    for (const auto family :
+         {elementwise_ops, shape_ops, resize_ops, lookup_ops, create_ops, reduce_ops, statistic_ops,
+          segment_ops, update_ops, matmul_ops, attention_ops, fourier_ops, halo_ops, ordering_ops,
+          composite_ops, gradient_ops}) {
       for (const Op& op : family()) rows.emplace(op.name, op);
     }
     return rows;
@@ -22,6 +24,15 @@ const Op& find_op(std::string_view name) {
   known.reserve(table.size());
   for (const auto& row : table) known.emplace_back(row.first);
   throw UsageError(fmt::format("unknown op '{}'{}", name, suggestion(name, known)));
+}
+
+std::string_view called_op(const Node& node, const Graph& graph) {
+  if (node.op->kind == OpKind::Custom) return node.op->name;
+  if (node.op->kind != OpKind::Transform)
+    return node.op->kind == OpKind::Attention ? "attention" : "matmul";
+  const bool has_reals = node.type != graph[node.operands[0]].type;
+  if (TransformNode(node).is_inverse) return has_reals ? "irfft" : "ifft";
+  return has_reals ? "rfft" : "fft";
 }
 
 Size unknown_size(const Graph& graph, size_t dim) {

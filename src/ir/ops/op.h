@@ -50,6 +50,10 @@ enum class OpKind {
   Matmul,
   /// One result of attention or of its backward pass. Only the compiler makes these.
   Attention,
+  /// A Fourier transform along one dimension. Only the compiler makes these.
+  Transform,
+  /// A function of the user's.
+  Custom,
   /// Becomes reductions and other ops once its layout is known.
   Statistic,
   /// Becomes other ops when it is called, so no node has it.
@@ -67,7 +71,7 @@ struct Parameter {
   std::string_view name;
   Kind kind = Kind::Tensor;
   std::optional<int> by_default{};
-  /// Whether a tensor may be left out.
+  /// Whether a tensor may be left out, or a list, which is then empty.
   bool is_optional = false;
 };
 
@@ -121,8 +125,13 @@ struct Op {
 };
 
 inline bool is_library_call(const Node& node) {
-  return node.op->kind == OpKind::Matmul || node.op->kind == OpKind::Attention;
+  const OpKind kind = node.op->kind;
+  return kind == OpKind::Matmul || kind == OpKind::Attention || kind == OpKind::Transform ||
+         kind == OpKind::Custom;
 }
+
+/// The name by which users know a library call.
+std::string_view called_op(const Node& node, const Graph& graph);
 
 /// Throws, with a suggestion, if there is none.
 const Op& find_op(std::string_view name);
@@ -139,6 +148,8 @@ std::vector<Op> segment_ops();
 std::vector<Op> update_ops();
 std::vector<Op> matmul_ops();
 std::vector<Op> attention_ops();
+std::vector<Op> fourier_ops();
+std::vector<Op> halo_ops();
 std::vector<Op> ordering_ops();
 std::vector<Op> composite_ops();
 std::vector<Op> gradient_ops();

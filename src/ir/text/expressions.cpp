@@ -229,6 +229,7 @@ Operand ExpressionParser::call(const Token& token) {
   for (size_t slot = 0; slot < given.size(); ++slot) {
     const Parameter& parameter = op.parameters[slot];
     if (!given[slot] && parameter.is_optional) {
+      if (parameter.kind == Parameter::Kind::Integers) arguments.integers.emplace_back();
       arguments.left_out.insert(parameter.name);
       continue;
     }

@@ -1,0 +1,180 @@
+#include "sharding/calls.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/gpu.h"
+#include "ir/ops/custom.h"
+#include "ir/ops/op.h"
+#include "ir/sizes.h"
+#include "sharding/transforms.h"
+
+namespace meshfuse {
+namespace {
+
+// A library picks its order of summation by strides and alignments, so replicas must show it the
+// same ones.
+bool is_replicated(const Node& node) { return !node.layout.mesh || replicas_of(node.layout) > 1; }
+
+CustomCall::Share share_of(const Node& node, const Piece& piece, int rank) {
+  const Shape shape = values_of(node.shape);
+  CustomCall::Share share = {
+      nullptr,
+      node.type,
+      shape,
+      {shape.begin(), shape.end()},
+      piece.strides(),
+      Shape(shape.size()),
+      fills_halo(node.layout) ? values_of(node.layout.halo) : Shape(shape.size())};
+  if (!node.layout.mesh) return share;
+  const LocalBox box = local_box(node.layout, shape, rank);
+  share.sizes = box.sizes;
+  for (const int dim : sequence(shape.size()))
+    share.offsets[dim] = box.sizes[dim] == 0 ? 0 : box.global_index(dim, 0);
+  return share;
+}
+
+LibraryCalls plan_custom_call(const LocalCall& local, const Graph& graph, int rank,
+                              std::vector<LocalBuffer>& buffers) {
+  const Node& node = graph[local.value];
+  const CustomOp& definition = custom_row(node).definition;
+  LibraryCalls calls = {local.value, {}, {}, {{}}};
+  const auto add = [&](ValueId value, const Piece& piece) {
+    const std::vector<int64_t> strides = piece.strides();
+    calls.arguments.push_back({piece.buffer, piece.elements(), value == local.value});
+    calls.addresses[0].push_back(piece.base.value +
+                                 Frame(graph, rank).lead(value, {strides.begin(), strides.end()}));
+    return share_of(graph[value], piece, rank);
+  };
+  CustomCall form;
+  for (size_t k = 0; k < node.operands.size(); ++k)
+    form.operands.push_back(add(node.operands[k], local.operands[k]));
+  form.result = add(local.value, local.result);
+  const int64_t bytes = definition.workspace_bytes ? definition.workspace_bytes(form) : 0;
+  MF_USER_CHECK(bytes >= 0, "{}: it asks for a workspace of {} bytes", node.op->name, bytes);
+  if (bytes > 0) {
+    calls.arguments.push_back({add_dense_buffer(DType::U8, {bytes}, buffers).buffer, bytes, true});
+    calls.addresses[0].push_back(0);
+  }
+  const auto with_pointers = [&](const std::function<void(const CustomCall&)>& function) {
+    const auto callback = [=](const std::vector<std::byte*>& pointers, void* stream) {
+      CustomCall call = form;
+      auto pointer = pointers.begin();
+      for (CustomCall::Share& operand : call.operands) operand.data = *pointer++;
+      call.result.data = *pointer++;
+      call.workspace = pointer == pointers.end() ? nullptr : *pointer;
+      call.stream = stream;
+      function(call);
+    };
+    return function ? callback : decltype(Callback::on_gpu)();
+  };
+  calls.form = Callback{with_pointers(definition.on_gpu), with_pointers(definition.on_host)};
+  return calls;
+}
+
+}  // namespace
+
+Graph absorb_copies(Graph graph) {
+  const std::vector<int> uses = graph.live_uses();
+  for (Node& node : graph.nodes) {
+    if (node.op->name != "copy" || uses[node.operands[0]] != 1 || !node.schedule.empty()) continue;
+    const Node& call = graph[node.operands[0]];
+    if (!is_library_call(call) || !call.layout.mesh || call.cut) continue;
+    std::tie(node.op, node.own_op, node.operands, node.integers, node.real, node.needs) =
+        std::tie(call.op, call.own_op, call.operands, call.integers, call.real, call.needs);
+  }
+  return graph;
+}
+
+Piece library_operand(ValueId operand, const Node& node, const Suits& suits, LocalMemory& memory,
+                      const std::vector<int>& order) {
+  if (memory.frame.elements(operand) == 0) return memory.add_scratch(operand);
+  if (is_replicated(node)) {
+    ValueId base = operand;
+    while (!memory.stored.contains(base)) base = memory.frame.graph()[base].operands[0];
+    if (const std::optional<Piece> declared = memory.add_scratch_as_declared(base))
+      memory.move_to(base, *declared);
+  }
+  const std::optional<Piece> view = strided_view(memory.frame, operand, memory.stored);
+  if (view && suits(*view)) return *view;
+  Piece copy = memory.add_scratch(operand, order);
+  memory.move_to(operand, copy);
+  return copy;
+}
+
+Piece library_result(ValueId value, const Suits& suits, LocalMemory& memory,
+                     const std::vector<int>& order) {
+  const Piece piece =
+      (is_replicated(memory.frame.graph()[value]) ? memory.add_scratch_as_declared(value)
+                                                  : std::nullopt)
+          .value_or(memory.tensors.at(value));
+  return suits(piece) ? piece : memory.add_scratch(value, order);
+}
+
+void deliver_library_result(ValueId value, LocalMemory& memory) {
+  const Piece tensor = memory.tensors.at(value);
+  if (memory.stored.at(value)[0].buffer != tensor.buffer)
+    memory.compute({memory.task_for(value, {tensor})});
+}
+
+void write_without_library(ValueId value, LocalMemory& memory) {
+  const Piece tensor = memory.tensors.at(value);
+  if (memory.frame.elements(value) > 0) memory.move_to(value, tensor);
+  memory.stored[value] = {tensor};
+}
+
+void add_product(ValueId value, LocalMemory& memory) {
+  const Frame& frame = memory.frame;
+  const Node& node = frame.graph()[value];
+  if (frame.elements(value) == 0 || frame.elements(node.operands[0]) == 0)
+    return write_without_library(value, memory);
+  const Piece a = library_operand(node.operands[0], node, holds_matrices, memory);
+  const Piece b = library_operand(node.operands[1], node, holds_matrices, memory);
+  std::vector<Piece> operands = {a, b};
+  if (node.operands.size() > 2 && frame.is_first_addend(value)) {
+    const auto is_vector = [&](const Piece& piece) {
+      return piece.dims[0].stride.value == 1 &&
+             piece.base.value * size_of(frame.graph()[node.operands[2]].type) % kVectorBytes == 0;
+    };
+    operands.push_back(library_operand(node.operands[2], node, is_vector, memory));
+  }
+  const auto takes_result = [&](const Piece& piece) {
+    return holds_matrices(piece) && (operands.size() == 2 || piece.dims.back().stride.value == 1);
+  };
+  memory.call(value, operands, library_result(value, takes_result, memory));
+  deliver_library_result(value, memory);
+}
+
+void add_custom_call(ValueId value, LocalMemory& memory) {
+  const Node& node = memory.frame.graph()[value];
+  if (memory.frame.elements(value) == 0) return write_without_library(value, memory);
+  const auto suits = [&](const Piece& piece) {
+    int64_t stride = 1;
+    return custom_row(node).definition.takes_strides ||
+           std::all_of(piece.dims.rbegin(), piece.dims.rend(), [&](const Piece::Dim& dim) {
+             return dim.stride.value == std::exchange(stride, stride * dim.span.length) ||
+                    dim.span.length == 1;
+           });
+  };
+  std::vector<Piece> operands;
+  for (const ValueId operand : node.operands) {
+    operands.push_back(fills_halo(memory.frame.graph()[operand].layout)
+                           ? memory.stored.at(operand).at(0)
+                           : library_operand(operand, node, suits, memory));
+  }
+  memory.call(value, operands, library_result(value, suits, memory));
+  deliver_library_result(value, memory);
+}
+
+LibraryCalls plan_calls(const LocalCall& call, const Graph& graph, int rank,
+                        std::vector<LocalBuffer>& buffers) {
+  const std::vector<Piece>& operands = call.operands;
+  const Node& node = graph[call.value];
+  if (node.op->kind == OpKind::Custom) return plan_custom_call(call, graph, rank, buffers);
+  if (node.op->kind == OpKind::Transform)
+    return plan_transform(graph, call.value, operands[0], call.result);
+  return plan_product(graph, call.value, operands[0], operands[1], call.result,
+                      operands.size() > 2 ? &operands[2] : nullptr);
+}
+
+}  // namespace meshfuse

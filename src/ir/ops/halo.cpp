@@ -1,0 +1,70 @@
+// A halo is no part of a global tensor, so to all but its last users update_halo is a copy.
+#include "ir/ops/halo.h"
+
+#include "base/check.h"
+#include "base/text.h"
+#include "ir/ops/gradient.h"
+
+namespace meshfuse {
+namespace {
+
+std::map<int, bool> filled_dims(const Node& node) {
+  const std::vector<Size>& dims = node.integers[0];
+  const std::vector<Size>& flags = node.integers[1];
+  MF_USER_CHECK(flags.empty() || flags.size() == dims.size() || flags.size() == node.shape.size(),
+                "periodic={} must have true or false for each of the dimensions {}",
+                bracketed(flags), bracketed(dims));
+  std::map<int, bool> filled;
+  for (size_t k = 0; k < dims.size(); ++k) {
+    const int dim = checked_dim(dims[k], node.shape);
+    const bool is_periodic =
+        !flags.empty() &&
+        checked_flag("each entry of periodic", flags[flags.size() == dims.size() ? k : dim]);
+    MF_USER_CHECK(filled.emplace(dim, is_periodic).second, "{} lists dimension {} twice",
+                  bracketed(dims), dim);
+  }
+  return filled;
+}
+
+void infer_update_halo(Node& node, const Graph& graph) {
+  infer_copy(node, graph);
+  filled_dims(node);
+}
+
+void evaluate_update_halo(const Node& /*node*/, const Graph& /*graph*/,
+                          const std::vector<Array>& operands, const Array& result) {
+  std::copy_n(operands[0].data(), result.elements() * size_of(result.type()), result.data());
+}
+
+}  // namespace
+
+std::optional<HaloUpdate> halo_update_of(ValueId value, const Graph& graph) {
+  HaloUpdate update = {value, {}, {}};
+  const Node* first = nullptr;
+  for (;; value = graph[value].operands[0]) {
+    const Node& node = graph[value];
+    if (update.widths.empty()) update.widths = node.layout.halo;
+    if (node.op->name == "copy") continue;
+    if (node.op->name != "update_halo") break;
+    first = &node;
+    update.source = node.operands[0];
+    update.dims.merge(filled_dims(node));
+  }
+  if (first == nullptr) return std::nullopt;
+  MF_USER_CHECK(!update.widths.empty() || first->shape.empty(), "{}",
+                first->located("update_halo: neither its operand nor its result has a halo(..)"));
+  return update;
+}
+
+std::vector<Op> halo_ops() {
+  using enum Parameter::Kind;
+  return {{.name = "update_halo",
+           .kind = OpKind::Move,
+           .parameters = {{"a"}, {"dims", Integers}, {"periodic", Integers, {}, true}},
+           .infer = infer_update_halo,
+           .factors = broadcast_factors,
+           .evaluate = evaluate_update_halo,
+           .gradient = same_adjoint}};
+}
+
+}  // namespace meshfuse
