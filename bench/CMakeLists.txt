@@ -7,3 +7,6 @@ target_link_libraries(calls PRIVATE meshfuse::meshfuse fmt::fmt)
 
 add_executable(block block.cpp)
 target_link_libraries(block PRIVATE meshfuse::meshfuse fmt::fmt)
+
+add_executable(pencils pencils.cpp)
+target_link_libraries(pencils PRIVATE meshfuse::meshfuse fmt::fmt)

@@ -96,8 +96,12 @@ class MeetingPlanner {
     if (!dim) return false;
     const int64_t row = largest_share(target)[*dim] * size_of(target.type);
     const int64_t run = largest_share(graph_[target.operands[0]])[*dim] * size_of(target.type);
-    return run < std::min(row, kLongRunBytes) &&
-           (run % kSectorBytes != 0 || row % kSectorBytes != 0);
+    const auto bytes_in = [&](const std::vector<Size>& cells) {
+      return cells.empty() ? 0 : cells[*dim].value() * size_of(target.type);
+    };
+    const int64_t edges =
+        run | row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
+    return run < std::min(row, kLongRunBytes) && edges % kSectorBytes != 0;
   }
 
   // The phase of the one kernel that reads it as it arrives, if that needs each element once.
