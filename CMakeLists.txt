@@ -38,7 +38,18 @@ string(REPLACE "uint64_t" "u64" protocol "${protocol}")
 string(REPLACE "int64_t" "i64" protocol "${protocol}")
 file(CONFIGURE OUTPUT generated/meeting_source.inc CONTENT "R\"cuda(@protocol@)cuda\"\n" @ONLY)
 
+# With CMAKE_UNITY_BUILD, as for linters and sanitizers, the files of a folder are compiled as one.
+function(group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+endfunction()
+
 add_library(meshfuse STATIC ${sources})
+group_by_folder(meshfuse ${sources})
 add_library(meshfuse::meshfuse ALIAS meshfuse)
 target_compile_features(meshfuse PUBLIC cxx_std_20)
 target_include_directories(meshfuse PUBLIC include PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)

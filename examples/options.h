@@ -26,7 +26,8 @@ inline int run_example(CLI::App& app, int count, char** words,
   } catch (const CLI::Success& request) {
     return speaks ? app.exit(request) : 0;
   } catch (const std::exception& error) {
-    if (speaks) std::cerr << app.get_name() << ": error: " << error.what() << "\n";
+    if (meshfuse::is_first_to_report(error))
+      std::cerr << app.get_name() << ": error: " << error.what() << "\n";
     const bool is_usage = dynamic_cast<const meshfuse::UsageError*>(&error) != nullptr ||
                           dynamic_cast<const CLI::ParseError*>(&error) != nullptr;
     return is_usage ? 2 : 1;

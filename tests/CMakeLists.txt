@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 # Tests run far longer than they compile only where they call the library.
-add_library(test_support STATIC support/programs.cpp)
+add_library(test_support STATIC support/programs.cpp fuzz/generator.cpp fuzz/readers.cpp fuzz/shrinker.cpp)
 target_include_directories(test_support PUBLIC . ../src ../multidevice)
 target_link_libraries(test_support PUBLIC meshfuse::meshfuse fmt::fmt GTest::gmock GTest::gtest)
 target_compile_options(test_support PUBLIC -O0)
@@ -15,11 +15,28 @@ list(FILTER rank_sources INCLUDE REGEX "/multirank/[^/]*$")
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
 target_precompile_headers(unit_tests REUSE_FROM test_support)
+set_target_properties(unit_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME unit COMMAND unit_tests)
 
 add_executable(rank_tests multirank/main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
 target_precompile_headers(rank_tests REUSE_FROM test_support)
+set_target_properties(rank_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+
+add_executable(faulty_rank faults/faulty_rank.cpp)
+target_link_libraries(faulty_rank PRIVATE meshfuse::meshfuse fmt::fmt)
+target_compile_options(faulty_rank PRIVATE -O0)
+
+add_executable(random_programs fuzz/random_programs.cpp)
+target_link_libraries(random_programs PRIVATE test_support)
+target_precompile_headers(random_programs REUSE_FROM test_support)
+
+# libFuzzer comes with Clang. The linters get the files in any case.
+foreach(reader program tensor_file)
+  add_executable(fuzz_${reader} EXCLUDE_FROM_ALL fuzz/entry.cpp)
+  target_compile_definitions(fuzz_${reader} PRIVATE MESHFUSE_READER=try_${reader})
+  target_link_libraries(fuzz_${reader} PRIVATE test_support -fsanitize=fuzzer)
+endforeach()
 
 set(mpirun ${PROJECT_SOURCE_DIR}/launch/mpirun)
 set(devices host)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
+#include <vector>
 
 namespace meshfuse {
 
@@ -14,6 +16,16 @@ class Error : public std::runtime_error {
 class UsageError : public Error {
  public:
   using Error::Error;
+};
+
+/// A wait has reached its deadline.
+class DeadlineError : public Error {
+ public:
+  DeadlineError(const std::string& message, std::vector<int> missing)
+      : Error(message), missing_ranks(std::move(missing)) {}
+
+  /// Those that were in no wait of meshfuse's, and so did not answer: dead, stopped or busy.
+  std::vector<int> missing_ranks;
 };
 
 }  // namespace meshfuse

@@ -48,16 +48,31 @@ struct Counters {
   int64_t replays = 0;
 };
 
+/// Lets processes that no MPI launcher started find each other, by a store of values that all of
+/// them reach, such as a folder or torchrun's. It must start empty, and serve no other world.
+struct Rendezvous {
+  int rank = 0, size = 1;
+  /// Sets or replaces a value. Others must never find half of it.
+  std::function<void(const std::string& key, const std::string& value)> put;
+  /// Must not wait for a key that is not set.
+  std::function<std::optional<std::string>(const std::string& key)> find;
+};
+
 struct WorldState;
 
-/// One rank's view of all the ranks, with its device and stream. A cheap handle, for one thread.
-/// Every rank must make the calls marked collective, in the same order.
+/// One rank's view of all the ranks, with its device and stream. A cheap handle.
+/// Every rank must make the calls marked collective in the same order, whichever threads make them.
 class World {
  public:
   explicit World(std::shared_ptr<WorldState> state) : state_(std::move(state)) {}
 
   /// The processes that mpirun or srun started, or else this one alone. Collective.
   static World join(const WorldOptions& options = {});
+
+  static World join(const Rendezvous& rendezvous, const WorldOptions& options = {});
+  /// The same ranks with a stream, memory and order of calls of their own, for another thread.
+  /// Collective.
+  World duplicate() const;
 
   int rank() const;
   int size() const;
@@ -100,6 +115,9 @@ class World {
 /// Runs `body` on every rank: in each process under mpirun or srun, and otherwise on threads. If it
 /// throws on one rank, the others stop waiting and `launch` throws that error everywhere.
 void launch(const WorldOptions& options, const std::function<void(const World&)>& body);
+
+/// For a program that prints an error once: whether this is the first process that has met it.
+bool is_first_to_report(const std::exception& error);
 
 /// This process's rank if mpirun or srun started it. Starts nothing.
 std::optional<int> launcher_rank();

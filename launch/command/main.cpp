@@ -155,9 +155,10 @@ void add_commands(CLI::App& app, Options& options) {
   });
 }
 
-// Every rank learns of an error, so rank 0 speaks for all.
-int report(const std::string& message, bool json, int status) {
-  if (launcher_rank().value_or(0) != 0) return status;
+// Every rank that is left learns of an error, so the first speaks for all.
+int report(const std::exception& error, bool json, int status) {
+  if (!is_first_to_report(error)) return status;
+  const std::string message = error.what();
   fmt::print(stderr, "meshfuse: error: {}\n", message);
   const nlohmann::ordered_json result = {{"ok", false}, {"error", message}};
   if (json)
@@ -176,13 +177,14 @@ int dispatch(int count, char** words) {
   } catch (const CLI::Success& request) {
     return launcher_rank().value_or(0) == 0 ? app.exit(request) : 0;
   } catch (const CLI::ParseError& error) {
-    return report(fmt::format("{}; see meshfuse --help", error.what()), options.json, 2);
+    return report(UsageError(fmt::format("{}; see meshfuse --help", error.what())), options.json,
+                  2);
   } catch (const UsageError& error) {
-    return report(error.what(), options.json, 2);
+    return report(error, options.json, 2);
   } catch (const std::exception& error) {
-    return report(error.what(), options.json, 1);
+    return report(error, options.json, 1);
   }
-  return std::fflush(stdout) == 0 ? 0 : report("cannot write to standard output", false, 1);
+  return std::fflush(stdout) == 0 ? 0 : report(Error("cannot write to standard output"), false, 1);
 }
 
 }  // namespace

@@ -21,10 +21,10 @@ std::pair<Overlap::Part, int64_t> common_part(Overlap::Part a, const Overlap::Pa
   return {std::move(a), elements};
 }
 
-class Planner {
+class InPlacePlanner {
  public:
-  Planner(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,
-          const CommonMemory& memory, int64_t chunks, Mailbags& bags)
+  InPlacePlanner(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,
+                 const CommonMemory& memory, int64_t chunks, Mailbags& bags)
       : source_(source),
         target_(target),
         memory_(memory),
@@ -246,7 +246,7 @@ class Planner {
 InPlaceRoute plan_in_place(const RouteEnd& source, const RouteEnd& target, const Shape& shape,
                            int rank, const CommonMemory& memory, int64_t chunks, Mailbags& bags,
                            bool only_scratch) {
-  return Planner(source, target, shape, rank, memory, chunks, bags).run(only_scratch);
+  return InPlacePlanner(source, target, shape, rank, memory, chunks, bags).run(only_scratch);
 }
 
 }  // namespace meshfuse

@@ -33,7 +33,9 @@ Preimage surrounds_of(const Node& node, const HaloUpdate& update) {
 std::optional<Node> filled(ValueId value, const Graph& graph, const std::vector<int>& uses,
                            const Output* output) {
   std::optional<HaloUpdate> update = halo_update_of(value, graph);
-  if (!update || graph[value].shape.empty()) return std::nullopt;
+  if (!update) return std::nullopt;
+  in_context(graph[value].source, [&] { update->check_widths(); });
+  if (update->widths.empty()) return std::nullopt;
   // A transpose that leads only here is part of the same exchange.
   while (graph[update->source].op->name == "copy" && uses[update->source] == 1 &&
          !graph[update->source].cut)

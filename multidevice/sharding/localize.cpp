@@ -33,7 +33,8 @@ class Localizer {
         memory_(frame, views),
         meetings_(meetings),
         direct_(meetings, machine, rank, memory_),
-        uses_(graph_.size()) {
+        uses_(graph_.size()),
+        live_uses_(graph_.live_uses()) {
     for (const Node& node : graph_.nodes) {
       for (const ValueId operand : node.operands) ++uses_[operand];
     }
@@ -143,7 +144,7 @@ class Localizer {
   void add_first(ValueId value, const Phase& phase) {
     const OpKind kind = graph_[value].op->kind;
     if (kind == OpKind::Transform)
-      return add_transform(value, uses_[graph_[value].operands[0]] == 1, memory_);
+      return add_transform(value, live_uses_[graph_[value].operands[0]] == 1, memory_);
     if (kind == OpKind::Custom) return add_custom_call(value, memory_);
     if (kind != OpKind::Attention)
       return (kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
@@ -357,7 +358,8 @@ class Localizer {
   LocalMemory memory_;
   const Meetings& meetings_;
   DirectRouter direct_;
-  std::vector<int> uses_;
+  // The second counts outputs too.
+  std::vector<int> uses_, live_uses_;
   // The tensors that the present phase's kernels write.
   std::set<BufferId> written_;
   std::map<ValueId, Route> routes_;

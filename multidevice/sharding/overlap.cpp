@@ -15,7 +15,7 @@ namespace {
 using Steps = Work::Steps;
 using Chunks = std::vector<std::vector<Span>>;
 
-constexpr int64_t kMostChunks = 16;
+constexpr int64_t kMostOverlappingChunks = 16;
 // How far from a reshard a library call is looked for.
 constexpr ValueId kMostOpsPassed = 32;
 
@@ -107,22 +107,23 @@ class Pipeline {
 
   // Takes the exchange's steps from the end of `rest`, which is in reverse order.
   void take_exchanges(Steps& rest, int rank) {
-    std::optional<ValueId> first;
     for (int64_t chunk = 0; !rest.empty(); rest.pop_back()) {
       if (const auto* exchange = std::get_if<LocalExchange>(&rest.back())) {
-        if (!exchange->chunk || (first && !exchange->continues && exchange->chunk->index == 0))
+        if (!exchange->chunk ||
+            (!reshards_.empty() && !exchange->continues && exchange->chunk->index == 0))
           break;
         chunk = exchange->chunk->index;
         for (const LocalExchange::Part& part : exchange->parts) {
-          first = first.value_or(part.reshard);
-          arriving_[part.reshard] = needed_[graph_[part.reshard].operands[0]] = cut_.dim;
+          reshards_.insert(part.reshard);
+          arriving_[part.reshard] = cut_.dim;
+          add_need_in_place(needed_, graph_[part.reshard].operands[0], cut_.dim, graph_);
         }
       } else if (!std::holds_alternative<LocalCombination>(rest.back())) {
         break;
       }
       exchanges_[chunk].push_back(std::move(rest.back()));
     }
-    const Node& target = graph_[*first];
+    const Node& target = graph_[*reshards_.begin()];
     const Layout& source = graph_[target.operands[0]].layout;
     const int64_t extent = target.shape[*cut_.dim].value();
     sent_ = chunks_at(source, target.layout, /*sends=*/true, extent, cut_, rank);
@@ -184,21 +185,34 @@ class Pipeline {
     return own.has_value();
   }
 
-  // What peers see of scratch is shared by phases, so it must not be written ahead of its own.
-  bool writes_exposed(const LocalProgram::Step& step) const {
-    const auto is_exposed = [&](const Piece& piece) {
-      return program_.buffers[piece.buffer].exposed_at.has_value();
+  // What a rank keeps of another move may be read where its source lies.
+  Needs needs_for(const Work& work, std::optional<int> axis) const {
+    Needs needs;
+    for (const auto& [value, dim] : work.needs(axis, graph_)) {
+      const bool is_other_move =
+          graph_[value].op->kind == OpKind::Reshard && !reshards_.contains(value);
+      is_other_move ? add_need_in_place(needs, value, dim, graph_) : add_need(needs, value, dim);
+    }
+    return needs;
+  }
+
+  // Memory that earlier steps may still need: an input's, or the scratch that peers see, which is
+  // shared by phases.
+  bool overwrites(const LocalProgram::Step& step) const {
+    const auto is_in_use = [&](const Piece& piece) {
+      const size_t output = piece.buffer - graph_.inputs.size();
+      return program_.buffers[piece.buffer].exposed_at ||
+             (output < graph_.outputs.size() && graph_.outputs[output].into);
     };
-    if (const auto* call = std::get_if<LocalCall>(&step)) return is_exposed(call->result);
-    return std::ranges::any_of(std::get<LocalCompute>(step).tasks[0].results,
-                               [&](const Task::Result& result) {
-                                 return std::ranges::any_of(result.storage, is_exposed);
-                               });
+    if (const auto* call = std::get_if<LocalCall>(&step)) return is_in_use(call->result);
+    return std::ranges::any_of(
+        std::get<LocalCompute>(step).tasks[0].results,
+        [&](const Task::Result& result) { return std::ranges::any_of(result.storage, is_in_use); });
   }
 
   bool take_consumer(const Work& work, std::vector<Steps>& parts) {
-    for (int axis = 0; axis < work.axes() && !writes_exposed(work.whole()); ++axis) {
-      const Needs needs = work.needs(axis, graph_);
+    for (int axis = 0; axis < work.axes() && !overwrites(work.whole()); ++axis) {
+      const Needs needs = needs_for(work, axis);
       const auto is_arriving = [&](const auto& need) { return arriving_.contains(need.first); };
       const auto clashes = [&](const auto& need) {
         return is_arriving(need) && (!need.second || need.second != arriving_.at(need.first));
@@ -230,7 +244,7 @@ class Pipeline {
         found = axis;
     }
     if (!found) add_steps({work.whole()}, /*joins=*/true, parts[0]);
-    for (const auto& [value, dim] : work.needs(work.is_call() ? std::nullopt : found, graph_))
+    for (const auto& [value, dim] : needs_for(work, work.is_call() ? std::nullopt : found))
       add_need(needs, value, dim);
     return found.has_value();
   }
@@ -240,6 +254,7 @@ class Pipeline {
   const Graph& graph_;
   Chunk cut_;
   Chunks sent_, received_;
+  std::set<ValueId> reshards_;
   // The values that come chunk by chunk after the exchange, and those that are needed before it.
   Needs arriving_, needed_;
   std::vector<Steps> before_, exchanges_, after_;
@@ -253,8 +268,8 @@ Chunk overlapping_chunks(ValueId reshard, const Graph& graph, const Machine& mac
   if (machine.overlap_bytes <= 0 || target.layout.preimage) return {};
   const double bytes = elements_received(source.layout, target.layout, values_of(target.shape)) *
                        size_of(target.type);
-  const auto wanted = static_cast<int64_t>(
-      std::min<double>(std::ceil(bytes / static_cast<double>(machine.overlap_bytes)), kMostChunks));
+  const auto wanted = static_cast<int64_t>(std::min<double>(
+      std::ceil(bytes / static_cast<double>(machine.overlap_bytes)), kMostOverlappingChunks));
   Chunk best;
   std::tuple<bool, int, bool> most;
   for (const int dim : allocation_order(target.layout, target.shape.size())) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/layout.h"
+#include "ir/ops/halo.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
@@ -45,8 +46,8 @@ class Propagation {
   }
 
   void deliver(const Output& output, ValueId id) {
-    // The input's own buffer is the caller's.
-    if (result_[id].op->kind == OpKind::Input) id = append_twin(id);
+    // The input's own buffer is the caller's, and other users of a halo keep its widths.
+    if (result_[id].op->kind == OpKind::Input || halo_update_of(id, result_)) id = append_twin(id);
     id = impose(id, output.layout, output.layout.mesh ? "asked for as an output" : "");
     result_.outputs.push_back({output.name, id, result_[id].layout, output.source, output.into});
   }

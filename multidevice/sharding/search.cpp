@@ -274,6 +274,7 @@ class Search {
       });
     }
     record_needs(node, best->placement);
+    best->unwished = value.offers[0].first;
     return best;
   }
 

@@ -10,6 +10,8 @@ struct Choice {
   /// For a value that depends on no input: the layout in which its first user computes it.
   bool is_computed_at_use = false;
   std::string reason{};
+  /// Where it would be if no user wished it elsewhere.
+  Layout unwished{};
 };
 
 /// Chooses a placement for every live op, for the least predicted time of the whole program. Going

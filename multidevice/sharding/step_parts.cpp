@@ -100,6 +100,15 @@ void add_need(Needs& needs, ValueId value, std::optional<int> dim) {
   if (known != dim) known.reset();
 }
 
+void add_need_in_place(Needs& needs, ValueId value, std::optional<int> dim, const Graph& graph) {
+  for (;; value = graph[value].operands[0]) {
+    add_need(needs, value, dim);
+    const OpKind kind = graph[value].op->kind;
+    if (kind != OpKind::Move && kind != OpKind::Reshard) return;
+    dim = kind == OpKind::Move ? operand_dim(graph[value], graph, 0, dim) : std::nullopt;
+  }
+}
+
 Needs needs_of(ValueId value, std::optional<int> dim, const Stored& stored, const Graph& graph) {
   Needs needs;
   for (Needs open = {{value, dim}}; !open.empty();) {

@@ -11,6 +11,10 @@ using Needs = std::map<ValueId, std::optional<int>>;
 
 void add_need(Needs& needs, ValueId value, std::optional<int> dim);
 
+/// Adds the value, and all in whose memory it may lie: what it is a view of, and the source of a
+/// move.
+void add_need_in_place(Needs& needs, ValueId value, std::optional<int> dim, const Graph& graph);
+
 /// What parts of `value` along `dim` need of the stored values that it is computed from.
 Needs needs_of(ValueId value, std::optional<int> dim, const Stored& stored, const Graph& graph);
 

@@ -34,8 +34,9 @@ Layout stated_layout(ValueId value, const Graph& graph) {
                                                                    : output->layout;
 }
 
-// A library call leaves the next dimension in memory innermost, going either way round.
-void order_chain(const std::vector<ValueId>& chain, const Layout& from, Graph& graph) {
+// A library call leaves the next dimension in memory innermost, going either way round. False if
+// the order stays.
+bool order_chain(const std::vector<ValueId>& chain, const Layout& from, Graph& graph) {
   const Layout to = stated_layout(chain.back(), graph);
   const std::vector<int> order = allocation_order(from, graph[chain[0]].shape.size());
   const auto is_split = [&](const Layout& layout, int dim) {
@@ -50,8 +51,12 @@ void order_chain(const std::vector<ValueId>& chain, const Layout& from, Graph& g
     if (is_split(from, step.dim)) return std::pair(1, int64_t{is_split(to, step.dim) ? 0 : 1});
     return std::pair(0, goes_inward ? place : -place);
   });
-  for (size_t k = 0; k < chain.size(); ++k)
+  bool changes = false;
+  for (size_t k = 0; k < chain.size(); ++k) {
+    changes = changes || TransformNode(graph[chain[k]]).dim != steps[k].dim;
     graph.nodes[chain[k]].integers = {{steps[k].dim}, {steps[k].length}, {steps[k].is_inverse}};
+  }
+  return changes;
 }
 
 // Whether a kernel writes it for the library, and so can compute and order it at no cost.
@@ -150,13 +155,24 @@ Graph order_transforms(Graph graph, const Machine& machine) {
            a.type == graph[a.operands[0]].type;
   });
   std::erase_if(chains, [](const auto& chain) { return chain.size() == 1; });
-  if (chains.empty()) return graph;
-  const std::vector<std::optional<Choice>> choices = choose_placements(graph, machine);
-  for (const std::vector<ValueId>& chain : chains) {
+  // A chain's order moves those after it, so layouts are searched again, but only so often.
+  constexpr int kMostSearches = 16;
+  std::vector<std::optional<Choice>> choices;
+  std::vector<bool> is_stale(graph.size(), true);
+  for (int searches = 0; const std::vector<ValueId>& chain : chains) {
     const ValueId operand = graph[chain[0]].operands[0];
+    if (is_stale[operand] && searches++ < kMostSearches) {
+      choices = choose_placements(graph, machine);
+      is_stale.assign(graph.size(), false);
+    }
     const bool is_stated = graph[operand].layout.mesh || !choices[operand];
-    order_chain(chain, is_stated ? graph[operand].layout : choices[operand]->placement.layout,
-                graph);
+    if (!order_chain(chain, is_stated ? graph[operand].layout : choices[operand]->unwished, graph))
+      continue;
+    is_stale[chain[0]] = true;
+    for (ValueId id = chain[0]; id < graph.size() && searches < kMostSearches; ++id) {
+      for (const ValueId earlier : graph[id].operands)
+        is_stale[id] = is_stale[id] || is_stale[earlier];
+    }
   }
   return graph;
 }

@@ -15,6 +15,8 @@ struct Commons {
   std::vector<std::shared_ptr<Device>> devices;
   std::vector<std::shared_ptr<std::byte>> places;
   std::atomic<int64_t> arrivals_at_gates = 0;
+  /// Those of duplicates, whose devices must not end while threads are running.
+  std::vector<std::shared_ptr<Commons>> others;
 };
 
 }  // namespace meshfuse

@@ -13,6 +13,7 @@ namespace {
 
 struct Post {
   Message message;
+  int tag;
   std::shared_ptr<Event> ready;
   // Set by the receiver: after it, the sender may reuse its buffer.
   std::shared_ptr<Event> copied{};
@@ -30,15 +31,16 @@ namespace {
 
 class CopyTransport : public Transport {
  public:
-  CopyTransport(int rank, Device& device, std::shared_ptr<Mailboxes> mailboxes)
-      : rank_(rank), device_(device), mailboxes_(std::move(mailboxes)) {}
+  CopyTransport(Group& group, Device& device, std::shared_ptr<Mailboxes> mailboxes)
+      : group_(group), rank_(group.rank()), device_(device), mailboxes_(std::move(mailboxes)) {}
 
   void start(Exchange&& exchange) override {
     expected_ = std::move(exchange.receives);
+    tag_ = exchange.tag;
     const std::shared_ptr<Event> ready = device_.record();
     const std::lock_guard guard(mailboxes_->mutex);
     for (const Message& message : exchange.sends) {
-      posted_.push_back(std::make_shared<Post>(Post{message, ready}));
+      posted_.push_back(std::make_shared<Post>(Post{message, tag_, ready}));
       mailboxes_->queues[{rank_, message.peer}].push_back(posted_.back());
     }
   }
@@ -74,13 +76,15 @@ class CopyTransport : public Transport {
     const Post& post = *taken_.emplace_back(std::move(queue.front()));
     queue.pop_front();
     lock.unlock();
-    check_message_size(message.peer, post.message.bytes, message.bytes);
+    check_arrival(group_, {message.peer, post.tag, post.message.bytes}, tag_, message.bytes);
     device_.wait(*post.ready);
     device_.copy(message.data.get(), post.message.data.get(), message.bytes);
     return true;
   }
 
+  Group& group_;
   int rank_;
+  int tag_ = 0;
   Device& device_;
   std::shared_ptr<Mailboxes> mailboxes_;
   std::vector<Message> expected_;
@@ -91,9 +95,9 @@ class CopyTransport : public Transport {
 
 std::shared_ptr<Mailboxes> make_mailboxes() { return std::make_shared<Mailboxes>(); }
 
-std::unique_ptr<Transport> make_copy_transport(int rank, Device& device,
+std::unique_ptr<Transport> make_copy_transport(Group& group, Device& device,
                                                std::shared_ptr<Mailboxes> mailboxes) {
-  return std::make_unique<CopyTransport>(rank, device, std::move(mailboxes));
+  return std::make_unique<CopyTransport>(group, device, std::move(mailboxes));
 }
 
 }  // namespace meshfuse

@@ -13,9 +13,14 @@
 #include "base/integer.h"
 #include "device/cuda/cuda_device.h"
 #include "device/host/host_device.h"
+#include "transport/mpi_group.h"
 
 namespace meshfuse {
 namespace {
+
+constexpr std::string_view kWithoutUcx = "cannot use transport ucx: meshfuse was built without UCX";
+// In a larger group only neighbours compare their calls.
+constexpr size_t kMostRanksTold = 16;
 
 std::string host_name() {
   char name[HOST_NAME_MAX + 1] = {};
@@ -78,6 +83,9 @@ void Endpoint::limit_peers(int64_t most_moved, int64_t most_reduced) {
 
 Endpoint::~Endpoint() {
   try {
+    if (std::uncaught_exceptions() > exceptions_at_start_ && !all_know_ && !is_over_ &&
+        group_->size() > 1)
+      fail(Error("an exception has ended its world"));
     if (peers_ && group_->has_failed()) peers_->abort();
     device_->forget_stream();
     if (!group_->has_failed()) synchronize();
@@ -128,6 +136,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
 
 void Endpoint::choose_messenger(const std::string& asked) {
   const bool shares_gpus = device_count_ < group_->size();
+  const bool has_mpi = dynamic_cast<MpiGroup*>(group_.get()) != nullptr;
   std::string against_nccl;
   if (MESHFUSE_HAS_NCCL == 0) against_nccl = "meshfuse was built without NCCL";
   if (shares_gpus && host_count_ > 1) against_nccl = "ranks on several hosts share GPUs";
@@ -138,7 +147,8 @@ void Endpoint::choose_messenger(const std::string& asked) {
   messenger_ = asked != "auto"        ? asked
                : ranks_are_threads()  ? "copy"
                : against_nccl.empty() ? "nccl"
-                                      : "mpi";
+               : has_mpi              ? "mpi"
+                                      : "ucx";
   if (messenger_ == "nccl") {
     MF_USER_CHECK(against_nccl.empty(), "cannot use transport nccl: {}", against_nccl);
     if (shares_gpus) environment::let_nccl_share_a_gpu(group_->rank());
@@ -148,11 +158,11 @@ void Endpoint::choose_messenger(const std::string& asked) {
         "given a host id for each, and the loopback interface",
         group_->size(), device_count_));
   } else if (messenger_ == "mpi") {
-    MF_USER_CHECK(!ranks_are_threads(),
-                  "cannot use transport mpi: the ranks are threads; start them with mpirun");
+    MF_USER_CHECK(has_mpi, "cannot use transport mpi: the ranks are {}; start them with mpirun",
+                  ranks_are_threads() ? "threads" : "not MPI's");
   } else if (messenger_ == "ucx") {
-    MF_USER_CHECK(MESHFUSE_HAS_UCX != 0,
-                  "cannot use transport ucx: meshfuse was built without UCX");
+    // With `auto`, the plans may need no messages.
+    MF_USER_CHECK(MESHFUSE_HAS_UCX != 0 || asked == "auto", kWithoutUcx);
   } else {
     MF_USER_CHECK(messenger_ == "copy",
                   "unknown transport '{}'; the transports are auto, peer, nccl, mpi, ucx and copy",
@@ -170,7 +180,8 @@ std::unique_ptr<Transport> Endpoint::make_transport() const {
   if (messenger_ == "ucx") return make_ucx_transport(*group_, *device_);
 #endif
   if (messenger_ == "mpi") return make_mpi_transport(*group_, *device_);
-  return make_copy_transport(group_->rank(), *device_, commons_->mailboxes);
+  MF_USER_CHECK(messenger_ == "copy", kWithoutUcx);
+  return make_copy_transport(*group_, *device_, commons_->mailboxes);
 }
 
 void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
@@ -180,7 +191,46 @@ void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
   });
 }
 
-void Endpoint::exchange(Exchange exchange, std::string_view what) {
+void Endpoint::disconnect() {
+  transport_.reset();
+  is_over_ = true;
+}
+
+std::shared_ptr<Commons> Endpoint::duplicate_commons() {
+  if (!commons_) return nullptr;
+  if (group_->rank() == 0) commons_->others.push_back(std::make_shared<Commons>(group_->size()));
+  all_gather("");
+  return commons_->others.back();
+}
+
+void Endpoint::share_gpu_with_other_worlds() {
+  if (machine_.islands && !device_->is_host())
+    machine_.islands->ranks_on_gpu = machine_.gpu.multiprocessors;
+}
+
+void Endpoint::enter(int tag) {
+  MF_USER_CHECK(!is_over_ || group_->size() == 1,
+                "the world's other ranks have ended, with its launch");
+  all_know_ = false;
+  group_->ledger().enter(tag);
+}
+
+// NCCL's messages have no tags, so the ranks tell each other of their calls on the side.
+void Endpoint::follow(const Exchange& exchange) {
+  for (const Message& message : exchange.sends) group_->tell_calls(message.peer);
+  for (const Message& message : exchange.receives) group_->expect_calls(message.peer);
+  for (const Collective& collective : exchange.collectives) {
+    const std::vector<int>& ranks = collective.ranks;
+    const size_t own = std::ranges::find(ranks, group_->rank()) - ranks.begin();
+    for (size_t step = 1; step < (ranks.size() <= kMostRanksTold ? ranks.size() : 2); ++step) {
+      group_->tell_calls(ranks[(own + step) % ranks.size()]);
+      group_->expect_calls(ranks[(own + ranks.size() - step) % ranks.size()]);
+    }
+  }
+  group_->throw_if_failed(/*listen=*/true);
+}
+
+void Endpoint::exchange(Exchange exchange, const std::string& what) {
   const auto is_own = [&](const Message& message) { return message.peer == group_->rank(); };
   or_fail([&] {
     auto place = exchange.receives.begin();
@@ -195,25 +245,38 @@ void Endpoint::exchange(Exchange exchange, std::string_view what) {
     for (const Message& message : exchange.receives) bytes_received_ += message.bytes;
     for (const Collective& collective : exchange.collectives)
       bytes_received_ += collective.bytes_received;
+    exchange.tag = group_->ledger().latest();
+    if (machine_.has_collectives) follow(exchange);
     try {
       transport_->start(std::move(exchange));
       group_->wait_until([&] { return transport_->poll(); }, what);
-    } catch (const Error&) {
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
       // A peer that has failed closes its connections, and its reason says more than that.
       group_->throw_if_failed(/*listen=*/true);
-      throw;
+      throw Error(fmt::format("{}: {}", what, error.what()));
     }
+    if (!machine_.has_collectives || device_->is_capturing()) return;
+    while (!under_way_.empty() && under_way_.front().first->reached()) under_way_.pop_front();
+    under_way_.emplace_back(device_->record(), what);
   });
 }
 
 void Endpoint::wait_for_stream() {
   const std::shared_ptr<Event> end = device_->record();
+  std::string what;
   group_->wait_until(
       [&] {
         if (transport_) transport_->check();
-        return end->reached();
+        if (end->reached() && group_->has_compared_calls()) return true;
+        while (!under_way_.empty() && under_way_.front().first->reached()) under_way_.pop_front();
+        what = under_way_.empty() ? "the device's work up to " +
+                                        group_->ledger().name_of(group_->ledger().latest())
+                                  : under_way_.front().second;
+        return false;
       },
-      "the device's work, which may be waiting for other ranks");
+      what);
 }
 
 void Endpoint::synchronize() {
@@ -241,6 +304,7 @@ void Endpoint::agree(const std::function<void()>& action) {
   const bool unanimous = count_distinct(errors) == 1;
   for (size_t rank = 0; rank < errors.size(); ++rank) {
     if (errors[rank].empty()) continue;
+    all_know_ = true;
     throw_encoded(unanimous ? errors[rank]
                             : errors[rank].insert(1, fmt::format("rank {}: ", rank)));
   }

@@ -39,9 +39,16 @@ class Endpoint {
   /// Collective.
   void connect(const std::vector<std::vector<int>>& groups = {});
   /// Takes it down, once all ranks' work is done. Collective.
-  void disconnect() { transport_.reset(); }
+  void disconnect();
+  /// For a second endpoint of the same ranks, which then runs beside this one. Collective.
+  std::shared_ptr<Commons> duplicate_commons();
+  /// Its kernels then wait in one block, so that those of another world always find room.
+  void share_gpu_with_other_worlds();
+
+  /// Notes a collective call, by its tag in the ledger.
+  void enter(int tag);
   /// Needs a connection. A message to this rank itself is copied.
-  void exchange(Exchange exchange, std::string_view what);
+  void exchange(Exchange exchange, const std::string& what);
   void synchronize();
   std::vector<std::string> all_gather(const std::string& bytes);
   /// See World::agree.
@@ -66,6 +73,7 @@ class Endpoint {
   void choose_messenger(const std::string& asked);
   void find_peers(bool is_required);
   void wait_for_stream();
+  void follow(const Exchange& exchange);
 
   std::unique_ptr<Group> group_;
   std::shared_ptr<Commons> commons_;
@@ -78,6 +86,12 @@ class Endpoint {
   int host_count_ = 1;
   int device_count_ = 1;
   int64_t bytes_received_ = 0;
+  // The ends of the exchanges that NCCL may not have finished, with their names.
+  std::deque<std::pair<std::shared_ptr<Event>, std::string>> under_way_;
+  bool is_over_ = false;
+  // Whether all ranks have the error of the latest call.
+  bool all_know_ = false;
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 }  // namespace meshfuse

@@ -1,12 +1,16 @@
 #pragma once
 
+#include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
-#include <optional>
-#include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
+
+#include "base/host.h"
+#include "meshfuse/world.h"
+#include "transport/ledger.h"
 
 namespace meshfuse {
 
@@ -24,8 +28,11 @@ class Group {
   int rank() const { return rank_; }
   int size() const { return size_; }
   double timeout_seconds() const { return timeout_seconds_; }
+  Ledger& ledger() { return ledger_; }
 
-  virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
+  /// Fails the group unless all ranks have made the same calls.
+  std::vector<std::string> all_gather(const std::string& bytes);
+
   /// The same for lists of what can be copied as bytes.
   template <class T>
   std::vector<std::vector<T>> all_gather_of(const std::vector<T>& own) {
@@ -38,32 +45,71 @@ class Group {
     return lists;
   }
 
+  /// Of the same ranks. Collective.
+  virtual std::unique_ptr<Group> duplicate() = 0;
   /// Whether every rank calls this within a moment. It is their last call.
   virtual bool all_are_leaving() { return false; }
 
-  /// Polls `done`. Throws if any rank has failed, and fails the group at the deadline.
-  void wait_until(const std::function<bool()>& done, std::string_view what);
+  /// For a transport whose messages carry no tag: has `rank` compare its calls with this one's, or
+  /// expects to be told of its calls so far.
+  void tell_calls(int rank);
+  void expect_calls(int rank);
+  bool has_compared_calls();
+
+  /// Polls `done`, which may change `what`. Throws if any rank has failed, and gives up at the
+  /// deadline.
+  void wait_until(const std::function<bool()>& done, const std::string& what);
+  /// Fails the group, and throws an error that names the ranks that do not answer.
+  void give_up(const std::string& what);
+  /// What the rank answers if it is asked outside `wait_until`. Returns what it was before.
+  const std::string* set_wait(const std::string* what) { return std::exchange(wait_, what); }
+
   /// Tells every rank, unless the group has failed already.
   void fail(const std::exception& reason);
   /// With `listen`, it looks for news first.
   bool has_failed(bool listen = false);
   /// Throws the first failure that this rank knows of.
   void throw_if_failed(bool listen);
+
+ protected:
+  /// With its sender.
+  using Notice = std::pair<int, std::string>;
+
+  virtual std::vector<std::string> gather(const std::string& bytes) = 0;
+  /// Never waits. With no rank it goes to all the others.
+  virtual void send(std::optional<int> rank, const std::string& text) = 0;
+  virtual std::vector<Notice> receive() = 0;
+  /// Whether it can send a notice with each call, and not only in a long wait.
+  virtual bool sends_quickly() const { return true; }
   /// A rank may be dead or stuck, so nothing may wait for all ranks again.
   virtual void on_timeout() {}
 
- protected:
-  virtual void announce(const std::string& error) = 0;
-  virtual std::optional<std::string> announced() = 0;
-
  private:
+  void take_notices();
+  void compare_calls();
+  void call_the_roll();
+
   int rank_;
   int size_;
   double timeout_seconds_;
   std::optional<std::string> failure_;
+  std::optional<std::vector<int>> missing_;
+  const std::string* wait_ = nullptr;
+  // What each rank that has answered the roll call is waiting for.
+  std::map<int, std::string> waits_;
+  Ledger ledger_;
+  // By rank: the notes that are ahead of this one's calls, and the counts of calls that it has been
+  // told and is to tell.
+  std::map<int, std::deque<Ledger::Note>> notes_;
+  std::map<int, int64_t> told_, expected_;
+  // Since it first listened within its latest call, until it has told its neighbours of that.
+  std::optional<Stopwatch> listening_;
+  int64_t listening_at_ = 0;
 };
 
 /// A group for each of `size` threads.
 std::vector<std::unique_ptr<Group>> make_thread_groups(int size, double timeout_seconds);
+
+std::unique_ptr<Group> make_store_group(const Rendezvous& rendezvous, double timeout_seconds);
 
 }  // namespace meshfuse

@@ -19,8 +19,7 @@ constexpr int64_t kPartBytes = int64_t{1} << 30;
 
 class MpiTransport : public HostDrivenTransport {
  public:
-  MpiTransport(MPI_Comm communicator, Device& device)
-      : HostDrivenTransport(device), communicator_(communicator) {}
+  MpiTransport(MpiGroup& group, Device& device) : HostDrivenTransport(device), group_(group) {}
 
   void abort() override {
     if (!requests_.empty()) keep_until_exit(std::make_shared<Exchange>(posted()));
@@ -40,20 +39,22 @@ class MpiTransport : public HostDrivenTransport {
   bool has_finished() override {
     int done = 0;
     statuses_.resize(requests_.size());
-    const int result =
-        MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, statuses_.data());
+    const int result = ((void)lock_mpi(), MPI_Testall(static_cast<int>(requests_.size()),
+                                                      requests_.data(), &done, statuses_.data()));
     for (size_t i = 0; result == MPI_ERR_IN_STATUS && i < statuses_.size(); ++i) {
-      if (statuses_[i].MPI_ERROR == MPI_ERR_TRUNCATE)
-        check_message_size(statuses_[i].MPI_SOURCE, std::nullopt, expected_[i]);
-      if (statuses_[i].MPI_ERROR != MPI_ERR_PENDING)
-        check_mpi(statuses_[i].MPI_ERROR, "a send or receive");
+      const MPI_Status& status = statuses_[i];
+      if (status.MPI_ERROR == MPI_ERR_TRUNCATE)
+        check_arrival(group_, {status.MPI_SOURCE, status.MPI_TAG, std::nullopt}, posted().tag,
+                      expected_[i]);
+      if (status.MPI_ERROR != MPI_ERR_PENDING) check_mpi(status.MPI_ERROR, "a send or receive");
     }
     check_mpi(result, "MPI_Testall");
     if (done == 0) return false;
     for (size_t i = 0; i < expected_.size(); ++i) {
       int count = 0;
-      check_mpi(MPI_Get_count(&statuses_[i], MPI_BYTE, &count), "MPI_Get_count");
-      check_message_size(statuses_[i].MPI_SOURCE, count, expected_[i]);
+      MF_MPI(MPI_Get_count, &statuses_[i], MPI_BYTE, &count);
+      check_arrival(group_, {statuses_[i].MPI_SOURCE, statuses_[i].MPI_TAG, count}, posted().tag,
+                    expected_[i]);
     }
     requests_.clear();
     expected_.clear();
@@ -68,13 +69,11 @@ class MpiTransport : public HostDrivenTransport {
           std::byte* part = message.data.get() + start;
           MPI_Request* request = &requests_.emplace_back();
           if (list == &exchange.sends) {
-            check_mpi(MPI_Isend(part, count, MPI_BYTE, message.peer, MpiGroup::kDataTag,
-                                communicator_, request),
-                      "MPI_Isend");
+            MF_MPI(MPI_Isend, part, count, MPI_BYTE, message.peer, exchange.tag % kTagModulus,
+                   group_.communicator(), request);
           } else {
-            check_mpi(MPI_Irecv(part, count, MPI_BYTE, message.peer, MpiGroup::kDataTag,
-                                communicator_, request),
-                      "MPI_Irecv");
+            MF_MPI(MPI_Irecv, part, count, MPI_BYTE, message.peer, MPI_ANY_TAG,
+                   group_.communicator(), request);
             expected_.push_back(count);
           }
         }
@@ -82,7 +81,7 @@ class MpiTransport : public HostDrivenTransport {
     }
   }
 
-  MPI_Comm communicator_;
+  MpiGroup& group_;
   // Receives first, with their sizes.
   std::vector<MPI_Request> requests_;
   std::vector<int> expected_;
@@ -92,7 +91,7 @@ class MpiTransport : public HostDrivenTransport {
 }  // namespace
 
 std::unique_ptr<Transport> make_mpi_transport(Group& group, Device& device) {
-  return std::make_unique<MpiTransport>(dynamic_cast<MpiGroup&>(group).communicator(), device);
+  return std::make_unique<MpiTransport>(dynamic_cast<MpiGroup&>(group), device);
 }
 
 }  // namespace meshfuse

@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/integer.h"
 #include "device/cuda/printer.h"
+#include "transport/transport.h"
 
 namespace meshfuse {
 namespace {
@@ -15,6 +16,9 @@ namespace {
 // A place, and then the table of mapped blocks.
 constexpr int64_t kPlaceBytes = 2 * MappedBlocks::kTableBytes;
 constexpr double kTestSeconds = 20;
+// A meeting's tag has its plan's above its position in that.
+constexpr int kPositionBits = 9;
+static_assert(kTagModulus << kPositionBits == 1 << kTagBits);
 
 }  // namespace
 
@@ -164,6 +168,12 @@ Meeting Peers::meeting(uint64_t peers, size_t tag) const {
   return {place(), peers, static_cast<int>(tag % (1 << kTagBits)), 0, 0, 0, {}};
 }
 
+size_t Peers::name_meeting(int plan, int position, const std::string& name) {
+  const int64_t tag = plan % kTagModulus << kPositionBits | position % (1 << kPositionBits);
+  names_[tag] = name;
+  return tag;
+}
+
 Meeting Peers::meeting_of_all(size_t tag) const {
   return meeting(~uint64_t{0} >> (kMostPeers - ranks_.size()), tag);
 }
@@ -176,7 +186,7 @@ std::byte* Peers::slots_for(int window) const {
   return place_.get() + offsetof(PeerSlot, windows) + window * sizeof(int64_t);
 }
 
-void Peers::pass_gate(std::string_view what) {
+void Peers::pass_gate(const std::string& what) {
   constexpr int kEagerPolls = 1 << 16;
   const int64_t all = ++gates_passed_ * group_.size();
   const auto is_open = [&] { return commons_->arrivals_at_gates >= all; };
@@ -195,8 +205,9 @@ std::string Peers::fault() const {
       return fmt::format("a kernel gave up after {} s of waiting for rank {}", timeout_seconds_,
                          rank);
     case kPeerIsElsewhere:
-      return fmt::format("rank {} is at another exchange: the ranks are not making the same calls",
-                         rank);
+      return group_.ledger().clash(
+          group_.rank(), static_cast<int>(alarm().own_tag >> kPositionBits), rank,
+          static_cast<int>(alarm().their_tag >> kPositionBits), kTagModulus);
     default: return fmt::format("rank {} has left an exchange", rank);
   }
 }
@@ -204,11 +215,10 @@ std::string Peers::fault() const {
 void Peers::check() {
   const int64_t cause = std::atomic_ref(alarm().fault).load() / kMostPeers;
   if (cause == kNoFault) return;
-  if (cause == kPeerIsLate) group_.on_timeout();
+  const std::string& step = names_[std::atomic_ref(alarm().own_tag).load()];
+  if (cause == kPeerIsElsewhere) throw UsageError(fault());
   // A rank that leaves has a reason, which says more than that it left.
-  if (cause == kPeerIsGone || cause == kCalledOff)
-    group_.wait_until([] { return false; }, "the reason why " + fault());
-  throw Error(fault());
+  cause == kPeerIsLate ? group_.give_up(step) : group_.wait_until([] { return false; }, step);
 }
 
 void Peers::abort() {

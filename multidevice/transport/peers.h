@@ -31,6 +31,8 @@ class Peers {
 
   /// With no windows yet. `peers` has a bit for each peer's number.
   Meeting meeting(uint64_t peers, size_t tag) const;
+  /// The tag of one of a plan's meetings, counted from 0. Errors call it by that name.
+  size_t name_meeting(int plan, int position, const std::string& name);
   Meeting::Window window(const std::byte* start) const;
   /// The pointer that a kernel takes for one of a meeting's windows.
   std::byte* slots_for(int window) const;
@@ -39,7 +41,7 @@ class Peers {
   /// call can wait for every rank's kernels, so none may be made while one of those waits for a
   /// kernel that is not launched yet.
   bool has_gates() const { return commons_ != nullptr && !device_.is_host(); }
-  void pass_gate(std::string_view what);
+  void pass_gate(const std::string& what);
 
   /// Throws if a meeting has failed.
   void check();
@@ -70,6 +72,7 @@ class Peers {
   std::map<int, std::shared_ptr<std::byte>> places_;
   std::unique_ptr<MappedBlocks> blocks_;
   std::shared_ptr<LoadedKernel> opener_, closer_;
+  std::map<int64_t, std::string> names_;
   double timeout_seconds_ = 0;
   int64_t gates_passed_ = 0;
   bool has_left_ = false;

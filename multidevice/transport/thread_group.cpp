@@ -13,7 +13,10 @@ struct Board {
   };
   std::mutex mutex;
   std::map<int64_t, Round> rounds;
-  std::optional<std::string> error;
+  // For each rank, who has sent what.
+  std::map<int, std::vector<std::pair<int, std::string>>> notices;
+  // That of the latest duplicate.
+  std::shared_ptr<Board> next;
 };
 
 class ThreadGroup : public Group {
@@ -21,8 +24,16 @@ class ThreadGroup : public Group {
   ThreadGroup(int rank, int size, double timeout_seconds, std::shared_ptr<Board> board)
       : Group(rank, size, timeout_seconds), board_(std::move(board)) {}
 
-  std::vector<std::string> all_gather(const std::string& bytes) override {
-    throw_if_failed(/*listen=*/false);
+  std::unique_ptr<Group> duplicate() override {
+    if (rank() == 0) board_->next = std::make_shared<Board>();
+    all_gather("");
+    auto group = std::make_unique<ThreadGroup>(rank(), size(), timeout_seconds(), board_->next);
+    all_gather("");
+    return group;
+  }
+
+ private:
+  std::vector<std::string> gather(const std::string& bytes) override {
     const int64_t number = next_round_++;
     std::unique_lock lock(board_->mutex);
     Board::Round& round = board_->rounds[number];
@@ -35,22 +46,23 @@ class ThreadGroup : public Group {
           const std::lock_guard guard(board_->mutex);
           return round.posted == size();
         },
-        "the other ranks");
+        ledger().name_of(ledger().latest()));
     std::vector<std::string> parts = round.parts;
     lock.lock();
     if (++round.taken == size()) board_->rounds.erase(number);
     return parts;
   }
 
- private:
-  void announce(const std::string& error) override {
+  void send(std::optional<int> to, const std::string& text) override {
     const std::lock_guard guard(board_->mutex);
-    if (!board_->error) board_->error = error;
+    for (int other = to.value_or(0); other <= to.value_or(size() - 1); ++other) {
+      if (other != rank()) board_->notices[other].emplace_back(rank(), text);
+    }
   }
 
-  std::optional<std::string> announced() override {
+  std::vector<Notice> receive() override {
     const std::lock_guard guard(board_->mutex);
-    return board_->error;
+    return std::exchange(board_->notices[rank()], {});
   }
 
   std::shared_ptr<Board> board_;

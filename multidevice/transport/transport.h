@@ -40,6 +40,8 @@ struct Exchange {
   std::vector<Message> sends, receives;
   /// Only for a transport that has them.
   std::vector<Collective> collectives{};
+  /// That of the call in the ranks' ledgers.
+  int tag = 0;
 };
 
 /// No call blocks. An exchange follows what is in the device's stream, and precedes what comes
@@ -60,18 +62,31 @@ class Transport {
   virtual void abort() {}
 };
 
-/// With no `sent`, the library has only said that the message was too long.
-inline void check_message_size(int sender, std::optional<int64_t> sent, int64_t expected) {
-  if (sent == expected) return;
+/// MPI need not have larger tags.
+inline constexpr int kTagModulus = 1 << 15;
+
+/// What a transport can tell of a message that has arrived. With no bytes, the library has only
+/// said that it was too long.
+struct Arrival {
+  int sender, tag;
+  std::optional<int64_t> bytes;
+};
+
+/// Throws unless it is the one that is expected.
+inline void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t bytes) {
+  if (arrival.tag % kTagModulus != tag % kTagModulus)
+    throw UsageError(group.ledger().clash(group.rank(), tag, arrival.sender,
+                                          arrival.tag % kTagModulus, kTagModulus));
+  if (arrival.bytes == bytes) return;
   throw Error(fmt::format(
       "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
-      sender, sent ? std::to_string(*sent) : "more", expected));
+      arrival.sender, arrival.bytes ? std::to_string(*arrival.bytes) : "more", bytes));
 }
 
 /// Where thread ranks leave each other their messages.
 struct Mailboxes;
 std::shared_ptr<Mailboxes> make_mailboxes();
-std::unique_ptr<Transport> make_copy_transport(int rank, Device& device,
+std::unique_ptr<Transport> make_copy_transport(Group& group, Device& device,
                                                std::shared_ptr<Mailboxes> mailboxes);
 
 /// `group` must be an MpiGroup.

@@ -128,21 +128,23 @@ class UcxTransport : public HostDrivenTransport {
     return peer.endpoint;
   }
 
-  // The tag is the sender's rank. Messages with one tag are matched in order.
+  // A tag has the call's above the sender's rank. Only that is matched, and so in order.
   void post(const Exchange& exchange) override {
+    tag_ = exchange.tag;
     ucp_request_param_t parameters = {};
     // A receive that ended at once would not tell its length.
     parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     for (const Message& message : exchange.receives) {
       endpoint_to(message.peer);
       note(ucx().ucp_tag_recv_nbx(worker_.get(), message.data.get(), message.bytes, message.peer,
-                                  ~ucp_tag_t{0}, &parameters),
+                                  UINT32_MAX, &parameters),
            message.peer, message.bytes);
     }
     parameters.op_attr_mask = 0;
     for (const Message& message : exchange.sends) {
       note(ucx().ucp_tag_send_nbx(endpoint_to(message.peer), message.data.get(), message.bytes,
-                                  group_.rank(), &parameters),
+                                  static_cast<ucp_tag_t>(exchange.tag) << 32 | group_.rank(),
+                                  &parameters),
            message.peer, 0);
     }
   }
@@ -170,11 +172,13 @@ class UcxTransport : public HostDrivenTransport {
       const ucs_status_t trouble =
           status == UCS_INPROGRESS ? peers_.at(request.peer).status : status;
       if (status == UCS_INPROGRESS && trouble == UCS_OK) return false;
+      Arrival arrival = {request.peer, static_cast<int>(received.sender_tag >> 32), std::nullopt};
       if (status == UCS_ERR_MESSAGE_TRUNCATED)
-        check_message_size(request.peer, std::nullopt, request.expected);
+        check_arrival(group_, arrival, tag_, request.expected);
+      arrival.bytes = received.length;
       if (!tolerates_loss) check_peer(trouble, request.peer);
       if (request.expected > 0 && trouble == UCS_OK)
-        check_message_size(request.peer, static_cast<int64_t>(received.length), request.expected);
+        check_arrival(group_, arrival, tag_, request.expected);
       release(request);
     }
     return true;
@@ -219,6 +223,7 @@ class UcxTransport : public HostDrivenTransport {
   Group& group_;
   std::map<int, Peer> peers_;
   Exchange leave_;
+  int tag_ = 0;
   Owned<ucp_context_h> context_ = make_context();
   Owned<ucp_worker_h> worker_ = make_worker(context_.get());
   bool reaches_gpu_ = false;

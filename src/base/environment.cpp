@@ -38,6 +38,16 @@ std::optional<int> launcher_rank() {
   return std::nullopt;
 }
 
+std::optional<std::pair<int, const char*>> launcher_size() {
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (const char* size = std::getenv(name)) return std::pair(std::atoi(size), name);
+  }
+  const char* size = std::getenv("WORLD_SIZE");
+  if (size != nullptr && std::getenv("RANK") != nullptr)
+    return std::pair(std::atoi(size), "WORLD_SIZE");
+  return std::nullopt;
+}
+
 void give_each_stream_a_queue() { set_default("CUDA_DEVICE_MAX_CONNECTIONS", "32"); }
 
 void let_nccl_share_a_gpu(int rank) {

@@ -17,6 +17,10 @@ std::filesystem::path cache_folder();
 /// or SLURM_PROCID within a job step.
 std::optional<int> launcher_rank();
 
+/// How many processes a launcher has started, and the variable that says so: OMPI_COMM_WORLD_SIZE,
+/// PMI_SIZE, SLURM_STEP_NUM_TASKS, or beside RANK torchrun's WORLD_SIZE.
+std::optional<std::pair<int, const char*>> launcher_size();
+
 /// Kernels of streams that share a hardware queue may wait for each other. Sets
 /// CUDA_DEVICE_MAX_CONNECTIONS to its most unless it is set, which counts if CUDA has not started.
 void give_each_stream_a_queue();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,6 +22,16 @@ void keep_until_exit(std::shared_ptr<const void> memory);
 /// Calls `work(begin, end)` on ranges that cover [0, count), on several threads if the count is
 /// more than `grain`.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
+
+class Stopwatch {
+ public:
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 /// For a loop that has been polling for so many seconds. Ranks may outnumber the cores.
 void let_others_run(double waited);

@@ -113,6 +113,8 @@ class Device {
   virtual std::shared_ptr<std::byte> map(const std::string& handle, int64_t bytes) = 0;
   /// Lets another thread's device use this one's blocks, if the hardware can.
   virtual bool admit(const Device& other) = 0;
+  /// Whether its kernels can use the byte at an address, as far as it can tell.
+  virtual bool reaches(const std::byte* address) = 0;
   /// Host memory that kernels can reach, and that copies in the stream can use without waiting.
   virtual std::shared_ptr<std::byte> allocate_staging(int64_t bytes) = 0;
   /// Between any memories, in the stream.

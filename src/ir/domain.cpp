@@ -9,7 +9,7 @@
 namespace meshfuse {
 namespace {
 
-using enum DomainStep::Kind;
+using StepKind = DomainStep::Kind;
 
 // A digit of one logical dimension's index.
 struct Digit {
@@ -32,9 +32,9 @@ class DomainBuilder {
   }
 
   void apply(const DomainStep& step) {
-    if (step.kind == Split) return split(step);
-    if (step.kind == Merge) return merge(step);
-    if (step.kind == Parallelize) {
+    if (step.kind == StepKind::Split) return split(step);
+    if (step.kind == StepKind::Merge) return merge(step);
+    if (step.kind == StepKind::Parallelize) {
       if (!step.is_on_mesh()) return;
       Digit& digit = single(step.axes[0]);
       MF_USER_CHECK(digit.on.empty(), "the axis is on {} already", digit.on);
@@ -43,9 +43,9 @@ class DomainBuilder {
     }
     std::vector<Axis> ordered;
     for (const int axis : loop_positions(step.axes, loop_.size())) ordered.push_back(loop_[axis]);
-    MF_USER_CHECK(step.kind == Reorder || set_aside_.empty(),
+    MF_USER_CHECK(step.kind == StepKind::Reorder || set_aside_.empty(),
                   "parts of a merged axis cannot be allocated");
-    (step.kind == Reorder ? loop_ : allocation_) = std::move(ordered);
+    (step.kind == StepKind::Reorder ? loop_ : allocation_) = std::move(ordered);
   }
 
   Layout layout(Layout pinned, const std::vector<Mesh>& meshes) const {
@@ -143,8 +143,8 @@ class DomainBuilder {
 
   // A device digit with `unit` indices to each of its values deals blocks of that size in turn.
   // That holds if every local digit outside it counts whole rounds of the deal.
-  std::vector<meshfuse::Split> splits(int dim, const Mesh& mesh) const {
-    std::vector<meshfuse::Split> splits;
+  std::vector<Split> splits(int dim, const Mesh& mesh) const {
+    std::vector<Split> splits;
     const std::vector<Digit> digits = digits_of(dim);
     int64_t share = shape_[dim];
     for (const Digit& digit : digits) {
@@ -173,7 +173,7 @@ class DomainBuilder {
           (splits.empty() && ceil_div(share, ranks) == unit)) {
         splits.push_back({name});
       } else {
-        splits.push_back({name, meshfuse::Split::Kind::Cyclic, {std::max<int64_t>(unit, 1)}});
+        splits.push_back({name, Split::Kind::Cyclic, {std::max<int64_t>(unit, 1)}});
       }
       // Only an even deal leaves every rank the same share to divide further.
       share = unit > 0 && share > 0 && share % (ranks * unit) == 0 ? share / ranks : -1;
@@ -247,14 +247,15 @@ std::vector<int> loop_positions(const std::vector<int>& axes, size_t count) {
 bool DomainStep::is_on_mesh() const {
   static const std::set<std::string_view> within_kernel = {"BIDx", "BIDy", "BIDz",   "TIDx",
                                                            "TIDy", "TIDz", "vector", "unroll"};
-  return kind == Parallelize && !within_kernel.contains(on);
+  return kind == StepKind::Parallelize && !within_kernel.contains(on);
 }
 
 bool schedules_kernel(const std::vector<DomainStep>& steps) {
   bool describes_layout = false;
   for (const DomainStep& step : steps) {
-    if (step.kind == Parallelize && !step.is_on_mesh()) return true;
-    describes_layout = describes_layout || step.kind == Parallelize || step.kind == SetAllocation;
+    if (step.kind == StepKind::Parallelize && !step.is_on_mesh()) return true;
+    describes_layout = describes_layout || step.kind == StepKind::Parallelize ||
+                       step.kind == StepKind::SetAllocation;
   }
   return !steps.empty() && !describes_layout;
 }
@@ -264,10 +265,10 @@ std::string DomainStep::to_string() const {
     case Kind::Split:
       return fmt::format("split({}, {}{})", axes[0], size.to_string(),
                          side == Side::Outer ? ", outer" : "");
-    case Merge: return fmt::format("merge({})", join(axes));
-    case Reorder: return fmt::format("reorder({})", bracketed(axes));
-    case Parallelize: return fmt::format("parallelize({}, {})", axes[0], on);
-    case SetAllocation: break;
+    case StepKind::Merge: return fmt::format("merge({})", join(axes));
+    case StepKind::Reorder: return fmt::format("reorder({})", bracketed(axes));
+    case StepKind::Parallelize: return fmt::format("parallelize({}, {})", axes[0], on);
+    case StepKind::SetAllocation: break;
   }
   return fmt::format("set_allocation({})", bracketed(axes));
 }
@@ -276,9 +277,9 @@ void check_steps(const std::vector<DomainStep>& steps, size_t dimensions) {
   size_t count = dimensions;
   for (const DomainStep& step : steps) {
     in_context(step.to_string(), [&] {
-      if (step.kind == Reorder || step.kind == SetAllocation) {
+      if (step.kind == StepKind::Reorder || step.kind == StepKind::SetAllocation) {
         loop_positions(step.axes, count);
-      } else if (step.kind == Merge) {
+      } else if (step.kind == StepKind::Merge) {
         MF_USER_CHECK(loop_position(step.axes[0], count) != loop_position(step.axes[1], count),
                       "it needs two different axes");
         --count;
@@ -301,7 +302,7 @@ std::vector<std::string> describe_domain(const Layout& layout, const LocalShape&
                                          const std::vector<int>& order) {
   std::vector<std::string> axes;
   for (const int dim : order) {
-    for (const meshfuse::Split& split : layout.splits[dim]) {
+    for (const Split& split : layout.splits[dim]) {
       const int axis = layout.mesh->axis(split.axis);
       const int64_t from_end = std::ssize(layout.mesh->axes()) - 1 - axis;
       const std::string name = from_end < 3 ? fmt::format("DID{}", "xyz"[from_end]) : split.axis;

@@ -2,11 +2,13 @@
 
 #include "base/check.h"
 #include "ir/layout.h"
+#include "ir/limits.h"
 #include "ir/ops/op.h"
 
 namespace meshfuse {
 
 ValueId Graph::add(Node node) {
+  MF_USER_CHECK(size() < kMaxOps, "the program has more than the limit of {} ops", kMaxOps);
   in_context(node.op->kind == OpKind::Input ? "input " + node.name : std::string(node.op->name),
              [&] {
                node.op->infer(node, *this);

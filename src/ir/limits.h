@@ -6,6 +6,7 @@
 namespace meshfuse {
 
 inline constexpr int kMaxDimensions = 16;
+inline constexpr int kMaxOps = 250000;
 inline constexpr int kMaxRanks = 1 << 20;
 inline constexpr int kMaxNesting = 200;
 inline constexpr int kMaxTokensInStatement = 20000;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
@@ -23,7 +24,7 @@ Key key_of(const Node& node, const Graph& graph) {
     // A size that only happens to equal a literal must not change the kernel.
     for (const Size& size : list) numbers.insert(numbers.end(), {size.value(), size.is_run_time()});
   }
-  return {node.op, numbers, ownership_of(node.layout).to_string()};
+  return {node.op, numbers, ownership_of(node.layout).to_string() + join(node.layout.halo)};
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ struct MeetingAlarm {
   int64_t is_called_off;
   // A MeetingFault times kMostPeers, plus the peer.
   int64_t fault;
+  // The tags of the meeting at which that was, and of the peer's last signal.
+  int64_t own_tag, their_tag;
 };
 
 // A rank has one, in its device's memory.
@@ -63,9 +65,14 @@ struct Meeting {
 };
 
 template <class Processor>
-inline bool break_off(MeetingPlace& place, int peer, MeetingFault fault, Processor& processor) {
-  if (processor.load(place.is_broken) == 0)
-    processor.store(place.alarm->fault, int64_t{fault} * kMostPeers + peer);
+inline bool break_off(const Meeting& meeting, int peer, MeetingFault fault, Processor& processor) {
+  MeetingPlace& place = *meeting.place;
+  if (processor.load(place.is_broken) == 0) {
+    processor.store(place.alarm->own_tag, meeting.tag);
+    processor.store(place.alarm->their_tag,
+                    processor.load(place.slots[peer].signal) & ((1 << kTagBits) - 1));
+    processor.release(place.alarm->fault, int64_t{fault} * kMostPeers + peer);
+  }
   processor.store(place.is_broken, 1);
   return false;
 }
@@ -78,18 +85,18 @@ inline bool await_peer(const Meeting& meeting, int peer, int64_t epoch, Processo
   int64_t start = 0;
   for (unsigned polls = 1;; ++polls) {
     const int64_t signal = processor.acquire(place.slots[peer].signal);
-    if (signal == kGone) return break_off(place, peer, kPeerIsGone, processor);
+    if (signal == kGone) return break_off(meeting, peer, kPeerIsGone, processor);
     if (signal >> kTagBits >= epoch) {
       if (closes || (signal & ((1 << kTagBits) - 1)) == meeting.tag) return true;
-      return break_off(place, peer, kPeerIsElsewhere, processor);
+      return break_off(meeting, peer, kPeerIsElsewhere, processor);
     }
     if (polls % Processor::kEagerPolls != 0) continue;
     if (start == 0) start = processor.nanoseconds();
     const int64_t waited = processor.nanoseconds() - start;
-    if (waited > place.timeout_nanoseconds) return break_off(place, peer, kPeerIsLate, processor);
+    if (waited > place.timeout_nanoseconds) return break_off(meeting, peer, kPeerIsLate, processor);
     const bool uses_windows = closes && signal >> kTagBits == epoch - 1;
     if (!(uses_windows && place.peers_are_reliable != 0) && processor.is_called_off(place))
-      return break_off(place, peer, kCalledOff, processor);
+      return break_off(meeting, peer, kCalledOff, processor);
     processor.pause(waited);
   }
 }

@@ -22,13 +22,28 @@ int64_t bytes_past_sector(const Tensor& tensor) {
   return static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data().get()) % kSectorBytes);
 }
 
+// Enough to tell it from others in an error.
+std::string describe(const Executor& executor) {
+  constexpr size_t kMostListed = 3;
+  std::vector<std::string> parts;
+  for (const auto* specs : {&executor.inputs(), &executor.outputs()}) {
+    std::vector<std::string> listed;
+    for (const auto& [name, spec] : *specs) {
+      if (listed.size() < kMostListed)
+        listed.push_back(fmt::format("{}: {}{}", name, name_of(spec.type), bracketed(spec.shape)));
+    }
+    parts.push_back(join(listed) + (specs->size() > kMostListed ? ", .." : ""));
+  }
+  return fmt::format("plan {} ({} -> {})", executor.tag() - Ledger::kDuplicate, parts[0], parts[1]);
+}
+
 }  // namespace
 
-Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine)
+Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine, int tag)
     : world_(std::move(world)),
       sizes_(std::move(sizes)),
       shared_(plan_shared(graph, sizes_, machine)),
-      fingerprint_(world_.size() > 1 ? std::hash<std::string>()(print(shared_.graph)) : 0),
+      tag_(tag),
       name_("meshfuse: " + join(graph.outputs, ", ", std::mem_fn(&Output::name))),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
@@ -63,6 +78,7 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& 
     arguments_[*output.into].twin = arguments_.size() - 1;
   }
   note_shown_arguments();
+  world_.state().endpoint.group().ledger().describe_plan(tag, describe(*this));
 }
 
 void Executor::note_shown_arguments() {
@@ -212,7 +228,7 @@ LoadedPlan& Executor::plan_for(size_t given) {
   const auto known = plans_.find(views);
   if (known != plans_.end()) return known->second;
   return plans_
-      .try_emplace(views, plan_rank(shared_, world_.rank(), views), shared_.graph, fingerprint_,
+      .try_emplace(views, plan_rank(shared_, world_.rank(), views), shared_.graph, tag_,
                    world_.state())
       .first->second;
 }
@@ -244,7 +260,6 @@ void Executor::settle_with_peers(const Tensors& supplied) {
   Meetings meetings = plan_meetings(shared_.graph, shared_.segments, shared_.machine, hidden);
   if (meetings != shared_.meetings) {
     shared_.meetings = std::move(meetings);
-    fingerprint_ ^= std::hash<std::string>()(join(hidden));
     latest_ = nullptr;
     plans_.clear();
     note_shown_arguments();

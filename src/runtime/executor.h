@@ -20,15 +20,15 @@ class Executor {
   };
 
   /// Makes the part of the plan that all ranks share.
-  Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine);
+  Executor(World world, const Graph& graph, Sizes sizes, const Machine& machine, int tag);
 
   const SharedPlan& shared() const { return shared_; }
   const Sizes& sizes() const { return sizes_; }
   const std::map<std::string, TensorSpec>& inputs() const { return inputs_; }
   const std::map<std::string, TensorSpec>& outputs() const { return outputs_; }
   const World& world() const { return world_; }
-  /// The same on ranks that have planned the same.
-  size_t fingerprint() const { return fingerprint_; }
+  /// In the ranks' ledgers.
+  int tag() const { return tag_; }
 
   /// Compiles for these inputs, or with none for tensors that are stored as their layouts say.
   const RankPlan& compile(const Tensors* inputs);
@@ -74,7 +74,7 @@ class Executor {
   World world_;
   Sizes sizes_;
   SharedPlan shared_;
-  size_t fingerprint_;
+  int tag_;
   // For profilers.
   std::string name_;
   bool has_twins_ = false;

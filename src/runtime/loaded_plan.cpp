@@ -7,6 +7,8 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/ops/op.h"
+#include "ir/sizes.h"
+#include "reshard/pattern.h"
 #include "runtime/buffer_uses.h"
 #include "sharding/exchanges.h"
 
@@ -30,8 +32,8 @@ class UserCall : public LoadedCall {
 
 }  // namespace
 
-LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, size_t fingerprint, WorldState& state)
-    : plan_(std::move(plan)), graph_(graph), fingerprint_(fingerprint), state_(state) {
+LoadedPlan::LoadedPlan(RankPlan plan, const Graph& graph, int tag, WorldState& state)
+    : plan_(std::move(plan)), graph_(graph), tag_(tag), state_(state) {
   compile_missing_kernels();
   for (const RankPlan::Step& step : plan_.steps)
     std::visit([&](const auto& planned) { steps_.push_back(load(planned)); }, step);
@@ -107,12 +109,25 @@ LoadedPlan::Step LoadedPlan::load(const LibraryCalls& calls) {
           fmt::format("{} for {}", op, graph_.label(calls.value))};
 }
 
+std::string LoadedPlan::name_exchange(ValueId reshard) const {
+  const Node& target = graph_[reshard];
+  const ValueId source = target.operands[0];
+  return fmt::format("the {} of {} in {}",
+                     collective_name(graph_[source].layout, target.layout, values_of(target.shape)),
+                     graph_.label(target.name.empty() ? source : reshard),
+                     state_.endpoint.group().ledger().name_of(tag_));
+}
+
 LoadedPlan::Step LoadedPlan::load(StreamStep step) { return {step, "the second stream"}; }
 
 LoadedPlan::Step LoadedPlan::load(const LocalMeeting& meeting) {
   for (const LocalMeeting::Part& part : meeting.parts)
     bytes_from_peers_ += meeting.closes ? part.received * size_of(graph_[part.reshard].type) : 0;
-  return {&meeting, "the exchange of " + graph_.label(meeting.parts[0].reshard)};
+  const std::string name = name_exchange(meeting.parts[0].reshard);
+  if (!meeting.closes)
+    meeting_tags_.push_back(
+        state_.endpoint.peers()->name_meeting(tag_, static_cast<int>(meeting_tags_.size()), name));
+  return {&meeting, name};
 }
 
 LoadedPlan::Step LoadedPlan::load(const LocalExchange& local) {
@@ -146,7 +161,7 @@ LoadedPlan::Step LoadedPlan::load(const LocalExchange& local) {
     note(collective->send, size);
     note(collective->receive, size);
   }
-  return {std::move(step), "the exchange of " + graph_.label(local.parts[0].reshard)};
+  return {std::move(step), name_exchange(local.parts[0].reshard)};
 }
 
 // A replay saves the host's time for each launch, but overlaps less with the work before it. So it
@@ -199,6 +214,9 @@ void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
   const bool is_captured = device.is_capturing();
   if (is_captured) hold_for_capture();
   fill_in(scalars);
+  Group& group = state_.endpoint.group();
+  group.set_wait(&group.ledger().name_of(tag_));
+  const AtExit stop_waiting([&] { group.set_wait(nullptr); });
   if (replays_ && !is_captured) {
     if (replays_->run(device, library_pointers_, kernels_, [this](bool records) {
           run_steps(records ? side_by_side() : std::vector<bool>());
@@ -227,7 +245,7 @@ void LoadedPlan::hold_for_capture() const {
 void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
   library_pointers_.clear();
   Meeting meeting = {};
-  size_t tag = fingerprint_;
+  auto tag = meeting_tags_.begin();
   for (Step& step : steps_) {
     if (auto* kernel = std::get_if<KernelCall>(&step.call)) {
       fill_in(*kernel, scalars);
@@ -239,7 +257,7 @@ void LoadedPlan::fill_in(const std::map<ValueId, Number>& scalars) {
     } else if (const auto* end = std::get_if<const LocalMeeting*>(&step.call);
                end != nullptr && !(*end)->closes) {
       const Peers& peers = *state_.endpoint.peers();
-      meeting = peers.meeting((*end)->peers, ++tag);
+      meeting = peers.meeting((*end)->peers, *tag++);
       meeting.only_loads =
           std::ranges::all_of((*end)->parts, &LocalMeeting::Part::is_pulled) ? 1 : 0;
       for (const LocalMeeting::Part& part : (*end)->parts)
@@ -295,7 +313,7 @@ std::vector<bool> LoadedPlan::side_by_side() const {
 // on the second stream as early as it may, and even ones as late.
 void LoadedPlan::run_steps(const std::vector<bool>& are_beside) {
   Device& device = state_.endpoint.device();
-  const bool forks_early = state_.is_checked && state_.endpoint.group().rank() % 2 == 1;
+  const bool forks_early = state_.options.checked && state_.endpoint.group().rank() % 2 == 1;
   marks_.clear();
   const AtExit leave_second_stream([&] { device.use_second_stream(false); });
   for (size_t step = 0; step < steps_.size(); ++step) {
@@ -327,10 +345,10 @@ void LoadedPlan::run_step(size_t position) {
     run(*exchange, name);
   } else if (const auto* stream = std::get_if<StreamStep>(&call)) {
     run(*stream);
-  } else if (peers->has_gates()) {
-    peers->pass_gate(name);
   } else {
-    peers->check();
+    // The host executor waits for its peers within the kernels that follow.
+    state_.endpoint.group().set_wait(&name);
+    peers->has_gates() ? peers->pass_gate(name) : peers->check();
   }
 }
 

@@ -17,8 +17,8 @@ class LoadedPlan {
     const std::shared_ptr<std::byte>* owner;
   };
 
-  /// `fingerprint` is the same on ranks that have planned the same.
-  LoadedPlan(RankPlan plan, const Graph& graph, size_t fingerprint, WorldState& state);
+  /// `tag` is the plan's in the ranks' ledgers.
+  LoadedPlan(RankPlan plan, const Graph& graph, int tag, WorldState& state);
 
   const RankPlan& plan() const { return plan_; }
 
@@ -62,6 +62,7 @@ class LoadedPlan {
   Step load(const LocalExchange& local);
   Step load(const LocalMeeting& meeting);
   Step load(StreamStep step);
+  std::string name_exchange(ValueId reshard) const;
   bool gains_from_replays() const;
 
   const Memory& memory_of(BufferId buffer) const;
@@ -79,7 +80,8 @@ class LoadedPlan {
 
   RankPlan plan_;
   const Graph& graph_;
-  size_t fingerprint_;
+  int tag_;
+  std::vector<size_t> meeting_tags_;
   WorldState& state_;
   std::vector<Step> steps_;
   std::vector<Replays::Kernel> kernels_;

@@ -15,13 +15,16 @@ namespace {
 // Ranks that planned differently would wait for each other's messages for ever.
 void check_ranks_agree(const World& world, const Executor& executor) {
   if (world.size() == 1) return;
-  const std::vector<std::string> hashes = world.all_gather(std::to_string(executor.fingerprint()));
+  Endpoint& endpoint = world.state().endpoint;
+  const std::string text = print(executor.shared().graph);
+  const std::vector<std::string> hashes =
+      endpoint.all_gather(std::to_string(std::hash<std::string>()(text)));
   const auto odd = std::find_if(hashes.begin(), hashes.end(),
                                 [&](const std::string& hash) { return hash != hashes[0]; }) -
                    hashes.begin();
   if (odd == world.size()) return;
-  const std::vector<std::string> plans = world.all_gather(
-      world.rank() == 0 || world.rank() == odd ? print(executor.shared().graph) : "");
+  const std::vector<std::string> plans =
+      endpoint.all_gather(world.rank() == 0 || world.rank() == odd ? text : "");
   const auto differs =
       std::mismatch(plans[0].begin(), plans[0].end(), plans[odd].begin(), plans[odd].end()).first -
       plans[0].begin();
@@ -75,6 +78,8 @@ void Plan::bind_workspace(void* memory, int64_t bytes) {
 }
 
 Tensors Plan::run(const Tensors& inputs, const Scalars& scalars) const {
+  const World& world = executor_->world();
+  const std::lock_guard guard(world.state().mutex);
   const auto run = [&] {
     const Executor::Workspace workspace = {workspace_, workspace_size_};
     if (inputs.empty() || bound_inputs_.empty())
@@ -84,9 +89,10 @@ Tensors Plan::run(const Tensors& inputs, const Scalars& scalars) const {
     all.insert(bound_inputs_.begin(), bound_inputs_.end());
     return executor_->run(all, scalars, bound_outputs_, workspace);
   };
+  if (world.size() == 1) return run();
+  world.state().endpoint.enter(executor_->tag());
   // Other ranks are already on their way, and must not wait for this one.
-  const World& world = executor_->world();
-  return world.size() == 1 ? run() : world.state().endpoint.or_fail(run);
+  return world.state().endpoint.or_fail(run);
 }
 
 Program::Program(const Fusion& fusion, World world)
@@ -94,15 +100,18 @@ Program::Program(const Fusion& fusion, World world)
 
 Plan Program::find_plan(const Sizes& sizes, const Shapes& shapes, const Tensors* inputs,
                         const Scalars* scalars) {
+  const std::lock_guard guard(world_.state().mutex);
   if (const auto known = plans_.find({sizes, shapes}); known != plans_.end()) return known->second;
   std::shared_ptr<Executor> executor;
   WorldState& state = world_.state();
   const auto plan = [&](int64_t overlap_bytes) {
     Machine machine = state.endpoint.machine();
     machine.overlap_bytes = overlap_bytes;
-    world_.agree([&] {
+    state.endpoint.enter(Ledger::kPrepare);
+    const int tag = state.endpoint.group().ledger().add_plan();
+    state.agree([&] {
       executor = std::make_shared<Executor>(
-          world_, *graph_, solve_sizes(*graph_, shapes, sizes, world_.size()), machine);
+          world_, *graph_, solve_sizes(*graph_, shapes, sizes, world_.size()), machine, tag);
       if (scalars != nullptr) executor->checked_scalars(*scalars);
       executor->compile(inputs);
     });
@@ -127,6 +136,7 @@ Plan Program::prepare(const Sizes& sizes, const Shapes& shapes) {
 }
 
 Tensors Program::operator()(const Tensors& inputs, const Scalars& scalars, const Sizes& sizes) {
+  const std::lock_guard guard(world_.state().mutex);
   const auto same_shape = [](const auto& given, const auto& planned) {
     return given.first == planned.first && given.second.shape() == planned.second.shape;
   };

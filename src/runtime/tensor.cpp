@@ -54,6 +54,7 @@ class HostImage {
 void transfer(const Tensor& tensor, const Tensor::RunHandler& handle, bool writes) {
   const LocalBox box = checked_share(tensor);
   if (box.elements() == 0) return;
+  const std::lock_guard guard(tensor.world().state().mutex);
   const HostImage image(tensor, !writes);
   const int64_t size = size_of(tensor.type());
   // Elements that share memory are written in one order, so that replicas agree.
@@ -95,6 +96,7 @@ Tensor::Tensor(const World& world, const TensorSpec& spec)
 
 Tensor::Tensor(World world, std::shared_ptr<const TensorForm> form)
     : world_(std::move(world)), form_(std::move(form)) {
+  const std::lock_guard guard(world_.state().mutex);
   const std::shared_ptr<std::byte> memory = world_.state().endpoint.device().allocate(form_->bytes);
   data_ = {memory, memory.get() + form_->lead_bytes};
 }
@@ -120,6 +122,20 @@ Tensor Tensor::borrow(const World& world, const TensorSpec& spec, void* data,
     form->bytes = product(sizes) == 0 ? 0 : checked_mul(high - low + 1, size_of(spec.type));
   }
   form->bytes = std::max(form->bytes, room);
+  if (data != nullptr && form->in_mesh && form->strides.size() == sizes.size() &&
+      product(sizes) > 0) {
+    const auto [low, high] = reach_of(sizes, form->strides);
+    for (const int64_t end : {low, high}) {
+      const uintptr_t address =
+          reinterpret_cast<uintptr_t>(data) + checked_mul(end, size_of(spec.type));
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be no object's.
+      MF_USER_CHECK(
+          world.state().endpoint.device().reaches(reinterpret_cast<std::byte*>(address)),
+          "borrow: local shape {} with strides {} from {} on reaches {:#x}, which is not memory of "
+          "device {}",
+          bracketed(sizes), bracketed(form->strides), data, address, world.device());
+    }
+  }
   return {world, form, {std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)}};
 }
 

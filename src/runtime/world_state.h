@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 #include <unordered_map>
 
@@ -9,11 +10,11 @@ namespace meshfuse {
 
 /// What the programs on one rank of a world share.
 struct WorldState {
-  WorldState(std::unique_ptr<Group> group, const WorldOptions& options,
+  WorldState(std::unique_ptr<Group> group, const WorldOptions& asked,
              std::shared_ptr<Commons> commons)
-      : endpoint(std::move(group), options, std::move(commons)),
-        doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl"),
-        is_checked(options.checked) {}
+      : options(asked),
+        endpoint(std::move(group), options, std::move(commons)),
+        doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl") {}
 
   /// Memory that grows to the most that has been asked of it. Calls follow each other, so they can
   /// share it.
@@ -30,6 +31,14 @@ struct WorldState {
   /// Waits for the stream, and throws if a kernel has reported a bad id since the last time.
   void synchronize();
 
+  /// As Endpoint::agree. A bad id that `action` meets is then known to all.
+  void agree(const std::function<void()>& action);
+
+  /// Held for each call, so that threads take turns.
+  std::recursive_mutex mutex;
+  WorldOptions options;
+  /// The bad id that only this rank has been told of.
+  std::string unshared_fault;
   /// By source. These come first so that they outlive the endpoint, which waits for the stream.
   std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> kernels;
   /// The second is for windows.
@@ -40,7 +49,6 @@ struct WorldState {
   Endpoint endpoint;
   /// Whether `peer` is yet to be timed against NCCL.
   bool doubts_peers;
-  bool is_checked;
 };
 
 }  // namespace meshfuse

@@ -44,7 +44,7 @@ class Segmenter {
     trace_new_roots();
     store_what_is_dear_to_repeat();
     trace_new_roots();
-
+    keep_fields_in_step();
     std::map<size_t, std::vector<ValueId>> by_phase;
     for (const auto& entry : traces_) by_phase[phase_[entry.first]].push_back(entry.first);
     result_.reads.resize(graph_.size());
@@ -161,6 +161,11 @@ class Segmenter {
           tracer_.trace(id, [&](ValueId value) { return is_always_read(value, id); });
       for (const auto& [value, reason] : trace.cuts) store(value, reason);
     }
+    settle_phases();
+  }
+
+  // Puts off each root until what it reads is there.
+  void settle_phases() {
     // For each value, the phase after the last that has read it so far.
     std::map<ValueId, size_t> unread;
     for (const auto& [root, trace] : traces_) {
@@ -174,6 +179,37 @@ class Segmenter {
       }
       phase_[root] = phase;
       for (const ValueId value : trace.reads) unread[value] = std::max(unread[value], phase + 1);
+    }
+  }
+
+  // Moves between the same layouts can share an exchange if they are in one phase. Those with
+  // equally many before them need nothing from each other, so in a program of transforms the first
+  // waits.
+  void keep_fields_in_step() {
+    constexpr size_t kMostAligned = 256;
+    if (std::ranges::none_of(graph_.nodes,
+                             [](const Node& node) { return node.op->kind == OpKind::Transform; }))
+      return;
+    std::vector<int> depths(graph_.size());
+    std::map<std::pair<int, std::string>, std::vector<ValueId>> alike;
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      for (const ValueId operand : node.operands)
+        depths[id] = std::max(depths[id], depths[operand]);
+      if (node.op->kind != OpKind::Reshard) continue;
+      const std::string layouts = ownership_of(graph_[node.operands[0]].layout).to_string() +
+                                  ownership_of(node.layout).to_string();
+      alike[{++depths[id], layouts}].push_back(node.operands[0]);
+    }
+    for (size_t aligned = 0; const auto& [kind, sources] : alike) {
+      const auto phase_of = [&](ValueId id) { return phase_[id]; };
+      const auto [first, last] = std::ranges::minmax(sources, {}, phase_of);
+      if (phase_[first] == phase_[last] || aligned++ >= kMostAligned) continue;
+      for (const size_t latest = phase_[last]; const ValueId source : sources) {
+        if (graph_[source].op->kind != OpKind::Input && graph_[source].op->kind != OpKind::Reshard)
+          phase_[source] = latest;
+      }
+      settle_phases();
     }
   }
 

@@ -120,6 +120,24 @@ RANK_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
   }
 }
 
+RANK_TEST(Fourier, ToRealsLeavesItsOperandAlone) {
+  for (const int n : {1, 4})
+    checked(world, fmt::format("input a: c64[{}, 4] on m[x, _]\nb = fft(a, 1) on m[_, x]\nc = "
+                               "irfft(b, 0, {})\noutput b\noutput c",
+                               n / 2 + 1, n));
+}
+
+TEST(Fourier, AProductOfFieldsTravelsWithThem) {
+  const Explanation plan = explain_text(R"(mesh m = (x: 2, y: 4)
+      input u: f32[256, 256, 256] on m[x, y, _]
+      a = fft(fft(rfft(u, 2), 1), 0)
+      b = fft(fft(rfft(u * u, 2), 1), 0)
+      output a
+      output b)",
+                                        8);
+  EXPECT_EQ(count_of(plan, "collective"), 2);
+}
+
 RANK_TEST(Fourier, HasGradients) {
   // By Parseval's theorem the loss is 8 * sum(a * a), and the round trip changes nothing.
   const Arrays got = run_on(world, kLine + R"(input a: f64[3, 8] on m[_, x]
@@ -135,7 +153,7 @@ TEST(Fourier, FindsPencilsInAnyOrderOfDimensions) {
     std::vector<int> dims = {0, 1, 2};
     do {
       const Explanation plan =
-          explain_text(fmt::format("mesh m = (x: 2, y: 4)\ninput a: c64[64, 64, 64] on m[{}]\nb = "
+          explain_text(fmt::format("mesh m = (x: 2, y: 4)\ninput a: f32[64, 64, 64] on m[{}]\nb = "
                                    "fft(a, {})\nc = fft(b, {})\n"
                                    "d = fft(c, {})\noutput d",
                                    split, dims[0], dims[1], dims[2]),

@@ -161,6 +161,20 @@ RANK_TEST(Halo, PencilsKeepTheirsThroughATranspose) {
   check_cells(output, {});
 }
 
+TEST(Halo, HasTheWidthsThatItsResultStates) {
+  const Explanation plan = explain_text(kLine + R"(input a: f32[8, 8] on m[x, _] halo(1, 1)
+      b = update_halo(a, [0]) on m[x, _] halo(2, 2)
+      c = update_halo(a, [0]) halo(3, 0)
+      d = update_halo(update_halo(a, [0], [true]), [0])
+      output b
+      output c
+      output d)",
+                                        2);
+  EXPECT_EQ(layout_of(plan, "b"), "m[x, _] halo(2, 2)");
+  EXPECT_EQ(layout_of(plan, "c"), "m[x, _] halo(3, 0)");
+  EXPECT_EQ(plan.wire_bytes, 2 * 8 * 4 * (2 + 3 + 2));
+}
+
 TEST(Halo, RefusesWhatItCannotFill) {
   const auto error = [](const std::string& layout, const std::string& arguments) {
     return error_of([&] {

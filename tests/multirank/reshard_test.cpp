@@ -6,7 +6,7 @@ namespace meshfuse {
 namespace {
 
 // What a rank wants and does not hold.
-int64_t elements_lacking(const Layout& from, const Layout& to, const Shape& shape, int rank) {
+int64_t lacking_by_definition(const Layout& from, const Layout& to, const Shape& shape, int rank) {
   const auto has = from.mesh->coordinates_of(rank);
   const auto wants = to.mesh->coordinates_of(rank);
   if (!wants) return 0;
@@ -43,9 +43,10 @@ void expect_least_reshard(const World& world, DType type, const Shape& shape, co
   const int64_t before = world.counters().wire_bytes;
   const Explanation plan = run_checked(world, text).explain();
   EXPECT_EQ(world.counters().wire_bytes - before,
-            elements_lacking(from, to, shape, world.rank()) * size_of(type));
+            lacking_by_definition(from, to, shape, world.rank()) * size_of(type));
   int64_t total = 0;
-  for (int rank = 0; rank < world.size(); ++rank) total += elements_lacking(from, to, shape, rank);
+  for (int rank = 0; rank < world.size(); ++rank)
+    total += lacking_by_definition(from, to, shape, rank);
   EXPECT_EQ(plan.wire_bytes, total * size_of(type));
   std::string kinds;
   for (const Explanation::Step& step : plan.steps) kinds += step.kind[0];

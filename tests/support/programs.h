@@ -59,6 +59,15 @@ Array iota_array(DType type, const Shape& shape);
 std::string permutation_program(std::string_view type, const Numbers& shape,
                                 const std::vector<int>& dims);
 
+/// Leaves a sum pending over every mesh axis that splits nothing.
+inline void make_partial(Layout& layout) {
+  if (!layout.mesh) return;
+  for (const MeshAxis& axis : layout.mesh->axes()) layout.partial.push_back(axis.name);
+  for (const std::vector<Split>& splits : layout.splits) {
+    for (const Split& split : splits) std::erase(layout.partial, split.axis);
+  }
+}
+
 /// Seeded choices that are the same with every standard library.
 class Dice {
  public:

@@ -2,7 +2,7 @@
 
 namespace meshfuse {
 
-Context::Context(int ordinal) {
+Context::Context(int number) : ordinal(number) {
   MF_CUDA(cuDeviceGet, &device, ordinal);
   architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

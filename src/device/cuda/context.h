@@ -15,7 +15,7 @@ inline CUdeviceptr address_of(const std::byte* pointer) {
 /// A GPU's primary context, which the CUDA runtime and NCCL use too, with a stream and a memory
 /// pool. Whatever was made in it keeps it alive.
 struct Context {
-  explicit Context(int ordinal);
+  explicit Context(int number);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -26,6 +26,7 @@ struct Context {
   /// For what must not go to `stream`. Nothing is left waiting in it.
   CUstream side_stream();
 
+  int ordinal;
   CUdevice device = 0;
   int architecture = 0;
   CUcontext context = nullptr;

@@ -74,7 +74,7 @@ class CublasProduct : public LoadedCall {
         is_double_(gemm.type == DType::F64 || gemm.type == DType::C128) {
     const DType factor = size_of(gemm.type) < 4 ? DType::F32 : gemm.type;
     MF_CUBLAS(cublasLtMatmulDescInit_internal, &operation_, sizeof operation_,
-              is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, cuda_type(factor));
+              is_double_ ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, library_type(factor));
     set(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (gemm.has_bias) {
@@ -113,7 +113,7 @@ class CublasProduct : public LoadedCall {
 
   static void describe(cublasLtMatrixLayoutOpaque_t& layout, const Gemm::Matrix& matrix, DType type,
                        int64_t rows, int64_t columns, int64_t batch) {
-    MF_CUBLAS(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, cuda_type(type),
+    MF_CUBLAS(cublasLtMatrixLayoutInit_internal, &layout, sizeof layout, library_type(type),
               matrix.is_transposed ? rows : columns, matrix.is_transposed ? columns : rows,
               matrix.pitch);
     const auto count = static_cast<int32_t>(batch);

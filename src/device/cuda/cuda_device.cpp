@@ -181,6 +181,21 @@ class CudaDevice : public Device {
     return can_access != 0;
   }
 
+  // For an address that CUDA does not know, the type stays 0.
+  bool reaches(const std::byte* address) override {
+    context_->enter();
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0;
+    int ordinal = 0;
+    unsigned is_managed = 0;
+    void* answers[] = {&type, &ordinal, &is_managed};
+    MF_CUDA(cuPointerGetAttributes, std::size(asked), asked, answers, address_of(address));
+    return type == CU_MEMORYTYPE_HOST || is_managed != 0 ||
+           (type == CU_MEMORYTYPE_DEVICE && ordinal == context_->ordinal);
+  }
+
   std::shared_ptr<std::byte> allocate_staging(int64_t bytes) override {
     context_->enter();
     void* memory = nullptr;

@@ -16,10 +16,10 @@ namespace {
   X(cufftXtExec) X(cufftXtMakePlanMany)
 // clang-format on
 
-struct Library {
+struct Cufft {
   MF_CUFFT_FUNCTIONS(MF_DECLARE_FUNCTION)
 
-  Library() {
+  Cufft() {
     SharedLibrary library(fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR));
     MF_CUFFT_FUNCTIONS(MF_FIND_FUNCTION)
     if (!library.problem().empty())
@@ -27,12 +27,12 @@ struct Library {
   }
 };
 
-const Library& library() {
-  static const Library loaded;
+const Cufft& cufft() {
+  static const Cufft loaded;
   return loaded;
 }
 
-#define MF_CUFFT(name, ...) check(library().name(__VA_ARGS__), #name)
+#define MF_CUFFT(name, ...) check(cufft().name(__VA_ARGS__), #name)
 
 class CufftTransform : public LoadedCall {
  public:
@@ -46,7 +46,7 @@ class CufftTransform : public LoadedCall {
   CufftTransform& operator=(const CufftTransform&) = delete;
 
   ~CufftTransform() override {
-    if (library().cufftDestroy(plan_) != CUFFT_SUCCESS) notice("cufftDestroy failed");
+    if (cufft().cufftDestroy(plan_) != CUFFT_SUCCESS) notice("cufftDestroy failed");
   }
 
   void plan(CufftScratch& scratch) {
@@ -57,8 +57,9 @@ class CufftTransform : public LoadedCall {
     size_t bytes = 0;
     MF_CUFFT(cufftSetAutoAllocation, plan_, 0);
     MF_CUFFT(cufftXtMakePlanMany, plan_, 1, &length, &length, from.stride, from.distance,
-             cuda_type(from.type), &length, to.stride, to.distance, cuda_type(to.type), form_.batch,
-             &bytes, cuda_type(size_of(from.type) > size_of(to.type) ? from.type : to.type));
+             library_type(from.type), &length, to.stride, to.distance, library_type(to.type),
+             form_.batch, &bytes,
+             library_type(size_of(from.type) > size_of(to.type) ? from.type : to.type));
     if (bytes == 0) return;
     scratch_ = scratch.memory.lock();
     if (!scratch_ || scratch.bytes < bytes)

@@ -7,7 +7,7 @@
 namespace meshfuse {
 
 /// For the floating types that CUDA's libraries are given.
-inline cudaDataType_t cuda_type(DType type) {
+inline cudaDataType_t library_type(DType type) {
   switch (type) {
     case DType::F16: return CUDA_R_16F;
     case DType::BF16: return CUDA_R_16BF;

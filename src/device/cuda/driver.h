@@ -23,7 +23,7 @@ namespace meshfuse {
   X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamBeginCapture)            \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamUpdateCaptureDependencies_v2) X(cuStreamGetCaptureInfo_v3)         \
   X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                \
-  X(cuStreamCreateWithPriority) X(cuUserObjectCreate)
+  X(cuStreamCreateWithPriority) X(cuPointerGetAttributes) X(cuUserObjectCreate)
 // clang-format on
 
 struct CudaDriver {

@@ -1,5 +1,8 @@
 #include "device/host/host_device.h"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -137,6 +140,13 @@ class HostDevice : public Device {
     return map_shared_memory(handle, bytes);
   }
   bool admit(const Device& /*other*/) override { return true; }
+  bool reaches(const std::byte* address) override {
+    std::byte copy{};
+    const iovec to = {&copy, 1};
+    const iovec from = {const_cast<std::byte*>(address), 1};
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+  }
+
   std::shared_ptr<std::byte> allocate_staging(int64_t bytes) override {
     return allocate_host(bytes);
   }

@@ -85,7 +85,9 @@ CustomCall::Share whole_share(const Array& array) {
 
 // A copy of the array, whose share is `share`, with zeros in the cells that the update leaves.
 Array with_halo(const Array& array, const HaloUpdate& update, CustomCall::Share& share) {
-  const Shape widths = values_of(update.widths);
+  update.check_widths();
+  Shape widths = values_of(update.widths);
+  widths.resize(array.shape().size());
   Shape outer = array.shape();
   for (size_t dim = 0; dim < outer.size(); ++dim) outer[dim] += 2 * widths[dim];
   Array wider(array.type(), outer);

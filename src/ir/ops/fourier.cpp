@@ -17,13 +17,13 @@ using GraphPointer = std::shared_ptr<Graph>;
 
 bool is_inverse(const Op& op) { return op.name.starts_with('i'); }
 
-int dim_of(const Node& node, const Graph& graph) {
+int transformed_dim(const Node& node, const Graph& graph) {
   return checked_dim(node.integers[0][0], graph[node.operands[0]].shape);
 }
 
 Size length_of(const Node& node, const Graph& graph) {
   return node.op->name == "irfft" ? node.integers[1][0]
-                                  : graph[node.operands[0]].shape[dim_of(node, graph)];
+                                  : graph[node.operands[0]].shape[transformed_dim(node, graph)];
 }
 
 DType in_precision_of(DType type, bool is_complex) {
@@ -40,7 +40,7 @@ Value expand_transform(const GraphPointer& graph, const Op& op, const Arguments&
 
 void infer_transform(Node& node, const Graph& graph) {
   infer_copy(node, graph);
-  const int dim = dim_of(node, graph);
+  const int dim = transformed_dim(node, graph);
   const Size length = length_of(node, graph);
   MF_USER_CHECK(!length.known() || length.value() >= 1,
                 "the length along dimension {} of {} must be at least 1, not {}", dim,
@@ -74,7 +74,7 @@ void transform(const Complex* terms, int64_t step, const std::vector<Complex>& r
 
 void evaluate_transform(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                         const Array& result) {
-  const int dim = dim_of(node, graph);
+  const int dim = transformed_dim(node, graph);
   const int64_t length = length_of(node, graph).value();
   const auto scale = static_cast<double>(is_inverse(*node.op) ? length : 1);
   const double turn = (is_inverse(*node.op) ? 2 : -2) * std::numbers::pi;
@@ -104,7 +104,7 @@ Value with_extent(const Value& a, int dim, const Size& extent) {
 }
 
 void write_out_transform(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
-  const int dim = dim_of(node, *graph);
+  const int dim = transformed_dim(node, *graph);
   const Size length = length_of(node, *graph);
   if (node.op->name == "irfft" && !(*graph)[node.operands[0]].shape[dim].is(length.value() / 2 + 1))
     node.operands = {with_extent({graph, node.operands[0]}, dim, length / 2 + 1).id()};
@@ -121,7 +121,7 @@ Factors transform_factors(const Node& node, const Graph& /*graph*/, size_t /*ope
 
 // A transform's matrix is symmetric.
 std::optional<Value> transform_gradient(const Pullback& at) {
-  const int dim = dim_of(at.node, at.graph());
+  const int dim = transformed_dim(at.node, at.graph());
   const Size length = length_of(at.node, at.graph());
   if (at.node.op->name == "ifft") return ifft(at.adjoint, dim);
   if (at.node.op->name != "irfft") return fft(with_extent(at.adjoint, dim, length), dim);

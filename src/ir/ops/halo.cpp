@@ -39,21 +39,23 @@ void evaluate_update_halo(const Node& /*node*/, const Graph& /*graph*/,
 }  // namespace
 
 std::optional<HaloUpdate> halo_update_of(ValueId value, const Graph& graph) {
-  HaloUpdate update = {value, {}, {}};
-  const Node* first = nullptr;
+  HaloUpdate update = {-1, {}, {}};
   for (;; value = graph[value].operands[0]) {
     const Node& node = graph[value];
     if (update.widths.empty()) update.widths = node.layout.halo;
     if (node.op->name == "copy") continue;
     if (node.op->name != "update_halo") break;
-    first = &node;
     update.source = node.operands[0];
-    update.dims.merge(filled_dims(node));
+    for (const auto& [dim, is_periodic] : filled_dims(node))
+      update.dims[dim] = update.dims[dim] || is_periodic;
   }
-  if (first == nullptr) return std::nullopt;
-  MF_USER_CHECK(!update.widths.empty() || first->shape.empty(), "{}",
-                first->located("update_halo: neither its operand nor its result has a halo(..)"));
+  if (update.source < 0) return std::nullopt;
   return update;
+}
+
+void HaloUpdate::check_widths() const {
+  MF_USER_CHECK(!widths.empty() || dims.empty(),
+                "update_halo: neither its operand nor its result has a halo(..)");
 }
 
 std::vector<Op> halo_ops() {

@@ -12,9 +12,12 @@ struct HaloUpdate {
   std::vector<Size> widths;
   /// For each dimension that is filled, whether it is periodic.
   std::map<int, bool> dims;
+
+  /// Throws if there are dimensions to fill, and no halo is stated.
+  void check_widths() const;
 };
 
-/// None if there is no such op. Throws if no halo is stated.
+/// None if there is no such op.
 std::optional<HaloUpdate> halo_update_of(ValueId value, const Graph& graph);
 
 }  // namespace meshfuse
