@@ -114,8 +114,9 @@ class Localizer {
     }
     if (fills_halo(target.layout)) memory_.tensor_for(reshard);
     mailbags_.try_emplace(reshard, memory_.program.buffers, target.type);
-    const ReshardEnds ends = {view_of(target.operands[0]), view_of(reshard), is_read(reshard),
-                              overwrite_by(reshard, graph_)};
+    const ReshardEnds ends = {
+        view_of(target.operands[0]), view_of(reshard), is_read(reshard),
+        overwrites_.contains(reshard) ? std::optional(overwrites_.at(reshard)) : std::nullopt};
     const int64_t chunks = chunks_of(reshard, ends, graph_, machine_);
     // Chunks that overlap need all their scratch at once.
     const Chunk cut =
@@ -360,6 +361,7 @@ class Localizer {
   DirectRouter direct_;
   // The second counts outputs too.
   std::vector<int> uses_, live_uses_;
+  std::map<ValueId, Overwrite> overwrites_ = overwrites_in(graph_);
   // The tensors that the present phase's kernels write.
   std::set<BufferId> written_;
   std::map<ValueId, Route> routes_;

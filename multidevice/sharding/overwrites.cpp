@@ -11,32 +11,35 @@
 namespace meshfuse {
 namespace {
 
-// For each of the input's dimensions, that of `source`, if each element of that comes of one of the
-// input and nothing else does. What `user` leads to does not count.
-std::optional<std::vector<int>> dims_in(ValueId source, ValueId input, ValueId user,
-                                        const Graph& graph) {
+// For each value, the live ones that use it. An output has the caller among them.
+using Users = std::vector<std::vector<ValueId>>;
+constexpr ValueId kCaller = -1;
+
+// For each of the input's dimensions, that of the move's source, if each element of that comes of
+// one of the input and nothing else does. What the move leads to does not count.
+std::optional<std::vector<int>> dims_in(ValueId move, ValueId input, const Graph& graph,
+                                        const Users& users) {
   using enum OpKind;
-  const std::vector<bool> live = graph.live();
   std::map<ValueId, std::vector<int>> images = {{input, sequence(graph[input].shape.size())}};
-  for (ValueId id = input + 1; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    const OpKind kind = node.op->kind;
-    for (size_t k = 0; k < node.operands.size() && live[id] && id != user; ++k) {
-      const auto image = images.find(node.operands[k]);
-      if (image == images.end()) continue;
+  for (const auto& [value, image] : images) {
+    for (const ValueId id : users[value]) {
+      if (id == move) continue;
+      if (id == kCaller) return std::nullopt;
+      const Node& node = graph[id];
+      const OpKind kind = node.op->kind;
       if ((kind != Elementwise && kind != Cast && kind != Where && kind != Move) ||
-          node.shape.size() != image->second.size())
+          node.shape.size() != image.size())
         return std::nullopt;
-      const Factors factors = node.op->factors(node, graph, k);
+      const Factors factors = node.op->factors(
+          node, graph, std::ranges::find(node.operands, value) - node.operands.begin());
       std::vector<int> dims;
-      for (const int dim : image->second) dims.push_back(factors[dim].value_or(-1));
+      for (const int dim : image) dims.push_back(factors[dim].value_or(-1));
       if (std::ranges::count(dims, -1) > 0 || images.try_emplace(id, dims).first->second != dims)
         return std::nullopt;
     }
   }
-  const auto is_image = [&](const Output& output) { return images.contains(output.value); };
-  if (!images.contains(source) || std::ranges::any_of(graph.outputs, is_image)) return std::nullopt;
-  return images[source];
+  const auto source = images.find(graph[move].operands[0]);
+  return source == images.end() ? std::nullopt : std::optional(source->second);
 }
 
 }  // namespace
@@ -76,35 +79,50 @@ CommonMemory Overwrite::memory(const Frame& frame, const Piece& output) const {
   return memory;
 }
 
-std::optional<Overwrite> overwrite_by(ValueId reshard, const Graph& graph) {
-  const auto output = std::ranges::find(graph.outputs, reshard, &Output::value);
-  const Node& node = graph[reshard];
-  if (output == graph.outputs.end() || !output->into || node.op->kind != OpKind::Reshard ||
-      node.layout.preimage || node.shape.empty() ||
-      collective_kind(graph[node.operands[0]].layout, node.layout, values_of(node.shape)))
-    return std::nullopt;
-  const ValueId input = graph.inputs[*output->into];
-  const auto dims = dims_in(node.operands[0], input, reshard, graph);
-  if (!dims) return std::nullopt;
-  return Overwrite{reshard, input, *dims, is_its_input(*output, graph)};
+std::map<ValueId, Overwrite> overwrites_in(const Graph& graph) {
+  Users users(graph.size());
+  for (const Output& output : graph.outputs) users[output.value].push_back(kCaller);
+  for (ValueId id = graph.size(); id-- > 0;) {
+    for (size_t k = 0; k < graph[id].operands.size() && !users[id].empty(); ++k)
+      users[graph[id].operands[k]].push_back(id);
+  }
+  std::map<ValueId, Overwrite> found;
+  for (const Output& output : graph.outputs) {
+    const Node& node = graph[output.value];
+    if (!output.into || node.op->kind != OpKind::Reshard || node.layout.preimage ||
+        node.shape.empty() ||
+        collective_kind(graph[node.operands[0]].layout, node.layout, values_of(node.shape)))
+      continue;
+    const ValueId input = graph.inputs[*output.into];
+    if (const auto dims = dims_in(output.value, input, graph, users))
+      found.emplace(output.value,
+                    Overwrite{output.value, input, *dims, is_its_input(output, graph)});
+  }
+  return found;
 }
 
 Graph with_local_moves(Graph graph, const Machine& machine) {
-  for (Output& output : graph.outputs) {
-    const Node node = graph[output.value];
-    if (!output.into || node.op->kind == OpKind::Reshard ||
-        product(largest_share(node)) * size_of(node.type) <=
-            machine.scratch_limit.value_or(INT64_MAX))
-      continue;
-    const bool is_alike = is_its_input(output, graph);
-    Node move = as_copy_of(node, output.value);
+  if (!machine.scratch_limit) return graph;
+  Graph trial = graph;
+  const auto add_move = [](Graph& to, size_t position) {
+    ValueId& value = to.outputs[position].value;
+    Node move = as_copy_of(to[value], value);
     move.op = &find_op("<reshard>");
     move.schedule.clear();
-    const ValueId value = std::exchange(output.value, graph.append(std::move(move)));
-    const std::optional<Overwrite> overwrite = overwrite_by(output.value, graph);
-    if (overwrite && !(is_alike && std::ranges::is_sorted(overwrite->dims))) continue;
-    output.value = value;
-    graph.nodes.pop_back();
+    value = to.append(std::move(move));
+  };
+  for (size_t k = 0; k < graph.outputs.size(); ++k) {
+    const Node& node = graph[graph.outputs[k].value];
+    if (graph.outputs[k].into && node.op->kind != OpKind::Reshard &&
+        product(largest_share(node)) * size_of(node.type) > *machine.scratch_limit)
+      add_move(trial, k);
+  }
+  const std::map<ValueId, Overwrite> overwrites = overwrites_in(trial);
+  for (size_t k = 0; k < graph.outputs.size(); ++k) {
+    const auto found = overwrites.find(trial.outputs[k].value);
+    if (found != overwrites.end() && found->first != graph.outputs[k].value &&
+        !(found->second.is_its_input && std::ranges::is_sorted(found->second.dims)))
+      add_move(graph, k);
   }
   return graph;
 }

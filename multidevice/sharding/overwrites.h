@@ -25,7 +25,8 @@ struct Overwrite {
   CommonMemory memory(const Frame& frame, const Piece& output) const;
 };
 
-std::optional<Overwrite> overwrite_by(ValueId reshard, const Graph& graph);
+/// By their reshards.
+std::map<ValueId, Overwrite> overwrites_in(const Graph& graph);
 
 /// Only a move can overwrite its source in less scratch than a share. So under a scratch limit,
 /// this makes one of each rearrangement within a rank that goes into its input.

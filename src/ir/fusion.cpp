@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/layout.h"
+#include "ir/limits.h"
 #include "ir/sizes.h"
 #include "ir/text/printer.h"
 #include "meshfuse/ops.h"
@@ -29,10 +30,7 @@ std::vector<std::string> names_of(const Graph& graph, const std::vector<ValueId>
 // An input or a scalar.
 Node new_argument(const Graph& graph, std::string_view op, const std::string& name, DType type) {
   check_name("an input or scalar", name);
-  for (const Node& node : graph.nodes) {
-    const bool is_argument = node.op->kind == OpKind::Input || node.op->kind == OpKind::Scalar;
-    MF_USER_CHECK(!is_argument || node.name != name, "{} is declared twice", name);
-  }
+  MF_USER_CHECK(!graph.argument_names.contains(name), "{} is declared twice", name);
   Node node;
   node.op = &find_op(op);
   node.name = name;
@@ -42,6 +40,8 @@ Node new_argument(const Graph& graph, std::string_view op, const std::string& na
 
 Value add_step(const Value& value, DomainStep step) {
   Node& node = value.graph()->nodes[value.id()];
+  MF_USER_CHECK(node.schedule.size() < kMaxScheduleSteps,
+                "the schedule has more than the limit of {} steps", kMaxScheduleSteps);
   std::vector<DomainStep> steps = node.schedule;
   steps.push_back(std::move(step));
   check_steps(steps, node.shape.size());
@@ -128,12 +128,14 @@ Value Fusion::input(const std::string& name, DType type, const std::vector<Size>
     node.layout = admit(*graph_, layout, shape.size(), /*is_input=*/true);
   });
   graph_->inputs.push_back(graph_->add(std::move(node)));
+  graph_->argument_names.insert(name);
   return {graph_, graph_->inputs.back()};
 }
 
 Value Fusion::scalar(const std::string& name, DType type) {
   Node node = new_argument(*graph_, "<scalar>", name, type);
   node.weak = true;
+  graph_->argument_names.insert(name);
   return {graph_, graph_->add(std::move(node))};
 }
 
@@ -152,13 +154,12 @@ void Fusion::output_into(const std::string& name, const Value& value, const Valu
 }
 
 void Fusion::output(const std::string& name, const Value& value, const Layout& layout) {
-  for (const Output& output : graph_->outputs) {
-    MF_USER_CHECK(output.name != name, "output {} is declared twice", name);
-  }
+  MF_USER_CHECK(!graph_->output_names.contains(name), "output {} is declared twice", name);
   in_context("output " + name, [&] {
     const Layout checked = admit(*graph_, layout, value.shape().size(), /*is_input=*/false);
     graph_->outputs.push_back({name, as_value(graph_, value).name(name).id(), checked, ""});
   });
+  graph_->output_names.insert(name);
 }
 
 }  // namespace meshfuse

@@ -66,6 +66,8 @@ void Graph::declare(const Mesh& mesh) {
                   mesh.to_string());
     return;
   }
+  MF_USER_CHECK(meshes.size() < kMaxMeshes, "the program has more than the limit of {} meshes",
+                kMaxMeshes);
   meshes.push_back(mesh);
 }
 

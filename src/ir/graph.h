@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -78,6 +79,8 @@ struct Graph {
   std::vector<Output> outputs;
   /// For each loss, what `grad` has made of the adjoints of values. None stands for zero.
   std::map<ValueId, std::map<ValueId, std::optional<ValueId>>> adjoints{};
+  /// While a user builds it: the names of the inputs and scalars, and of the outputs.
+  std::set<std::string> argument_names{}, output_names{};
 
   const Node& operator[](ValueId id) const { return nodes[id]; }
   ValueId size() const { return static_cast<ValueId>(nodes.size()); }

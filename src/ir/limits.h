@@ -7,6 +7,9 @@ namespace meshfuse {
 
 inline constexpr int kMaxDimensions = 16;
 inline constexpr int kMaxOps = 250000;
+inline constexpr int kMaxMeshes = 1024;
+inline constexpr int kMaxScheduleSteps = 256;
+inline constexpr int kMaxTokens = 4000000;
 inline constexpr int kMaxRanks = 1 << 20;
 inline constexpr int kMaxNesting = 200;
 inline constexpr int kMaxTokensInStatement = 20000;

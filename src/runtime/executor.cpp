@@ -69,10 +69,11 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& 
         arguments_.back().halo.push_back(around.width);
     }
     if (!output.into) continue;
-    if (const Argument& input = arguments_[*output.into];
-        !is_its_input(output, shared_.graph) &&
-        arguments_.back().declared->bytes > input.declared->bytes)
-      inputs_.at(input.name).room = arguments_.back().declared->bytes;
+    TensorSpec& input = inputs_.at(arguments_[*output.into].name);
+    const int64_t room =
+        arguments_.back().declared->bytes + input.layout.offset.value() * size_of(input.type);
+    if (!is_its_input(output, shared_.graph) && room > arguments_[*output.into].declared->bytes)
+      input.room = room;
     has_twins_ = true;
     arguments_.back().twin = *output.into;
     arguments_[*output.into].twin = arguments_.size() - 1;

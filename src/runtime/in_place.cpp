@@ -70,13 +70,14 @@ void note_safe_pairs(const std::vector<Section>& sections, const Graph& graph,
 bool put_off_early_writes(const RankPlan& plan, const SharedPlan& shared,
                           std::vector<View>& views) {
   const Graph& graph = shared.graph;
+  const std::map<ValueId, Overwrite> overwrites = overwrites_in(graph);
   std::map<BufferId, BufferId> outputs_by_input;
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
     const Output& output = graph.outputs[k];
     const Layout& layout = graph[output.value].layout;
     // No step reads an input's halo, and a move in place is planned around its reads.
     if (!output.into || (layout.preimage && layout.preimage->keeps_share) ||
-        (overwrite_by(output.value, graph) && !is_direct(output.value, graph, shared.machine)))
+        (overwrites.contains(output.value) && !is_direct(output.value, graph, shared.machine)))
       continue;
     outputs_by_input[*output.into] = graph.inputs.size() + k;
   }

@@ -104,9 +104,9 @@ std::pair<std::byte*, int64_t> memory_for(const TensorForm& form, const Tensor& 
   const TensorForm& own = *tensor.form();
   const Layout& layout = declared.spec.layout;
   const bool has_its_strides = own.strides == declared.strides && layout.strides.empty();
-  int64_t lead = own.lead_bytes;
+  int64_t lead = own.lead_bytes - layout.offset.value() * size_of(tensor.type());
   // Only halos and padding are the tensor's own, of all that lies between its elements.
-  if (!has_its_strides || !layout.offset.is(0) || own.spec.layout.halo != layout.halo ||
+  if (!has_its_strides || !own.in_mesh || own.spec.layout.halo != layout.halo ||
       own.spec.layout.padding != layout.padding || own.lead_bytes != declared.lead_bytes) {
     const auto [low, high] = reach_of(own.sizes, own.strides);
     lead = tensor.local_elements() == 0 ? 0 : -low * size_of(tensor.type());

@@ -49,7 +49,7 @@ class ChainMaker {
     if (dice_.one_in(6)) layout.halo.assign(last.size(), 1);
     if (!dice_.one_in(4)) {
       fusion_.output("result", with_halo_filled(value, layout), layout);
-    } else if (first_is_writable && dice_.one_in(2)) {
+    } else if (first_is_writable && size_of(value.type()) <= size_of(type_) && dice_.one_in(2)) {
       layout.partial.clear();
       fusion_.output_into("result", copy(value), first, layout);
     } else if (first_is_writable && last == shape && value.type() == type_) {

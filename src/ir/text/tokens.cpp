@@ -91,6 +91,8 @@ void Tokens::add(const Token& token) {
   if (token.text == "(" || token.text == "[") open_brackets_.push_back(token);
   if ((token.text == ")" || token.text == "]") && !open_brackets_.empty())
     open_brackets_.pop_back();
+  if (tokens_.size() == kMaxTokens)
+    fail(token, fmt::format("the program is longer than the limit of {} tokens", kMaxTokens));
   tokens_.push_back(token);
 }
 
