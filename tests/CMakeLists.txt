@@ -54,11 +54,12 @@ function(add_rank_test device kind ranks transport)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS ${device})
 endfunction()
 
+# These take long on the host, and are about a rank's own kernels. It runs them on few threads.
+set(slow_on_host Rows.AndColumns*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*)
 foreach(device ${devices})
-  # These take long on the host, and are about a rank's own kernels. It runs them on few threads.
   set(slow None)
   if(device STREQUAL host)
-    set(slow Rows.AndColumns*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*)
+    set(slow ${slow_on_host})
   endif()
   add_rank_test(${device} threads 1 auto)
   add_rank_test(${device} mpirun 1 auto --gtest_filter=-Chains.*:${slow})
@@ -77,6 +78,16 @@ if(meshfuse_has_nccl)
 endif()
 add_test(NAME soak.host COMMAND rank_tests --ranks=2 --soak=100000 --gtest_filter=Peer.ManyCalls*)
 
+# The sanitizers slow the host executor down tenfold, so they get fewer random cases.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
+  set(quick $<TARGET_FILE:rank_tests> --quick --gtest_brief=1)
+  add_test(NAME sanitized.peer COMMAND ${quick} --ranks=3 --transport=peer --soak=1500
+           --gtest_filter=-${slow_on_host}:*Billion*:*Measurement*)
+  add_test(NAME sanitized.copy COMMAND ${quick} --ranks=2 --transport=copy
+           --gtest_filter=Transport.*:Collectives.*:Chains.*:InPlace.*:Halo.*:Disagreement.*:Errors.*:Threads.*-*Billion*)
+  add_test(NAME sanitized.unit COMMAND unit_tests --gtest_brief=1 --gtest_filter=-*EveryCandidate*:*PastItsLimits)
+endif()
+
 # The transports' own tests, on those that are no default.
 set(conformance --gtest_filter=Transport.*:Collectives.*)
 if(meshfuse_has_ucx)
@@ -93,7 +104,18 @@ endif()
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/command)
-set_tests_properties(command PROPERTIES ENVIRONMENT MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set(transports peer)
+if(meshfuse_has_ucx)
+  set(transports "peer ucx")
+endif()
+set(bin MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(command PROPERTIES ENVIRONMENT "${bin};MESHFUSE_TRANSPORTS=${transports}")
+if(meshfuse_has_nccl)
+  add_test(NAME faults.cuda COMMAND Python3::Interpreter -B -m unittest -v test_faults
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/command)
+  set_tests_properties(faults.cuda PROPERTIES ENVIRONMENT "${bin};MESHFUSE_DEVICE=cuda;MESHFUSE_TRANSPORTS=peer nccl"
+                       SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS cuda)
+endif()
 
 get_property(tests DIRECTORY PROPERTY TESTS)
 set_property(TEST ${tests} APPEND PROPERTY ENVIRONMENT MESHFUSE_CACHE=${PROJECT_BINARY_DIR}/kernels)

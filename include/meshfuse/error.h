@@ -18,7 +18,7 @@ class UsageError : public Error {
   using Error::Error;
 };
 
-/// A wait has reached its deadline.
+/// A wait has reached its deadline, or lost its connection.
 class DeadlineError : public Error {
  public:
   DeadlineError(const std::string& message, std::vector<int> missing)

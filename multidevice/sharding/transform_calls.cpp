@@ -78,6 +78,9 @@ void add_transform(ValueId value, bool is_only_reader, LocalMemory& memory) {
            (category_of(node.type) == Category::Complex ||
             (is_only_reader && memory.is_own_scratch(node.operands[0], piece)));
   };
+  const auto held = memory.stored.find(node.operands[0]);
+  const std::optional<Storage> before =
+      held == memory.stored.end() ? std::nullopt : std::optional(held->second);
   const Piece operand =
       library_operand(node.operands[0], node, is_readable, memory, order_for_lines(dim, tensor));
   const auto is_writable = [&](const Piece& piece) {
@@ -85,6 +88,11 @@ void add_transform(ValueId value, bool is_only_reader, LocalMemory& memory) {
   };
   memory.call(value, {operand},
               library_result(value, is_writable, memory, order_for_lines(dim, operand)));
+  // Later steps must not read a copy that the call has destroyed.
+  if (category_of(node.type) == Category::Real) {
+    memory.stored.erase(node.operands[0]);
+    if (before) memory.stored[node.operands[0]] = *before;
+  }
   deliver_library_result(value, memory);
 }
 

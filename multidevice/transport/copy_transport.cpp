@@ -9,9 +9,8 @@
 #include "transport/transport.h"
 
 namespace meshfuse {
-namespace {
 
-struct Post {
+struct Letter {
   Message message;
   int tag;
   std::shared_ptr<Event> ready;
@@ -19,12 +18,10 @@ struct Post {
   std::shared_ptr<Event> copied{};
 };
 
-}  // namespace
-
 struct Mailboxes {
   std::mutex mutex;
   // By sender and receiver.
-  std::map<std::pair<int, int>, std::deque<std::shared_ptr<Post>>> queues;
+  std::map<std::pair<int, int>, std::deque<std::shared_ptr<Letter>>> queues;
 };
 
 namespace {
@@ -40,7 +37,7 @@ class CopyTransport : public Transport {
     const std::shared_ptr<Event> ready = device_.record();
     const std::lock_guard guard(mailboxes_->mutex);
     for (const Message& message : exchange.sends) {
-      posted_.push_back(std::make_shared<Post>(Post{message, tag_, ready}));
+      posted_.push_back(std::make_shared<Letter>(Letter{message, tag_, ready}));
       mailboxes_->queues[{rank_, message.peer}].push_back(posted_.back());
     }
   }
@@ -56,14 +53,14 @@ class CopyTransport : public Transport {
     const std::shared_ptr<Event> copied = taken_.empty() ? nullptr : device_.record();
     {
       const std::lock_guard guard(mailboxes_->mutex);
-      for (const std::shared_ptr<Post>& post : taken_) post->copied = copied;
+      for (const std::shared_ptr<Letter>& post : taken_) post->copied = copied;
       // The sender then holds the last reference, and releases its buffer after waiting.
       taken_.clear();
       if (!std::all_of(posted_.begin(), posted_.end(),
                        [](const auto& post) { return post->copied; }))
         return false;
     }
-    for (const std::shared_ptr<Post>& post : posted_) device_.wait(*post->copied);
+    for (const std::shared_ptr<Letter>& post : posted_) device_.wait(*post->copied);
     posted_.clear();
     return true;
   }
@@ -71,9 +68,9 @@ class CopyTransport : public Transport {
  private:
   bool receive(const Message& message) {
     std::unique_lock lock(mailboxes_->mutex);
-    std::deque<std::shared_ptr<Post>>& queue = mailboxes_->queues[{message.peer, rank_}];
+    std::deque<std::shared_ptr<Letter>>& queue = mailboxes_->queues[{message.peer, rank_}];
     if (queue.empty()) return false;
-    const Post& post = *taken_.emplace_back(std::move(queue.front()));
+    const Letter& post = *taken_.emplace_back(std::move(queue.front()));
     queue.pop_front();
     lock.unlock();
     check_arrival(group_, {message.peer, post.tag, post.message.bytes}, tag_, message.bytes);
@@ -88,7 +85,7 @@ class CopyTransport : public Transport {
   Device& device_;
   std::shared_ptr<Mailboxes> mailboxes_;
   std::vector<Message> expected_;
-  std::vector<std::shared_ptr<Post>> posted_, taken_;
+  std::vector<std::shared_ptr<Letter>> posted_, taken_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 #include <functional>
+#include <future>
 #include <map>
 #include <set>
 
@@ -26,6 +27,25 @@ std::string host_name() {
   char name[HOST_NAME_MAX + 1] = {};
   if (gethostname(name, HOST_NAME_MAX) != 0) throw Error("cannot read the host's name");
   return name;
+}
+
+// Ranks end their worlds in any order, so a thread waits for the others if they are not there yet.
+// The process waits for that thread when it exits.
+void see_off(std::unique_ptr<Transport> transport, double timeout_seconds) {
+  constexpr double kUsualSeconds = 0.5;
+  static std::mutex mutex;
+  static std::vector<std::future<void>> leaving;
+  transport->leave();
+  if (happens_within(kUsualSeconds, [&] { return transport->has_left(); })) return;
+  const std::lock_guard guard(mutex);
+  std::erase_if(leaving, [](const auto& each) {
+    return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  leaving.push_back(
+      std::async(std::launch::async, [timeout_seconds, own = std::move(transport)]() mutable {
+        const std::unique_ptr<Transport> ends_here = std::move(own);
+        happens_within(timeout_seconds, [&] { return ends_here->has_left(); });
+      }));
 }
 
 int count_distinct(const std::vector<std::string>& list) {
@@ -83,12 +103,14 @@ void Endpoint::limit_peers(int64_t most_moved, int64_t most_reduced) {
 
 Endpoint::~Endpoint() {
   try {
-    if (std::uncaught_exceptions() > exceptions_at_start_ && !all_know_ && !is_over_ &&
-        group_->size() > 1)
-      fail(Error("an exception has ended its world"));
-    if (peers_ && group_->has_failed()) peers_->abort();
-    device_->forget_stream();
+    device_->forget_stream([&] {
+      const bool is_cut_short =
+          std::uncaught_exceptions() > exceptions_at_start_ && !all_know_ && !is_over_;
+      if (group_->has_failed() || (is_cut_short && group_->size() > 1))
+        fail(Error("an exception has ended its world"));
+    });
     if (!group_->has_failed()) synchronize();
+    disconnect();
   } catch (const std::exception& error) {
     notice(error.what());
   }
@@ -152,7 +174,8 @@ void Endpoint::choose_messenger(const std::string& asked) {
   if (messenger_ == "nccl") {
     MF_USER_CHECK(against_nccl.empty(), "cannot use transport nccl: {}", against_nccl);
     if (shares_gpus) environment::let_nccl_share_a_gpu(group_->rank());
-    if (!shares_gpus || group_->rank() != 0) return;
+    static std::atomic<bool> has_said;
+    if (!shares_gpus || group_->rank() != 0 || has_said.exchange(true)) return;
     notice(fmt::format(
         "{} processes take turns on {} GPU(s), so times say nothing of a real machine. NCCL is "
         "given a host id for each, and the loopback interface",
@@ -188,12 +211,17 @@ void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
   or_fail([&] {
     if (!transport_) transport_ = make_transport();
     transport_->join(groups);
+    if (machine_.has_collectives && !watchdog_)
+      watchdog_.emplace(group_->timeout_seconds(), [this] { transport_->abort(); });
   });
 }
 
 void Endpoint::disconnect() {
-  transport_.reset();
+  watchdog_.reset();
   is_over_ = true;
+  if (transport_ && !group_->has_failed())
+    see_off(std::move(transport_), group_->timeout_seconds());
+  transport_.reset();
 }
 
 std::shared_ptr<Commons> Endpoint::duplicate_commons() {
@@ -228,6 +256,14 @@ void Endpoint::follow(const Exchange& exchange) {
     }
   }
   group_->throw_if_failed(/*listen=*/true);
+  // A launch into a full queue would wait within NCCL, where it cannot be aborted.
+  constexpr size_t kMostUnderWay = 64;
+  if (!device_->is_capturing())
+    wait_for_device([&] { return watchdog_->count_unfinished() < kMostUnderWay; });
+}
+
+void Endpoint::check_watchdog() {
+  if (watchdog_ && watchdog_->has_acted()) group_->give_up(watchdog_->oldest().value());
 }
 
 void Endpoint::exchange(Exchange exchange, const std::string& what) {
@@ -250,33 +286,45 @@ void Endpoint::exchange(Exchange exchange, const std::string& what) {
     try {
       transport_->start(std::move(exchange));
       group_->wait_until([&] { return transport_->poll(); }, what);
-    } catch (const UsageError&) {
-      throw;
     } catch (const Error& error) {
-      // A peer that has failed closes its connections, and its reason says more than that.
-      group_->throw_if_failed(/*listen=*/true);
-      throw Error(fmt::format("{}: {}", what, error.what()));
+      explain_loss(error, what);
     }
-    if (!machine_.has_collectives || device_->is_capturing()) return;
-    while (!under_way_.empty() && under_way_.front().first->reached()) under_way_.pop_front();
-    under_way_.emplace_back(device_->record(), what);
+    if (watchdog_ && !device_->is_capturing()) watchdog_->follow(device_->record(), what);
   });
+}
+
+void Endpoint::wait_for_device(const std::function<bool()>& done) {
+  std::string what;
+  const auto poll = [&] {
+    // Work that the watchdog has ended looks done.
+    const bool is_done = done();
+    check_watchdog();
+    if (transport_) transport_->check();
+    if (is_done) return true;
+    const std::optional<std::string> exchange = watchdog_ ? watchdog_->oldest() : std::nullopt;
+    what = exchange.value_or("the device's work up to " +
+                             group_->ledger().name_of(group_->ledger().latest()));
+    return false;
+  };
+  try {
+    group_->wait_until(poll, what);
+  } catch (const Error& error) {
+    explain_loss(error, what);
+  }
 }
 
 void Endpoint::wait_for_stream() {
   const std::shared_ptr<Event> end = device_->record();
-  std::string what;
-  group_->wait_until(
-      [&] {
-        if (transport_) transport_->check();
-        if (end->reached() && group_->has_compared_calls()) return true;
-        while (!under_way_.empty() && under_way_.front().first->reached()) under_way_.pop_front();
-        what = under_way_.empty() ? "the device's work up to " +
-                                        group_->ledger().name_of(group_->ledger().latest())
-                                  : under_way_.front().second;
-        return false;
-      },
-      what);
+  wait_for_device([&] { return end->reached() && group_->has_compared_calls(); });
+}
+
+// A library reports a lost connection without the cause, or the rank. That rank's own reason says
+// more, and failing that the roll call does.
+void Endpoint::explain_loss(const Error& error, const std::string& what) {
+  check_watchdog();
+  group_->throw_if_failed(/*listen=*/true);
+  if (dynamic_cast<const UsageError*>(&error) != nullptr || group_->size() == 1) throw;
+  group_->give_up(fmt::format("{} ({})", what, error.what()), /*is_late=*/false);
 }
 
 void Endpoint::synchronize() {

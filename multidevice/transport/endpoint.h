@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "meshfuse/world.h"
 #include "transport/peers.h"
+#include "transport/watchdog.h"
 
 namespace meshfuse {
 
@@ -74,6 +75,9 @@ class Endpoint {
   void find_peers(bool is_required);
   void wait_for_stream();
   void follow(const Exchange& exchange);
+  void wait_for_device(const std::function<bool()>& done);
+  void check_watchdog();
+  void explain_loss(const Error& error, const std::string& what);
 
   std::unique_ptr<Group> group_;
   std::shared_ptr<Commons> commons_;
@@ -86,8 +90,8 @@ class Endpoint {
   int host_count_ = 1;
   int device_count_ = 1;
   int64_t bytes_received_ = 0;
-  // The ends of the exchanges that NCCL may not have finished, with their names.
-  std::deque<std::pair<std::shared_ptr<Event>, std::string>> under_way_;
+  // For NCCL, whose kernels have no deadline.
+  std::optional<Watchdog> watchdog_;
   bool is_over_ = false;
   // Whether all ranks have the error of the latest call.
   bool all_know_ = false;

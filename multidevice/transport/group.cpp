@@ -17,6 +17,7 @@ constexpr double kSecondsToAnswer = 1;
 // How notices start that are no errors.
 constexpr char kCalls = 'C';
 constexpr char kWaiting = 'W';
+constexpr char kLate = 'L';
 
 std::string as_text(const Ledger::Note& note) {
   return {reinterpret_cast<const char*>(&note), sizeof note};
@@ -71,7 +72,8 @@ void Group::tell_calls(int rank) {
 }
 
 void Group::expect_calls(int rank) {
-  if (sends_quickly()) expected_[rank] = ledger_.note().count;
+  if (sends_quickly() && heard_[rank] < ledger_.note().count)
+    expected_[rank] = ledger_.note().count;
 }
 
 bool Group::has_compared_calls() {
@@ -85,6 +87,7 @@ void Group::compare_calls() {
       if (const auto difference = ledger_.difference(rank_, rank, notes.front()))
         return fail(UsageError(*difference));
       if (notes.front().count > ledger_.note().count) break;
+      heard_[rank] = notes.front().count;
       if (expected_.contains(rank) && expected_[rank] <= notes.front().count) expected_.erase(rank);
     }
   }
@@ -95,7 +98,8 @@ void Group::take_notices() {
   for (auto& [sender, text] : receive()) {
     if (text[0] == kCalls) {
       notes_[sender].push_back(as_note(text.substr(1)));
-    } else if (text[0] == kWaiting) {
+    } else if (text[0] == kWaiting || text[0] == kLate) {
+      is_late_ = is_late_ || text[0] == kLate;
       waits_[sender] = text.substr(1);
     } else if (!failure_) {
       failure_ = std::move(text);
@@ -106,27 +110,31 @@ void Group::take_notices() {
 // Every rank that hears of it answers all the others, so all name the same ranks.
 void Group::call_the_roll() {
   on_timeout();
-  send(std::nullopt, kWaiting + (waits_[rank_] = wait_ != nullptr ? *wait_ : ""));
-  for (const Stopwatch watch; std::ssize(waits_) < size_ && watch.seconds() < kSecondsToAnswer;
-       let_others_run(watch.seconds()))
+  send(std::nullopt,
+       (is_late_ ? kLate : kWaiting) + (waits_[rank_] = wait_ != nullptr ? *wait_ : ""));
+  happens_within(kSecondsToAnswer, [&] {
     take_notices();
+    return std::ssize(waits_) == size_;
+  });
   if (failure_) return;
   std::vector<int> missing = sequence(size_);
   std::erase_if(missing, [&](int rank) { return waits_.contains(rank); });
   std::map<std::string, std::vector<int>> by_wait;
   for (const auto& [rank, what] : waits_) by_wait[what].push_back(rank);
   const auto describe = [](const auto& entry) {
-    return entry.first.empty() ? ranks_text(entry.second) + " came too late"
+    return entry.first.empty() ? "nothing on " + ranks_text(entry.second)
                                : fmt::format("{} on {}", entry.first, ranks_text(entry.second));
   };
-  failure_ = fmt::format("Egave up after {} s of waiting for {}{}", timeout_seconds_,
+  failure_ = fmt::format("Egave up {}waiting for {}{}",
+                         is_late_ ? fmt::format("after {} s of ", timeout_seconds_) : "",
                          join(std::vector(by_wait.rbegin(), by_wait.rend()), "; ", describe),
                          missing.empty() ? "" : "; missing: " + ranks_text(missing));
   missing_ = std::move(missing);
 }
 
-void Group::give_up(const std::string& what) {
+void Group::give_up(const std::string& what, bool is_late) {
   const AtExit restore([this, before = set_wait(&what)] { set_wait(before); });
+  is_late_ = is_late;
   if (!has_failed(/*listen=*/true)) call_the_roll();
   throw_if_failed(/*listen=*/false);
 }
@@ -146,6 +154,13 @@ void Group::wait_until(const std::function<bool()>& done, const std::string& wha
   }
 }
 
+void Group::call_off(const std::exception& reason) {
+  std::call_once(calls_off_, [&] {
+    reason_to_call_off_ = encode_error(reason, size_ > 1 ? fmt::format("rank {}: ", rank_) : "");
+    is_called_off_ = true;
+  });
+}
+
 void Group::fail(const std::exception& reason) {
   if (failure_) return;
   failure_ = encode_error(reason, size_ > 1 ? fmt::format("rank {}: ", rank_) : "");
@@ -155,6 +170,7 @@ void Group::fail(const std::exception& reason) {
 // Ranks that are at different calls may wait for each other. So one that has been listening within
 // one call for long tells its neighbours where it is, and some pair then finds the difference.
 bool Group::has_failed(bool listen) {
+  if (is_called_off_ && !failure_) send(std::nullopt, *(failure_ = reason_to_call_off_));
   if (!listen || failure_) return failure_.has_value();
   if (std::exchange(listening_at_, ledger_.note().count) != ledger_.note().count) {
     listening_.emplace();

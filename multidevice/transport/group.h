@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <exception>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -17,6 +19,14 @@ namespace meshfuse {
 /// An error as bytes that keep whether it was the user's.
 std::string encode_error(const std::exception& error, std::string_view prefix = "");
 [[noreturn]] void throw_encoded(const std::string& error);
+
+/// Polls `done` for so long at most.
+inline bool happens_within(double seconds, const std::function<bool()>& done) {
+  for (const Stopwatch watch; !done(); let_others_run(watch.seconds())) {
+    if (watch.seconds() > seconds) return false;
+  }
+  return true;
+}
 
 /// The ranks of a world as the host sees them: start-up, small messages, deadlines and failure.
 class Group {
@@ -60,18 +70,22 @@ class Group {
   /// deadline.
   void wait_until(const std::function<bool()>& done, const std::string& what);
   /// Fails the group, and throws an error that names the ranks that do not answer.
-  void give_up(const std::string& what);
+  void give_up(const std::string& what, bool is_late = true);
   /// What the rank answers if it is asked outside `wait_until`. Returns what it was before.
   const std::string* set_wait(const std::string* what) { return std::exchange(wait_, what); }
 
   /// Tells every rank, unless the group has failed already.
   void fail(const std::exception& reason);
+  /// Has the rank fail when it next looks. Any thread may call it at any time.
+  void call_off(const std::exception& reason);
   /// With `listen`, it looks for news first.
   bool has_failed(bool listen = false);
   /// Throws the first failure that this rank knows of.
   void throw_if_failed(bool listen);
 
  protected:
+  static constexpr double kSecondsToLeave = 2;
+
   /// With its sender.
   using Notice = std::pair<int, std::string>;
 
@@ -97,11 +111,15 @@ class Group {
   const std::string* wait_ = nullptr;
   // What each rank that has answered the roll call is waiting for.
   std::map<int, std::string> waits_;
+  bool is_late_ = false;
   Ledger ledger_;
   // By rank: the notes that are ahead of this one's calls, and the counts of calls that it has been
-  // told and is to tell.
+  // told, has told, and is to tell.
   std::map<int, std::deque<Ledger::Note>> notes_;
-  std::map<int, int64_t> told_, expected_;
+  std::map<int, int64_t> told_, heard_, expected_;
+  std::once_flag calls_off_;
+  std::atomic<bool> is_called_off_ = false;
+  std::string reason_to_call_off_;
   // Since it first listened within its latest call, until it has told its neighbours of that.
   std::optional<Stopwatch> listening_;
   int64_t listening_at_ = 0;

@@ -87,13 +87,10 @@ std::vector<std::string> MpiGroup::gather(const std::string& bytes) {
 }
 
 bool MpiGroup::all_are_leaving() {
-  constexpr double kSeconds = 2;
   if (has_failed() || mpi_is_finalized()) return false;
   MPI_Request request = MPI_REQUEST_NULL;
   MF_MPI(MPI_Ibarrier, own(), &request);
-  for (const Stopwatch watch; watch.seconds() < kSeconds; let_others_run(0)) {
-    if (has_ended(request)) return true;
-  }
+  if (happens_within(kSecondsToLeave, [&] { return has_ended(request); })) return true;
   has_sent_ = true;
   return false;
 }

@@ -1,10 +1,10 @@
 #include "transport/mpi_library.h"
 
 #include <atomic>
-#include <condition_variable>
 #include <thread>
 
 #include "base/check.h"
+#include "base/host.h"
 
 namespace meshfuse {
 namespace {
@@ -13,14 +13,9 @@ constexpr double kNoLimit = 1e9;
 std::atomic<double> seconds_to_finalize = kNoLimit;
 
 // Ends the process unless it is destroyed in time.
-std::jthread watchdog(double seconds, const char* call) {
+std::jthread exit_after(double seconds, const char* call) {
   return std::jthread([=](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_for(
-        lock, stop, std::chrono::duration<double>(std::min(seconds, kNoLimit)),
-        [] { return false; });
-    if (stop.stop_requested()) return;
+    if (!sleep_unless(stop, std::min(seconds, kNoLimit))) return;
     notice(fmt::format("error: gave up after {} s of waiting for the other ranks in {}", seconds,
                        call));
     std::_Exit(1);
@@ -29,7 +24,7 @@ std::jthread watchdog(double seconds, const char* call) {
 
 void finalize() {
   if (seconds_to_finalize == 0 || mpi_is_finalized()) return;
-  const std::jthread deadline = watchdog(seconds_to_finalize, "MPI_Finalize");
+  const std::jthread deadline = exit_after(seconds_to_finalize, "MPI_Finalize");
   if (MPI_Finalize() != MPI_SUCCESS) notice("MPI_Finalize failed");
 }
 
@@ -40,7 +35,7 @@ void start_mpi(double timeout_seconds) {
   int started = 0;
   check_mpi(MPI_Initialized(&started), "MPI_Initialized");
   if (started != 0) return;
-  const std::jthread deadline = watchdog(timeout_seconds, "MPI_Init_thread");
+  const std::jthread deadline = exit_after(timeout_seconds, "MPI_Init_thread");
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   if (std::atexit(finalize) != 0) throw Error("cannot arrange to finalize MPI");

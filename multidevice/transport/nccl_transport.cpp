@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "base/check.h"
@@ -56,23 +58,24 @@ class NcclTransport : public Transport {
   NcclTransport(const NcclTransport&) = delete;
   NcclTransport& operator=(const NcclTransport&) = delete;
 
-  ~NcclTransport() override {
-    if (communicators_.empty()) return;
-    try {
-      group_.throw_if_failed(/*listen=*/false);
-      for (const auto& entry : communicators_)
-        check_call(ncclCommFinalize(entry.second), "ncclCommFinalize");
-      group_.wait_until([&] { return is_idle(); }, "NCCL to finish");
-      while (!communicators_.empty())
-        check_call(ncclCommDestroy(communicators_.extract(communicators_.begin()).mapped()),
-                   "ncclCommDestroy");
-    } catch (const std::exception& error) {
-      if (!group_.has_failed()) notice(error.what());
-      abort_communicators();
-    }
+  ~NcclTransport() override { abort_communicators(); }
+
+  void leave() override {
+    const std::unique_lock lock = enter();
+    for (const auto& entry : communicators_)
+      check_call(ncclCommFinalize(entry.second), "ncclCommFinalize");
+  }
+
+  bool has_left() override {
+    if (!is_idle()) return false;
+    while (!communicators_.empty())
+      check_call(ncclCommDestroy(communicators_.extract(communicators_.begin()).mapped()),
+                 "ncclCommDestroy");
+    return true;
   }
 
   void join(const std::vector<std::vector<int>>& groups) override {
+    const std::unique_lock lock = enter();
     // NCCL takes the device whose context is current.
     device_.stream();
     std::vector<std::vector<int>> wanted = {world_};
@@ -101,6 +104,7 @@ class NcclTransport : public Transport {
   }
 
   void start(Exchange&& exchange) override {
+    const std::unique_lock lock = enter();
     auto* const stream = static_cast<cudaStream_t>(device_.stream());
     ncclComm_t world = communicators_.at(world_);
     check_call(ncclGroupStart(), "ncclGroupStart");
@@ -131,7 +135,15 @@ class NcclTransport : public Transport {
                             ncclGetLastError(nullptr)));
   }
 
-  bool is_idle() const {
+  // No thread may be within NCCL while another aborts it.
+  std::unique_lock<std::recursive_mutex> enter() {
+    std::unique_lock lock(mutex_);
+    if (is_aborted_) throw Error("NCCL has been aborted");
+    return lock;
+  }
+
+  bool is_idle() {
+    const std::unique_lock lock = enter();
     bool idle = true;
     for (const auto& entry : communicators_) {
       ncclResult_t state = ncclSuccess;
@@ -142,19 +154,32 @@ class NcclTransport : public Transport {
     return idle;
   }
 
+  // An abort waits for the whole device, and so for the other communicators' kernels. It also waits
+  // for as long as a caller's graph has the communicator. So each gets a thread, which is not
+  // joined.
   void abort_communicators() {
+    constexpr double kSeconds = 5;
+    const std::lock_guard guard(mutex_);
+    is_aborted_ = true;
+    const auto running = std::make_shared<std::atomic<int>>();
     for (const auto& entry : std::exchange(communicators_, {})) {
-      const ncclResult_t result =
-          entry.second == nullptr ? ncclSuccess : ncclCommAbort(entry.second);
-      if (result != ncclSuccess)
-        notice(fmt::format("ncclCommAbort failed: {}", ncclGetErrorString(result)));
+      if (entry.second == nullptr) continue;
+      ++*running;
+      std::thread([running, communicator = entry.second] {
+        if (const ncclResult_t result = ncclCommAbort(communicator); result != ncclSuccess)
+          notice(fmt::format("ncclCommAbort failed: {}", ncclGetErrorString(result)));
+        --*running;
+      }).detach();
     }
+    happens_within(kSeconds, [&] { return *running == 0; });
   }
 
   Group& group_;
   Device& device_;
   std::vector<int> world_ = sequence(group_.size());
   std::map<std::vector<int>, ncclComm_t> communicators_;
+  std::recursive_mutex mutex_;
+  bool is_aborted_ = false;
 };
 
 }  // namespace

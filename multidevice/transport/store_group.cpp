@@ -23,6 +23,15 @@ class StoreGroup : public Group {
                                         timeout_seconds());
   }
 
+  bool all_are_leaving() override {
+    store_.put(key("leaving", rank()), "1");
+    int next = 0;
+    return !has_failed() && happens_within(kSecondsToLeave, [&] {
+      while (next < size() && store_.find(key("leaving", next))) ++next;
+      return next == size();
+    });
+  }
+
  private:
   std::string key(std::string_view kind, int owner) const {
     return fmt::format("{}{}.{}", prefix_, kind, owner);

@@ -58,7 +58,12 @@ class Transport {
   virtual bool poll() = 0;
   /// Throws if work that is already in the stream has failed.
   virtual void check() {}
-  /// Gives up whatever is under way. No exchange may follow.
+  /// Starts to take it down, and moves that along. The second is true once it can be destroyed in
+  /// good order. Its group and device may be gone by then.
+  virtual void leave() {}
+  virtual bool has_left() { return true; }
+  /// Gives up whatever is under way. No exchange may follow. With collectives, any thread may call
+  /// it.
   virtual void abort() {}
 };
 
@@ -78,7 +83,7 @@ inline void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t
     throw UsageError(group.ledger().clash(group.rank(), tag, arrival.sender,
                                           arrival.tag % kTagModulus, kTagModulus));
   if (arrival.bytes == bytes) return;
-  throw Error(fmt::format(
+  throw UsageError(fmt::format(
       "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
       arrival.sender, arrival.bytes ? std::to_string(*arrival.bytes) : "more", bytes));
 }

@@ -91,10 +91,20 @@ class UcxTransport : public HostDrivenTransport {
   }
   UcxTransport(const UcxTransport&) = delete;
   UcxTransport& operator=(const UcxTransport&) = delete;
-  ~UcxTransport() override {
-    if (!group_.has_failed()) take_leave();
-    close();
+  ~UcxTransport() override { close(); }
+
+  // A send that has ended may still be on its way. A peer that says goodbye has received all.
+  void leave() override {
+    const auto word = std::make_shared<std::array<std::byte, 2>>();
+    for (const auto& [rank, peer] : peers_) {
+      if (peer.status != UCS_OK) continue;
+      leave_.sends.push_back({rank, {word, &(*word)[0]}, 1});
+      leave_.receives.push_back({rank, {word, &(*word)[1]}, 1});
+    }
+    post(leave_);
   }
+
+  bool has_left() override { return has_finished(/*is_leaving=*/true); }
 
   void abort() override { close(); }
 
@@ -158,9 +168,9 @@ class UcxTransport : public HostDrivenTransport {
     if (status != UCS_OK) check_status(status, fmt::format("UCX's exchange with rank {}", peer));
   }
 
-  bool has_finished() override { return has_finished(/*tolerates_loss=*/false); }
+  bool has_finished() override { return has_finished(/*is_leaving=*/false); }
 
-  bool has_finished(bool tolerates_loss) {
+  bool has_finished(bool is_leaving) {
     while (ucx().ucp_worker_progress(worker_.get()) > 0) continue;
     for (; !requests_.empty(); requests_.pop_back()) {
       const Request& request = requests_.back();
@@ -173,11 +183,11 @@ class UcxTransport : public HostDrivenTransport {
           status == UCS_INPROGRESS ? peers_.at(request.peer).status : status;
       if (status == UCS_INPROGRESS && trouble == UCS_OK) return false;
       Arrival arrival = {request.peer, static_cast<int>(received.sender_tag >> 32), std::nullopt};
-      if (status == UCS_ERR_MESSAGE_TRUNCATED)
+      if (status == UCS_ERR_MESSAGE_TRUNCATED && !is_leaving)
         check_arrival(group_, arrival, tag_, request.expected);
       arrival.bytes = received.length;
-      if (!tolerates_loss) check_peer(trouble, request.peer);
-      if (request.expected > 0 && trouble == UCS_OK)
+      if (!is_leaving) check_peer(trouble, request.peer);
+      if (request.expected > 0 && !is_leaving)
         check_arrival(group_, arrival, tag_, request.expected);
       release(request);
     }
@@ -188,22 +198,6 @@ class UcxTransport : public HostDrivenTransport {
   void release(const Request& request) {
     ucx().ucp_request_cancel(worker_.get(), request.handle);
     ucx().ucp_request_free(request.handle);
-  }
-
-  // A send that has ended may still be on its way. A peer that says goodbye has received all.
-  void take_leave() noexcept {
-    const auto word = std::make_shared<std::array<std::byte, 2>>();
-    for (const auto& [rank, peer] : peers_) {
-      if (peer.status != UCS_OK) continue;
-      leave_.sends.push_back({rank, {word, &(*word)[0]}, 1});
-      leave_.receives.push_back({rank, {word, &(*word)[1]}, 1});
-    }
-    try {
-      post(leave_);
-      group_.wait_until([&] { return has_finished(/*tolerates_loss=*/true); }, "UCX to finish");
-    } catch (const std::exception& error) {
-      if (!group_.has_failed()) notice(error.what());
-    }
   }
 
   void close() {

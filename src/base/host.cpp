@@ -1,6 +1,7 @@
 #include "base/host.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <cstdlib>
 #include <future>
 #include <thread>
@@ -22,6 +23,14 @@ void keep_until_exit(std::shared_ptr<const void> memory) {
   static auto* const kept = new std::vector<std::shared_ptr<const void>>;
   const std::lock_guard guard(mutex);
   kept->push_back(std::move(memory));
+}
+
+bool sleep_unless(const std::stop_token& stop, double seconds) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds),
+                                         [] { return false; });
+  return !stop.stop_requested();
 }
 
 void let_others_run(double waited) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <stop_token>
 
 // The host's memory and cores.
 namespace meshfuse {
@@ -32,6 +33,9 @@ class Stopwatch {
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// False if it is woken by `stop`.
+bool sleep_unless(const std::stop_token& stop, double seconds);
 
 /// For a loop that has been polling for so many seconds. Ranks may outnumber the cores.
 void let_others_run(double waited);

@@ -94,8 +94,9 @@ class Device {
   virtual void set_stream(void* stream) = 0;
   /// Later work goes to a second stream, or to the first again. Only events order the two.
   virtual void use_second_stream(bool /*uses*/) {}
-  /// Stops using the caller's stream, which may be gone.
-  virtual void forget_stream() {}
+  /// Stops using the caller's stream, which may be gone, and after `first` waits for what was in
+  /// it.
+  virtual void forget_stream(const std::function<void()>& first) { first(); }
   /// Whether the caller is capturing the stream into a graph.
   virtual bool is_capturing() { return false; }
   /// Keeps memory for as long as that graph lasts.

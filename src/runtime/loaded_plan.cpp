@@ -238,6 +238,8 @@ void LoadedPlan::hold_for_capture() const {
   for (const Memory& memory : *memories_) held.push_back(*memory.owner);
   for (const Step& step : steps_) {
     if (const auto* call = std::get_if<KernelCall>(&step.call)) held.push_back(call->table);
+    if (const auto* call = std::get_if<LibraryCall>(&step.call))
+      held.emplace_back(call->loaded, nullptr);
   }
   state_.endpoint.device().keep_for_capture(held);
 }

@@ -151,6 +151,7 @@ World World::duplicate() const {
   Endpoint& endpoint = state_->endpoint;
   endpoint.enter(Ledger::kDuplicate);
   return endpoint.or_fail([&] {
+    endpoint.all_gather("");
     const std::shared_ptr<Commons> commons = endpoint.duplicate_commons();
     const auto state =
         std::make_shared<WorldState>(endpoint.group().duplicate(), state_->options, commons);
@@ -232,6 +233,8 @@ void World::agree(const std::function<void()>& action) const {
 }
 
 void World::abort(const std::exception& reason) const {
+  // Another thread may hold the world while it waits.
+  state_->endpoint.group().call_off(reason);
   const std::lock_guard guard(state_->mutex);
   state_->endpoint.fail(reason);
 }

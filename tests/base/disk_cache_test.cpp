@@ -1,5 +1,8 @@
 #include "base/disk_cache.h"
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -56,6 +59,20 @@ TEST_F(Cache, OnlyMissesWithoutAFolder) {
     absent.store("key", "value");
     EXPECT_EQ(absent.find("key"), std::nullopt);
   }
+}
+
+// A limit on the size of files stands for a full disk, and holds for root too.
+TEST_F(Cache, OnlyMissesIfNothingCanBeWritten) {
+  rlimit usual = {};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit full = {100, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &full), 0);
+  cache.store("key", std::string(5000, 'x'));
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+  ASSERT_NE(std::signal(SIGXFSZ, handler), SIG_ERR);
+  EXPECT_FALSE(cache.find("key"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
 
 TEST_F(Cache, StaysWithinItsSizeAndKeepsWhatIsInUse) {

@@ -1,9 +1,12 @@
 """The meshfuse command, as scripts use it."""
 
 import json
+import resource
+import signal
 import struct
+import subprocess
 
-from support import ProgramTest
+from support import BIN, ProgramTest
 
 SLAB = (
     "mesh m = (x: *)\ninput a: i32[N, M] on m[x, _]\nb = transpose(a, 0, 1)\noutput b on m[x, _]\n"
@@ -65,6 +68,19 @@ class CommandTest(ProgramTest):
             self.assertIn(message, result.stderr)
         self.assertEqual((self.folder / "out").read_bytes(), b"older")
         self.assertEqual({path.name for path in self.folder.iterdir()}, {"p.mf", "bad", "out"})
+
+    def test_an_older_output_survives_a_full_disk(self):
+        self.write("out", b"older")
+
+        def fill_disk():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+        words = [BIN / "meshfuse", *"run p.mf --set N=64,M=64 --device host --ranks 2 --output out".split()]
+        result = subprocess.run(words, cwd=self.folder, capture_output=True, preexec_fn=fill_disk, check=False)
+        self.assertIn(b"out: cannot write it", result.stderr)
+        self.assertEqual((self.folder / "out").read_bytes(), b"older")
+        self.assertEqual({path.name for path in self.folder.iterdir()}, {"p.mf", "out"})
 
     def test_explain_reports_one_rank(self):
         plan = json.loads(self.call("explain p.mf --ranks 4 --set N=4096,M=1024 --json").stdout)

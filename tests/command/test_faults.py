@@ -1,7 +1,9 @@
 """Ranks that die, stop or throw. MESHFUSE_DEVICE=cuda runs these on a GPU."""
 
 import os
+import shutil
 import subprocess
+import unittest
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -26,6 +28,7 @@ def survivors_of(marker):
     return found
 
 
+@unittest.skipIf(DEVICE == "cuda" and not shutil.which("nvidia-smi"), "Skipped: no GPU")
 class Faults(ProgramTest):
     def check_all(self, check, cases):
         shared_before = set(Path("/dev/shm").iterdir())
@@ -37,20 +40,22 @@ class Faults(ProgramTest):
         self.assertEqual(survivors_of(str(self.folder)), [])
         self.assertEqual(set(Path("/dev/shm").iterdir()) - shared_before, set())
 
-    def start(self, words):
+    def start(self, words, **environment):
         return subprocess.Popen(
             [str(word) for word in words],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env={**os.environ, "MESHFUSE_TEST_FOLDER": str(self.folder)},
+            env={**os.environ, "MESHFUSE_TEST_FOLDER": str(self.folder), **environment},
         )
 
     def own_ranks(self, transport, fault, moment, victim):
         folder = self.folder / f"{transport}-{fault}-{moment}"
         folder.mkdir()
         words = [BIN / "faulty_rank", DEVICE, transport, DEADLINE, victim, fault, moment, folder]
-        ranks = [self.start([*words, rank, RANKS]) for rank in range(RANKS)]
+        # Only rank 0 has a kernel cache.
+        ranks = [self.start([*words, 0, RANKS])]
+        ranks += [self.start([*words, rank, RANKS], MESHFUSE_CACHE="") for rank in range(1, RANKS)]
         try:
             for rank in ranks[:victim] + ranks[victim + 1 :]:
                 error = rank.communicate(timeout=3 * DEADLINE + 20)[0]

@@ -51,6 +51,32 @@ TEST(Text, AsksForASizeThatAShapeDoesNotSettle) {
               HasSubstr("input a: its shape [32] does not settle H in H // 2, so set it"));
 }
 
+TEST(Text, RefusesWhatIsPastItsLimits) {
+  const auto error = [](std::string_view line, int count) {
+    std::string text = "input a: f32[4]\nb = a\n";
+    for (int i = 0; i < count; ++i) text += fmt::format(fmt::runtime(line), i);
+    return error_of([&] { Fusion::parse(text); });
+  };
+  EXPECT_THAT(error("b = gelu(b)\n", 40000), HasSubstr("more than the limit of 250000 ops"));
+  EXPECT_THAT(error("mesh m{} = (x: 1)\n", 1025), HasSubstr("limit of 1024 meshes"));
+  EXPECT_THAT(error("schedule b: reorder([0])\n", 257), HasSubstr("limit of 256 steps"));
+  EXPECT_THAT(error("a a a a a a a a a\n", 400001), HasSubstr("limit of 4000000 tokens"));
+  EXPECT_THAT(error("a ", 20001), HasSubstr("limit of 20000 tokens"));
+  EXPECT_THAT(error("# " + std::string(1 << 20, 'x'), 16), HasSubstr("limit of 16777216 bytes"));
+  EXPECT_THAT(error_of([] { explain_text(kLine + "input a: f32[4]\noutput a", (1 << 20) + 1); }),
+              HasSubstr("from 1 to 1048576"));
+}
+
+TEST(Text, NamesStayOutOfKernels) {
+  EXPECT_THAT(error_of([] { Fusion().input("a*/ }", DType::F32, {4}); }),
+              HasSubstr("cannot name an input"));
+  const Explanation plan =
+      explain(Fusion::parse("input __syncthreads_own: f32[4]\ninput float: i64[2]\n"
+                            "asm_own = index_select(__syncthreads_own, 0, float)\noutput asm_own",
+                            "*/ #error_own \""));
+  EXPECT_THAT(plan.steps.at(0).cuda, Not(HasSubstr("_own")));
+}
+
 TEST(Text, GivesTheLineColumnAndCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"b = tranpose(a, 0, 1)", "3:5: unknown op 'tranpose'; did you mean 'transpose'?"},
@@ -70,6 +96,7 @@ TEST(Text, GivesTheLineColumnAndCause) {
       {"b = a on m[x:sizes(1, 2), _]",
        "3:1: x:sizes(1, 2) adds up to 3, but has 4 elements to divide"},
       {"b = a order(0, 0)", "3:7: order(0, 0) must list each dimension once"},
+      {"mesh n = (y: 1, y: 2)", "3:6: mesh n: axis y is repeated"},
       {"b = a * K", "3:7: size K has no value"},
       {"b = a * 2**64", "3:10: an integer's exponent may be at most 62, not 64"},
       {"input b: f33[1]", "3:10: unknown type 'f33'"},

@@ -11,7 +11,7 @@ void run_chains(const World& world, bool reduces) {
                                               : 120;
   // Give --gtest_random_seed to draw other programs.
   const int first = GTEST_FLAG_GET(random_seed) * rounds;
-  for (int round = first; round < first + rounds; ++round) {
+  for (int round = first; round < first + rounds_for(rounds); ++round) {
     const std::string text = random_program(round * 16 + world.size(), world.size(), reduces);
     const std::string error = error_of([&] { run_checked(world, text); });
     if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));

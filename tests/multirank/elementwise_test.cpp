@@ -101,5 +101,13 @@ RANK_TEST(Elementwise, TakesSizesAsGlobalNumbers) {
   }
 }
 
+RANK_TEST(Elementwise, IntegerDivisionIsDefinedForEveryDivisor) {
+  const Arrays got = run_on(
+      world, kLine + "input a: i32[3]\ninput b: i32[3]\nc = cat([a // b, a % b], 0)\noutput c",
+      {{"a", array_of(DType::I32, {3}, {7, -7, INT32_MIN})},
+       {"b", array_of(DType::I32, {3}, {0, 2, -1})}});
+  EXPECT_THAT(elements_of(got.at("c")), ElementsAre(0, -4, INT32_MIN, 0, 1, 0));
+}
+
 }  // namespace
 }  // namespace meshfuse

@@ -4,6 +4,7 @@
 
 #include "base/integer.h"
 #include "multirank/rank_test.h"
+#include "runtime/world_state.h"
 
 namespace meshfuse {
 namespace {
@@ -82,6 +83,44 @@ TEST(Disagreement, OnPlansThatExchangeNothingIsFoundAtABarrier) {
         plans[world.rank() % 2].run();
       },
       {"not making the same calls", "a: i32[8]", "a: i32[9]"});
+}
+
+TEST(Disagreement, OnWhetherToDuplicateIsNoHang) {
+  expect_disagreement(
+      [](const World& world) { world.rank() == 0 ? (void)world.duplicate() : world.barrier(); },
+      {"not making the same calls", "a call of duplicate"});
+}
+
+// As NCCL's exchanges do, several times within each call.
+RANK_TEST(Agreement, IsFoundFromNotesOnTheSide) {
+  Endpoint& endpoint = world.state().endpoint;
+  for (int exchange = 0; exchange < 6; ++exchange) {
+    if (exchange % 3 == 0) endpoint.enter(Ledger::kAgree);
+    endpoint.group().tell_calls((world.rank() + 1) % world.size());
+    if (world.size() > 1)
+      endpoint.group().expect_calls((world.rank() + world.size() - 1) % world.size());
+    EXPECT_TRUE(happens_within(20, [&] { return endpoint.group().has_compared_calls(); }));
+  }
+}
+
+RANK_TEST(Errors, AnotherThreadCanEndAWait) {
+  if (world.size() == 1) GTEST_SKIP() << "it needs several ranks";
+  const World own = world.duplicate();
+  if (world.rank() == 0) {
+    const std::jthread stopper([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      own.abort(Error("it is called off"));
+    });
+    EXPECT_THAT(error_of([&] { own.barrier(); }), HasSubstr("rank 0: it is called off"));
+  }
+  world.barrier();
+}
+
+RANK_TEST(Transport, EndsInAnotherOrderOnEachRank) {
+  std::optional<World> own = world.duplicate();
+  all_reduce(*own, 9);
+  if (world.rank() == 0) own.reset();
+  EXPECT_EQ(error_of([&] { world.barrier(); }), "no error");
 }
 
 TEST(Disagreement, OnOptionsShowsBoth) {

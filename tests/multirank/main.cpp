@@ -1,5 +1,5 @@
 // The multi-rank suite. Under mpirun each process is a rank; otherwise --ranks=N starts threads.
-// It also takes --device=host|cuda, --transport=NAME and --soak=CALLS.
+// It also takes --device=host|cuda, --transport=NAME, --soak=CALLS and --quick.
 #include <gtest/gtest-spi.h>
 
 #include <span>
@@ -13,6 +13,7 @@ namespace {
 
 WorldOptions options = {.device = "host", .timeout_seconds = 120, .checked = true};
 int calls_in_soak = 300;
+bool is_quick = false;
 // Processes keep their world between tests, since NCCL is slow to connect. The verdicts go through
 // another, which no test can break.
 std::optional<World> kept_world;
@@ -63,6 +64,8 @@ std::vector<std::string> collect_verdicts(const std::function<void(const World&)
 
 const WorldOptions& suite_options() { return options; }
 
+int rounds_for(int usual) { return is_quick ? usual / 8 + 1 : usual; }
+
 int soak_calls() { return calls_in_soak; }
 
 void on_every_rank(const std::function<void(const World&)>& body) {
@@ -94,6 +97,8 @@ int main(int count, char** words) try {
       options.transport = value;
     } else if (word.starts_with("--soak=")) {
       calls_in_soak = std::stoi(value);
+    } else if (word == "--quick") {
+      is_quick = true;
     } else {
       throw UsageError("unknown option " + word);
     }

@@ -7,6 +7,9 @@ namespace meshfuse {
 /// The options that the suite was started with, for a test that needs a world of its own.
 const WorldOptions& suite_options();
 
+/// How many cases a test draws: fewer with --quick.
+int rounds_for(int usual);
+
 /// How many calls a test of endurance makes.
 int soak_calls();
 

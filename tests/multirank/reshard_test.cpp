@@ -73,7 +73,7 @@ struct RandomReshard {
 
 RANK_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
   Dice dice(world.size());
-  for (int round = 0; round < (world.device() == "cuda" ? 15 : 150); ++round) {
+  for (int round = 0; round < rounds_for(world.device() == "cuda" ? 15 : 150); ++round) {
     const RandomReshard move(dice, world.size());
     const auto type = dice.pick<DType>({DType::U8, DType::F16, DType::F32, DType::C128});
     expect_least_reshard(world, type, move.shape, move.from, move.to, dice);
@@ -106,7 +106,7 @@ RANK_TEST(Reshard, IsLeastForAllPairsOfBlockLayouts) {
 
 RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
   Dice dice(200 + world.size());
-  for (int round = 0; round < (world.device() == "cuda" ? 8 : 100); ++round) {
+  for (int round = 0; round < rounds_for(world.device() == "cuda" ? 8 : 100); ++round) {
     RandomReshard move(dice, world.size());
     make_partial(move.from);
     Fusion fusion;
@@ -144,7 +144,7 @@ TEST(Reshard, GoesInChunksUnderAScratchLimit) {
   const std::string error = error_of([&] {
     launch(options, [&](const World& world) {
       Dice dice(300 + world.size());
-      for (int round = 0; round < (world.device() == "cuda" ? 3 : 40); ++round) {
+      for (int round = 0; round < rounds_for(world.device() == "cuda" ? 3 : 40); ++round) {
         RandomReshard move(dice, world.size());
         const bool is_partial = dice.one_in(3);
         if (is_partial) make_partial(move.from);
@@ -164,7 +164,7 @@ TEST(Reshard, GoesInChunksUnderAScratchLimit) {
 
 RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
   Dice dice(100 + world.size());
-  for (int round = 0; round < (world.device() == "cuda" ? 8 : 80); ++round) {
+  for (int round = 0; round < rounds_for(world.device() == "cuda" ? 8 : 80); ++round) {
     // Equal sizes let any permutation meet any other.
     const Shape shape(dice.between(1, 3), dice.between(1, 14));
     const std::vector<Mesh> meshes = {dice.mesh("m", world.size()), dice.mesh("n", world.size())};

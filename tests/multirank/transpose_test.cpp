@@ -157,7 +157,7 @@ RANK_TEST(Transpose, IndexesTwoUsesOfAValueApart) {
 RANK_TEST(Transpose, HandlesAnyPermutationAndView) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   Dice dice(1);
-  for (int round = 0; round < 120; ++round) {
+  for (int round = 0; round < rounds_for(120); ++round) {
     Numbers shape(dice.between(2, 6));
     int64_t room = 150000;
     for (const int dim : dice.permutation(shape.size())) {

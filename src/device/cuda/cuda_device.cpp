@@ -31,6 +31,8 @@ class CudaEvent : public Event {
   ~CudaEvent() override { MF_CUDA_RELEASE(cuEventDestroy, event_); }
 
   bool reached() const override {
+    context_->enter();
+    const BesideCapture beside;
     const CUresult result = cuda_driver().cuEventQuery(event_);
     if (result != CUDA_ERROR_NOT_READY) check_cuda(result, "work on the GPU");
     return result == CUDA_SUCCESS;
@@ -108,8 +110,11 @@ class CudaDevice : public Device {
     context_->first_stream = std::exchange(context_->stream, context_->second_stream);
   }
 
-  void forget_stream() override {
-    if (std::exchange(context_->stream, context_->own_stream) == context_->own_stream) return;
+  void forget_stream(const std::function<void()>& first) override {
+    const bool was_own =
+        std::exchange(context_->stream, context_->own_stream) == context_->own_stream;
+    first();
+    if (was_own) return;
     context_->enter();
     MF_CUDA(cuCtxSynchronize);
   }

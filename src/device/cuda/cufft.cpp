@@ -46,7 +46,12 @@ class CufftTransform : public LoadedCall {
   CufftTransform& operator=(const CufftTransform&) = delete;
 
   ~CufftTransform() override {
-    if (cufft().cufftDestroy(plan_) != CUFFT_SUCCESS) notice("cufftDestroy failed");
+    try {
+      device_.stream();
+      MF_CUFFT(cufftDestroy, plan_);
+    } catch (const Error& error) {
+      notice(error.what());
+    }
   }
 
   void plan(CufftScratch& scratch) {
