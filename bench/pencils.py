@@ -1,11 +1,10 @@
-"""Times what pencil codes do over thread ranks on one GPU, beside one rank and cuFFT's own 3-D plan."""
+"""Times what pencil codes do on thread ranks of one GPU, beside one rank and cuFFT's 3-D plan."""
 
 import argparse
 import subprocess
 from pathlib import Path
 
 import torch
-
 from block import microseconds
 
 COLUMNS = [(8, "peer"), (8, "copy"), (1, "auto")]

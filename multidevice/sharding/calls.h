@@ -10,9 +10,6 @@ namespace meshfuse {
 /// it lies.
 void add_product(ValueId value, LocalMemory& memory);
 
-/// The same for a custom call.
-void add_custom_call(ValueId value, LocalMemory& memory);
-
 /// What the library is to be told. A custom call's workspace is added to `buffers`.
 LibraryCalls plan_calls(const LocalCall& call, const Graph& graph, int rank,
                         std::vector<LocalBuffer>& buffers);

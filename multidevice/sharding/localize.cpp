@@ -11,6 +11,7 @@
 #include "sharding/attention_calls.h"
 #include "sharding/calls.h"
 #include "sharding/chunks.h"
+#include "sharding/custom_calls.h"
 #include "sharding/exchanges.h"
 #include "sharding/halos.h"
 #include "sharding/memory.h"

@@ -1,5 +1,7 @@
 #include "segment/segment.h"
 
+#include <algorithm>
+
 #include "access/matrices.h"
 #include "access/row_shape.h"
 #include "base/text.h"

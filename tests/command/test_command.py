@@ -76,8 +76,24 @@ class CommandTest(ProgramTest):
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-        words = [BIN / "meshfuse", *"run p.mf --set N=64,M=64 --device host --ranks 2 --output out".split()]
-        result = subprocess.run(words, cwd=self.folder, capture_output=True, preexec_fn=fill_disk, check=False)
+        words = [
+            BIN / "meshfuse",
+            *[
+                "run",
+                "p.mf",
+                "--set",
+                "N=64,M=64",
+                "--device",
+                "host",
+                "--ranks",
+                "2",
+                "--output",
+                "out",
+            ],
+        ]
+        result = subprocess.run(
+            words, cwd=self.folder, capture_output=True, preexec_fn=fill_disk, check=False
+        )
         self.assertIn(b"out: cannot write it", result.stderr)
         self.assertEqual((self.folder / "out").read_bytes(), b"older")
         self.assertEqual({path.name for path in self.folder.iterdir()}, {"p.mf", "out"})

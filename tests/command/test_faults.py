@@ -102,7 +102,10 @@ class Faults(ProgramTest):
 
     def test_tasks_that_cannot_reach_each_other_are_no_worlds_of_one(self):
         self.write("a.mf", b"input a: f32[4]\noutput a")
-        for names in [{"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}, {"RANK": "0", "WORLD_SIZE": "4"}]:
+        for names in [
+            {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"},
+            {"RANK": "0", "WORLD_SIZE": "4"},
+        ]:
             result = subprocess.run(
                 [BIN / "meshfuse", "run", self.folder / "a.mf"],
                 env={**os.environ, **names},

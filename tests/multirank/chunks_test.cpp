@@ -114,17 +114,17 @@ TEST(Overlap, NeighboursGiveTheirResults) {
   launch(overlapping(200), [](const World& world) {
     for (const std::string_view statements : std::initializer_list<std::string_view>{
              kBlock,
-             "input a: f32[24, 24] on m[x, _]\ng = copy(a) on m[_, _]\nc = matmul(g, g) on m[_, "
-             "x]\noutput c",
+             ("input a: f32[24, 24] on m[x, _]\ng = copy(a) on m[_, _]\nc = matmul(g, g) on m[_, "
+              "x]\noutput c"),
              "input a: f32[24, 24] on m[x, _]\noutput a on m[_, _] into a",
-             "input a: f32[13, 9, 10] on m[x, _, _]\nb = fft(fft(rfft(a, 2), 1), 0)\n"
-             "c = irfft(ifft(ifft(b * 2, 0), 1), 2, 10) - a\noutput b\noutput c on m[x, _, _]",
-             "input a: c64[13, 9, 5] on m[x, _, _]\ninput b: c64[13, 9, 5] on m[x, _, _]\n"
-             "c = fft(fft(a, 1), 0) * fft(fft(b, 1), 0)\noutput c into a",
-             "input a: f32[30, 11] on m[_, x]\ninput w: f32[11, 20] on m[x, _]\nb = matmul(a, w)\n"
-             "c = softmax(b, 1)\nd = sum(b, [0])\noutput c\noutput d",
-             "input a: f32[41, 20] on m[x, _]\nb = exp(a)\nc = flip(b, 1) on m[_, x]\nd = c - "
-             "max(b, [0])\noutput d\noutput b"})
+             ("input a: f32[13, 9, 10] on m[x, _, _]\nb = fft(fft(rfft(a, 2), 1), 0)\n"
+              "c = irfft(ifft(ifft(b * 2, 0), 1), 2, 10) - a\noutput b\noutput c on m[x, _, _]"),
+             ("input a: c64[13, 9, 5] on m[x, _, _]\ninput b: c64[13, 9, 5] on m[x, _, _]\n"
+              "c = fft(fft(a, 1), 0) * fft(fft(b, 1), 0)\noutput c into a"),
+             ("input a: f32[30, 11] on m[_, x]\ninput w: f32[11, 20] on m[x, _]\nb = matmul(a, w)\n"
+              "c = softmax(b, 1)\nd = sum(b, [0])\noutput c\noutput d"),
+             ("input a: f32[41, 20] on m[x, _]\nb = exp(a)\nc = flip(b, 1) on m[_, x]\nd = c - "
+              "max(b, [0])\noutput d\noutput b")})
       run_counted(world, kLine + std::string(statements));
   });
 }
