@@ -54,12 +54,15 @@ function(add_rank_test device kind ranks transport)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS ${device})
 endfunction()
 
-# These take long on the host, and are about a rank's own kernels. It runs them on few threads.
+# These take long on the host, and are about a rank's own kernels. It runs them, and the
+# full count of random cases, on few threads.
 set(slow_on_host Rows.AndColumns*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*)
 foreach(device ${devices})
   set(slow None)
+  set(quick)
   if(device STREQUAL host)
     set(slow ${slow_on_host})
+    set(quick --quick)
   endif()
   add_rank_test(${device} threads 1 auto)
   add_rank_test(${device} mpirun 1 auto --gtest_filter=-Chains.*:${slow})
@@ -68,7 +71,7 @@ foreach(device ${devices})
   foreach(suite "threads 4 peer" "threads 8 peer" "mpirun 2 peer" "mpirun 3 peer" "mpirun 4 peer" "mpirun 8 peer"
                 "threads 2 copy" "threads 8 copy" "mpirun 3 mpi" "mpirun 4 mpi")
     separate_arguments(suite)
-    add_rank_test(${device} ${suite} --gtest_filter=-${slow})
+    add_rank_test(${device} ${suite} --gtest_filter=-${slow} ${quick})
   endforeach()
 endforeach()
 if(meshfuse_has_nccl)

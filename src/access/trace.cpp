@@ -75,8 +75,11 @@ int Trace::need_along(ValueId value, const std::vector<int>& axes, const Index& 
 
 // Going back to the plain shape gives the plain index, even by sizes known only at run time.
 Index Trace::reshape(const Point& point, const Extents& to) {
-  const auto found = std::find_if(plain_points_.begin(), plain_points_.end(),
-                                  [&](const auto& entry) { return entry.first == point; });
+  // Values with the same shares may differ in which of their sizes are arguments.
+  const auto found = std::ranges::find_if(plain_points_, [&](const auto& entry) {
+    return entry.first.index == point.index &&
+           std::ranges::equal(entry.first.extents, point.extents, {}, &Int::value, &Int::value);
+  });
   if (found == plain_points_.end()) return reshaped(point.index, point.extents, to, pool_);
   const Point plain = found->second;
   Index index = reshaped(plain.index, plain.extents, to, pool_);

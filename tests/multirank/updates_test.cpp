@@ -130,8 +130,13 @@ RANK_TEST(Into, RefusesWhatCannotBe) {
   EXPECT_THAT(error("output b into b"), HasSubstr("output b cannot go into b, which is no input"));
   EXPECT_THAT(error("output b into a\noutput a into a"),
               HasSubstr("outputs b and a both go into a"));
-  EXPECT_THAT(error("c = cast(a, f64)\noutput c into a"),
-              HasSubstr("output c takes 128 bytes on rank 0, but input a has 64"));
+  EXPECT_THAT(
+      error_of([&] {
+        run_on(world, "input a: f32[4, 4]\nc = cast(a, f64)\noutput c into a",
+               {{"a", iota_array(DType::F32, {4, 4})}});
+      }),
+      HasSubstr(
+          "output c cannot go into input a: it takes 128 bytes on rank 0, and the input has 64"));
   EXPECT_THAT(error("input e: f32[4, 4] strides(0, 1)\noutput b into e"),
               HasSubstr("make its elements overlap"));
   Plan plan =

@@ -49,6 +49,14 @@ void infer_transform(Node& node, const Graph& graph) {
   node.shape[dim] = node.op->name == "rfft" ? length / 2 + 1 : length;
 }
 
+// Whole quarter turns are exact, since their errors would all have one sign.
+Complex root_of_unity(int64_t k, int64_t count) {
+  constexpr Complex kQuarters[] = {{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
+  const int64_t quarters = (8 * k + count) / (2 * count);
+  const double rest = static_cast<double>(4 * k - quarters * count) / static_cast<double>(count);
+  return kQuarters[quarters % 4] * std::polar(1.0, rest * std::numbers::pi / 2);
+}
+
 // Writes the transform of every `step`th of `terms`, by splitting it at its least prime factor.
 // `roots` are those of unity for all the terms.
 void transform(const Complex* terms, int64_t step, const std::vector<Complex>& roots,
@@ -77,10 +85,9 @@ void evaluate_transform(const Node& node, const Graph& graph, const std::vector<
   const int dim = transformed_dim(node, graph);
   const int64_t length = length_of(node, graph).value();
   const auto scale = static_cast<double>(is_inverse(*node.op) ? length : 1);
-  const double turn = (is_inverse(*node.op) ? 2 : -2) * std::numbers::pi;
   std::vector<Complex> roots(length);
   for (int64_t k = 0; k < length; ++k)
-    roots[k] = std::polar(1.0, turn * static_cast<double>(k) / static_cast<double>(length));
+    roots[k] = root_of_unity(is_inverse(*node.op) ? k : length - k, length);
   const int64_t inner = row_major_strides(result.shape())[dim];
   const int64_t extent = result.shape()[dim];
   for_each_line(operands[0], {dim}, [&](int64_t position, const Line& line) {
