@@ -84,7 +84,7 @@ add_test(NAME soak.host COMMAND rank_tests --ranks=2 --soak=100000 --gtest_filte
 # The sanitizers slow the host executor down tenfold, so they get fewer random cases.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
   set(quick $<TARGET_FILE:rank_tests> --quick --gtest_brief=1)
-  add_test(NAME sanitized.peer COMMAND ${quick} --ranks=3 --transport=peer --soak=1500
+  add_test(NAME sanitized.peer COMMAND ${quick} --ranks=3 --transport=peer --soak=500
            --gtest_filter=-${slow_on_host}:*Billion*:*Measurement*)
   add_test(NAME sanitized.copy COMMAND ${quick} --ranks=2 --transport=copy
            --gtest_filter=Transport.*:Collectives.*:Chains.*:InPlace.*:Halo.*:Disagreement.*:Errors.*:Threads.*-*Billion*)

@@ -67,8 +67,6 @@ class Trace {
   struct Point {
     Extents extents;
     Index index;
-
-    bool operator==(const Point&) const = default;
   };
 
   Index reshape(const Point& point, const Extents& to);
