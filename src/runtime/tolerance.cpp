@@ -65,12 +65,11 @@ double size_of_terms(const Node& node, const Graph& graph, const std::vector<Arr
   const std::string_view name = node.op->name;
   if (name == "prod" || name == "softmax") return 0;
   if (is_transform(node)) {
-    // One large term reaches every element of its line.
-    const double walk = std::max(walk_of(node, graph), 1.0);
-    double largest = walk * typical;
+    // One large term reaches every element of its line, and equal ones add up.
+    double largest = 0;
     for (int64_t i = 0; i < operands[0].elements(); ++i)
       largest = std::fmax(largest, std::abs(operands[0].get(i)));
-    return name.starts_with('i') ? largest / (walk * walk) : largest;
+    return name.starts_with('i') ? largest : largest * walk_of(node, graph);
   }
   if (name == "var")
     return std::ldexp(kShake * typical * typical, -traits(node.type).fraction_bits);

@@ -176,6 +176,7 @@ TEST(Halo, HasTheWidthsThatItsResultStates) {
 }
 
 TEST(Halo, RefusesWhatItCannotFill) {
+  if (launcher_rank()) GTEST_SKIP() << "it needs a world of one rank";
   const auto error = [](const std::string& layout, const std::string& arguments) {
     return error_of([&] {
       explain_text(kLine + "input a: f32[8, 2] on m" + layout + "\nb = update_halo(a, " +
@@ -299,6 +300,7 @@ RANK_TEST(Custom, FollowsItsRulesAndGetsItsWorkspace) {
 }
 
 TEST(Custom, RefusesBadRules) {
+  if (launcher_rank()) GTEST_SKIP() << "it needs a world of one rank";
   const auto error = [](const std::string& rule, bool has_host_function = true) {
     return error_of([&] {
       Fusion fusion;
