@@ -5,6 +5,7 @@ option(MESHFUSE_CUDA "Build the CUDA device if the toolkit is found" ON)
 option(MESHFUSE_CUDNN "Use cuDNN for attention if it and its frontend's headers are found" ON)
 option(MESHFUSE_NCCL "Build the nccl transport if NCCL is found" ON)
 option(MESHFUSE_UCX "Build the ucx transport if UCX is found" ON)
+option(MESHFUSE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(MESHFUSE_TESTS "Build the tests, benchmarks, examples and tools" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
@@ -13,6 +14,13 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+elseif(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2)
+endif()
+
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp multidevice/*.cpp)
@@ -23,9 +31,8 @@ if(NOT meshfuse_has_cudnn)
   list(FILTER sources EXCLUDE REGEX "src/device/cuda/cudnn\\.cpp$")
 endif()
 if(NOT meshfuse_has_nccl)
-  list(FILTER sources EXCLUDE REGEX "multidevice/transport/nccl_transport\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "multidevice/transport/nccl_[a-z]*\\.cpp$")
 endif()
-
 if(NOT meshfuse_has_ucx)
   list(FILTER sources EXCLUDE REGEX "multidevice/transport/ucx_transport\\.cpp$")
 endif()
@@ -48,13 +55,20 @@ function(group_by_folder target)
   endforeach()
 endfunction()
 
-add_library(meshfuse STATIC ${sources})
+add_library(meshfuse SHARED ${sources})
 group_by_folder(meshfuse ${sources})
 add_library(meshfuse::meshfuse ALIAS meshfuse)
 target_compile_features(meshfuse PUBLIC cxx_std_20)
-target_include_directories(meshfuse PUBLIC include PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(meshfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(meshfuse PRIVATE fmt::fmt nlohmann_json::nlohmann_json MPI::MPI_C
                                        Threads::Threads ${CMAKE_DL_LIBS})
+# Calls within the library then cost what they would in a program.
+target_compile_options(meshfuse PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_link_options(meshfuse PRIVATE LINKER:-Bsymbolic-functions ${meshfuse_link_options})
+set_target_properties(meshfuse PROPERTIES BUILD_RPATH "${meshfuse_library_folders}" INSTALL_RPATH "${meshfuse_library_folders}")
+set_property(SOURCE src/runtime/installation.cpp PROPERTY COMPILE_DEFINITIONS MESHFUSE_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE src/runtime/installation.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX MESHFUSE_HAS_CUDNN=${meshfuse_has_cudnn}
                            PUBLIC $<BUILD_INTERFACE:MESHFUSE_HAS_CUDA=${meshfuse_has_cuda}>
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>
@@ -71,8 +85,6 @@ endif()
 if(meshfuse_has_cuda)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDA_INCLUDE} ${MESHFUSE_CUBLAS_INCLUDE}
                                                      ${MESHFUSE_CUFFT_INCLUDE} ${MESHFUSE_NVTX_INCLUDE})
-  target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NVRTC_LIBRARY})
-  target_link_options(meshfuse INTERFACE ${meshfuse_link_options})
 endif()
 if(meshfuse_has_cudnn)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_CUDNN_INCLUDE} ${MESHFUSE_CUDNN_FRONTEND_INCLUDE})
@@ -81,10 +93,20 @@ if(meshfuse_has_cudnn)
 endif()
 if(meshfuse_has_nccl)
   target_include_directories(meshfuse SYSTEM PRIVATE ${MESHFUSE_NCCL_INCLUDE})
-  target_link_libraries(meshfuse PRIVATE ${MESHFUSE_NCCL_LIBRARY})
 endif()
 
+# The main of a multi-rank suite is compiled with the suite, and so with its GoogleTest.
+add_library(meshfuse_testing INTERFACE)
+add_library(meshfuse::testing ALIAS meshfuse_testing)
+target_sources(meshfuse_testing INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/testing/gtest_main.cpp>
+               $<INSTALL_INTERFACE:${CMAKE_INSTALL_DATADIR}/meshfuse/gtest_main.cpp>)
+target_link_libraries(meshfuse_testing INTERFACE meshfuse $<IF:$<TARGET_EXISTS:GTest::gtest>,GTest::gtest,gtest>)
+
 add_subdirectory(launch)
+include(cmake/install.cmake)
+if(MESHFUSE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(MESHFUSE_TESTS)
   enable_testing()
   add_subdirectory(bench)

@@ -6,7 +6,7 @@ find_package(CLI11 2 REQUIRED)
 
 find_path(MESHFUSE_KISSFFT_INCLUDE kissfft.hh PATH_SUFFIXES kissfft REQUIRED)
 
-# OpenBLAS, UCX, cuBLASLt and cuFFT are loaded when they are first used, so the build needs their headers.
+# OpenBLAS, UCX and NVIDIA's libraries are loaded when they are first used, so the build needs their headers.
 find_path(MESHFUSE_OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas-pthread openblas REQUIRED)
 set(meshfuse_has_ucx 0)
 if(MESHFUSE_UCX)
@@ -16,8 +16,8 @@ if(MESHFUSE_UCX)
   endif()
 endif()
 
-# Kernels are compiled at run time and the driver is loaded then, so the build needs no nvcc: only
-# headers, NVRTC and NCCL. NVIDIA's Python packages hold just the versioned library names.
+# Kernels are compiled at run time, so the build needs no nvcc. NVIDIA's Python packages hold just
+# the versioned library names.
 set(meshfuse_has_cuda 0)
 set(meshfuse_has_nccl 0)
 if(MESHFUSE_CUDA)
@@ -56,6 +56,13 @@ if(meshfuse_has_cuda AND MESHFUSE_NCCL)
     set(meshfuse_has_nccl 1)
   endif()
 endif()
+# Where the library looks for those, after LD_LIBRARY_PATH.
+set(meshfuse_library_folders)
+foreach(library ${MESHFUSE_NVRTC_LIBRARY} ${MESHFUSE_NCCL_LIBRARY})
+  cmake_path(GET library PARENT_PATH folder)
+  list(APPEND meshfuse_library_folders ${folder})
+endforeach()
+list(REMOVE_DUPLICATES meshfuse_library_folders)
 # The packaged NVRTC has no path to its builtins. RPATH, unlike RUNPATH, holds for what it loads.
 if(meshfuse_has_cuda AND MESHFUSE_NVRTC_LIBRARY MATCHES "\\.so\\.[0-9]+$")
   set(meshfuse_link_options LINKER:--disable-new-dtags)

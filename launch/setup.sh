@@ -28,7 +28,7 @@ need_wheels() {
   need_packages python3-venv
   echo "Installing into $folder: $*"
   python3 -m venv "$folder"
-  "$folder/bin/pip" install -q --disable-pip-version-check "$@"
+  "$folder/bin/pip" install -q --no-compile --disable-pip-version-check "$@"
   echo "$*" >"$folder/installed"
 }
 
@@ -59,4 +59,11 @@ need_test_tools() {
   need_build_tools
   need_packages libgtest-dev libgmock-dev libpcre2-dev python3
   need_cuda
+}
+
+# For the Python package and its tests.
+need_python() {
+  need_packages python3-dev graphviz iproute2
+  need_wheels build/python 'nanobind>=3,<4' 'torch>=2.11,<3' 'numpy>=2.1,<3' 'jax>=0.7' 'mpi4py>=4.1,<5' \
+    'matplotlib>=3.8,<4' 'mypy>=1.15,<3' 'pytest>=8,<10'
 }

@@ -24,7 +24,7 @@ USES = {
     "nn": [],
     "runtime": ["sharding", "lower", "transport"],
 }
-PUBLIC_API_ONLY = ["include", "launch", "examples", "bench"]
+PUBLIC_API_ONLY = ["include", "launch", "examples", "bench", "python", "testing"]
 
 
 def reachable(layer: str) -> set[str]:

@@ -59,6 +59,8 @@ struct Explanation {
   std::string to_string() const;
   /// With `cuda`, each kernel's source is included.
   std::string to_json(bool cuda = false) const;
+  /// The steps and the values between them, for Graphviz.
+  std::string to_dot() const;
 };
 
 struct ExplainOptions {
@@ -72,6 +74,9 @@ struct ExplainOptions {
   int ranks_per_host = 8;
   int64_t overlap_bytes = 0;
 };
+
+/// A table of which ranks hold which parts of a tensor. The layout must be bound.
+std::string draw(const Layout& layout, const Shape& shape);
 
 /// Plans for an H100. Needs no GPU and starts no ranks.
 Explanation explain(const Fusion& fusion, const ExplainOptions& options = {});

@@ -102,6 +102,10 @@ class Fusion {
   void output_into(const std::string& name, const Value& value, const Value& input,
                    const Layout& layout = {});
 
+  /// Gives an output another layout.
+  void deliver(const std::string& output, const Layout& layout);
+
+  std::vector<Mesh> meshes() const;
   std::vector<std::string> input_names() const;
   std::vector<std::string> scalar_names() const;
 

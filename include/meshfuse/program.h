@@ -17,6 +17,7 @@ class Plan {
  public:
   explicit Plan(std::shared_ptr<Executor> executor) : executor_(std::move(executor)) {}
 
+  const World& world() const;
   const std::map<std::string, TensorSpec>& inputs() const;
   const std::map<std::string, TensorSpec>& outputs() const;
   /// The input in whose memory an output is delivered, if any.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@
 namespace meshfuse {
 
 inline constexpr int64_t kMeasuredOverlap = -1;
+inline constexpr const char* kTransports[] = {"peer", "nccl", "mpi", "ucx", "copy"};
+
+/// Gives device memory, aligned to 256 bytes, for work in a CUstream (null on the host). meshfuse
+/// may release it while that work is still in the stream, so it must be reused or freed in the
+/// stream's order.
+using Allocator = std::function<std::shared_ptr<void>(int64_t bytes, void* stream)>;
 
 struct WorldOptions {
   /// How many ranks to start as threads: one by default. Under mpirun or srun the processes are
@@ -33,6 +40,10 @@ struct WorldOptions {
   /// Messages that bring a rank more bytes go in chunks of about so many on a second stream, beside
   /// the steps before and after them. With 0 none do, and with kMeasuredOverlap each plan is timed.
   int64_t overlap_bytes = 0;
+  /// CUDA's number for this rank's GPU. By default its rank on the host, modulo those visible.
+  std::optional<int> gpu{};
+  /// Serves tensors and workspaces in place of the arena. To `peer` its memory is borrowed.
+  Allocator allocator{};
 };
 
 /// What one rank has done so far.
@@ -73,21 +84,31 @@ class World {
   /// The same ranks with a stream, memory and order of calls of their own, for another thread.
   /// Collective.
   World duplicate() const;
+  /// The same on another transport, and for use in turn: put a barrier between calls on the two.
+  /// Throws on all ranks if they cannot use it. Collective.
+  World with_transport(const std::string& transport) const;
+  /// This process by itself, whatever started it.
+  static World alone(const WorldOptions& options = {});
 
   int rank() const;
   int size() const;
   /// "cuda" or "host".
   std::string device() const;
+  /// CUDA's number for this rank's GPU; none on the host.
+  std::optional<int> gpu() const;
   std::string transport() const;
   /// The hardware and the kind of rank, for labelling a measurement.
   std::string description() const;
   /// How many different GPUs, or hosts, the ranks run on.
   int device_count() const;
+  int host_count() const;
   /// The CUstream that this rank's work goes to; null on the host.
   void* stream() const;
   /// Sends later work to the caller's CUstream, after all earlier work. That stream must last until
   /// another is set, or until the world's last call or wait.
   void set_stream(void* stream) const;
+  /// Keeps other threads out, as between `set_stream` and a call.
+  std::unique_lock<std::recursive_mutex> take_turn() const;
   /// Device memory from this rank's arena, aligned to 256 bytes, as a Tensor's is. Other processes
   /// can use it from the next `barrier`, or first run of a plan, on.
   std::shared_ptr<std::byte> allocate(int64_t bytes) const;
@@ -96,6 +117,8 @@ class World {
   /// Waits for this rank's work. Throws if it met an id out of range, which leaves the world
   /// usable, or if it or another rank has failed.
   void synchronize() const;
+  /// Whether `synchronize` has such an id to report already. Does not wait.
+  bool has_met_bad_id() const;
   /// Waits for every rank's work, and throws on all if one met an id out of range. Collective.
   void barrier() const;
   /// Every rank's bytes, by rank. Collective.

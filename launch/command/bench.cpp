@@ -23,9 +23,11 @@ Plan bound_to(Plan plan, const Tensors& inputs, const Scalars& scalars) {
 
 }  // namespace
 
-Measurement measure(const World& world, const Prepared& prepared, double rate, bool captured) {
+Measurement measure(const World& world, const Prepared& prepared, double rate, bool captured,
+                    int ranks) {
   const int64_t bytes = total(world, prepared.plan.explain().floor_bytes);
-  const int64_t on_each_device = std::max<int64_t>(1, bytes / world.device_count());
+  const int64_t on_each_device =
+      std::max<int64_t>(1, bytes / std::min(ranks, world.device_count()));
   const int64_t wanted =
       world.device() == "host" ? 1 : (kRotatedBytes + on_each_device - 1) / on_each_device;
 
@@ -36,15 +38,16 @@ Measurement measure(const World& world, const Prepared& prepared, double rate, b
   size_t turn = 0;
   const Timing timing = time_calls(
       world, [&] { copies[turn++ % copies.size()].run({}, prepared.scalars); }, captured);
-  testing::run_checked(prepared.fusion, copies[0], prepared.inputs, prepared.scalars);
-  return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies};
+  return {timing, bytes, static_cast<double>(on_each_device) / rate, wanted <= kMostCopies,
+          copies[0]};
 }
 
 void bench(const Options& options) {
   launch(options.world, [&](const World& world) {
     const Prepared prepared = prepare(world, options);
     const double rate = copy_rate(world);
-    const Measurement result = measure(world, prepared, rate, options.captured);
+    const Measurement result = measure(world, prepared, rate, options.captured, world.size());
+    testing::run_checked(prepared.fusion, result.bound, prepared.inputs, prepared.scalars);
     if (world.rank() != 0) return;
     const Timing& time = result.timing;
     const double gigabytes_per_second = static_cast<double>(result.bytes) / time.median / 1e3;

@@ -50,15 +50,22 @@ Shape read_sizes(const std::string& text, const std::string& option, size_t leas
 }
 
 // An option that may be repeated, or given a list with commas.
-void add_list(CLI::App& app, const std::string& name, const std::string& example,
-              const std::string& help, const std::function<void(const std::string&)>& take) {
+CLI::Option* add_list(CLI::App& app, const std::string& name, const std::string& example,
+                      const std::string& help,
+                      const std::function<void(const std::string&)>& take) {
   const auto take_all = [take](const Texts& texts) {
     std::for_each(texts.begin(), texts.end(), take);
   };
-  app.add_option_function<Texts>(name, take_all, help)
+  return app.add_option_function<Texts>(name, take_all, help)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name(example);
+}
+
+CLI::IsMember is_transport() {
+  Texts names = {"auto"};
+  names.insert(names.end(), std::begin(kTransports), std::end(kTransports));
+  return CLI::IsMember(names);
 }
 
 CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
@@ -73,6 +80,8 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
   command
       .add_option("--timeout", options.world.timeout_seconds, "Seconds that any one wait may take")
       ->capture_default_str();
+  command.add_flag("--json", options.json, "Print the result as JSON");
+  if (name == "doctor") return command;
   command
       .add_option("--scratch-limit", options.world.scratch_limit,
                   "Bytes of scratch memory for one exchange, such as 64MiB; more goes in chunks")
@@ -88,7 +97,6 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
             return std::string();
           },
           "SIZE|auto"));
-  command.add_flag("--json", options.json, "Print the result as JSON");
   add_list(command, "--set", "NAME=VALUE", "Give a size name or a scalar its value",
            [&](const std::string& text) {
              const size_t equals = text.find('=');
@@ -104,11 +112,11 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
   if (name == "transpose") return command;
   command.add_option("program", options.program, "A program in the .mf text form")->required();
   command.add_option("--transport", options.world.transport, "How ranks exchange data")
-      ->check(CLI::IsMember({"auto", "peer", "nccl", "mpi", "ucx", "copy"}));
+      ->check(is_transport());
   return command;
 }
 
-void add_commands(CLI::App& app, Options& options) {
+void add_program_commands(CLI::App& app, Options& options) {
   CLI::App& running = add_command(app, options, "run", "Run a program");
   running.add_option("--input", options.input,
                      "A safetensors file of global inputs; seeded values by default");
@@ -123,7 +131,12 @@ void add_commands(CLI::App& app, Options& options) {
   explaining
       .add_option("--ranks-per-host", options.ranks_per_host, "Ranks that share the fast links")
       ->capture_default_str();
-  explaining.add_flag("--cuda", options.cuda, "Print the kernels");
+  CLI::Option* const cuda = explaining.add_flag("--cuda", options.cuda, "Print the kernels");
+  CLI::Option* const dot = explaining.add_flag("--dot", options.dot, "Print the plan for Graphviz")
+                               ->excludes(cuda, "--json");
+  add_list(explaining, "--draw", "VALUE", "Draw which ranks hold which parts of a value",
+           [&](const std::string& name) { options.drawn.push_back(name); })
+      ->excludes(cuda, dot, "--json");
   explaining.callback([&] { explain(options); });
 
   CLI::App& timing =
@@ -131,16 +144,43 @@ void add_commands(CLI::App& app, Options& options) {
   timing.add_option("--input", options.input,
                     "A safetensors file of global inputs; seeded values by default");
   timing.callback([&] { bench(options); });
+}
 
+void add_model_options(CLI::App& command, Options& options) {
+  CLI::Option* const model =
+      command
+          .add_flag("--model", options.model,
+                    "Predict the times from the rates below, for up to --ranks GPUs")
+          ->excludes("--autotune", "--captured");
+  const auto add_figure = [&](const std::string& name, auto& figure, const std::string& help) {
+    command.add_option(name, figure, help)
+        ->needs(model)
+        ->check(CLI::Range(1e-6, 1e9))
+        ->capture_default_str();
+  };
+  add_figure("--ranks-per-host", options.ranks_per_host, "GPUs that share the fast links");
+  add_figure("--memory-rate", options.links.memory, "GB/s that a GPU reads plus writes");
+  add_figure("--host-rate", options.links.host, "GB/s from a GPU to those of its host");
+  add_figure("--network-rate", options.links.network, "GB/s from a GPU to other hosts");
+  add_figure("--host-latency", options.links.host_latency,
+             "Microseconds for an exchange within a host");
+  add_figure("--network-latency", options.links.network_latency, "The same between hosts");
+}
+
+void add_transpose(CLI::App& app, Options& options) {
   CLI::App& transposing =
       add_command(app, options, "transpose", "Time and verify slab and pencil transposes");
   add_list(transposing, "--shape", "NxM[xK]",
            "Global sizes: two for a slab, three for a pencil cycle", [&](const std::string& text) {
              options.shapes.push_back(read_sizes(text, "--shape", 2, 3));
            });
-  add_list(
-      transposing, "--mesh", "RxC", "Process grids for pencils; the squarest by default",
-      [&](const std::string& text) { options.meshes.push_back(read_sizes(text, "--mesh", 2, 2)); });
+  add_list(transposing, "--mesh", "RxC", "Process grids for pencils; the squarest by default",
+           [&](const std::string& text) {
+             const Shape grid = read_sizes(text, "--mesh", 2, 2);
+             if (std::ranges::max(grid) > 1 << 20)
+               throw UsageError(fmt::format("--mesh {} is too large", text));
+             options.grids.push_back({static_cast<int>(grid[0]), static_cast<int>(grid[1])});
+           });
   add_list(transposing, "--type", "TYPE", "Element types; f32 by default",
            [&](const std::string& text) {
              const std::optional<DType> type = parse_dtype(text);
@@ -148,11 +188,19 @@ void add_commands(CLI::App& app, Options& options) {
              options.types.push_back(*type);
            });
   add_list(transposing, "--transport", "NAME", "Any of auto, peer, nccl, mpi, ucx and copy",
-           [&](const std::string& text) { options.transports.push_back(text); });
-  transposing.callback([&] {
-    if (options.transports.empty()) options.transports = {"auto"};
-    transpose(options);
-  });
+           [&](const std::string& text) { options.transports.push_back(text); })
+      ->check(is_transport());
+  transposing
+      .add_option("--scaling", options.scaling,
+                  "Run on 1, 2, 4 and so on of the ranks; with weak, each keeps a share of the "
+                  "size of --shape")
+      ->check(CLI::IsMember({"strong", "weak"}))
+      ->excludes("--mesh");
+  transposing.add_flag("--autotune", options.autotune,
+                       "Try the grids and transports, and run the fastest");
+  transposing.add_option("--csv", options.csv, "A file to write the results to");
+  add_model_options(transposing, options);
+  transposing.callback([&] { options.model ? model_transposes(options) : transpose(options); });
 }
 
 // Every rank that is left learns of an error, so the first speaks for all.
@@ -170,8 +218,12 @@ int dispatch(int count, char** words) {
   Options options;
   CLI::App app("meshfuse compiles and runs tensor programs over a mesh of GPUs.", "meshfuse");
   app.require_subcommand(1);
-  app.set_version_flag("--version", MESHFUSE_VERSION);
-  add_commands(app, options);
+  app.set_version_flag("--version", version());
+  add_program_commands(app, options);
+  add_transpose(app, options);
+  bool is_well = true;
+  add_command(app, options, "doctor", "Show the GPUs and libraries, and test each transport")
+      .callback([&] { is_well = doctor(options); });
   try {
     app.parse(count, words);
   } catch (const CLI::Success& request) {
@@ -184,7 +236,8 @@ int dispatch(int count, char** words) {
   } catch (const std::exception& error) {
     return report(error, options.json, 1);
   }
-  return std::fflush(stdout) == 0 ? 0 : report(Error("cannot write to standard output"), false, 1);
+  if (std::fflush(stdout) != 0) return report(Error("cannot write to standard output"), false, 1);
+  return is_well ? 0 : 1;
 }
 
 }  // namespace

@@ -98,6 +98,16 @@ void explain(const Options& options) {
       fusion, {ranks, options.rank, sizes_in(options.settings, fusion), options.world.transport,
                options.world.scratch_limit, options.ranks_per_host, options.world.overlap_bytes});
   if (options.json) return fmt::print("{}\n", explanation.to_json(options.cuda));
+  if (options.dot) return fmt::print("{}", explanation.to_dot());
+  for (const std::string& name : options.drawn) {
+    const auto found = explanation.values.find(name);
+    if (found == explanation.values.end())
+      throw UsageError(fmt::format("--draw: the program has no value {}", name));
+    const Explanation::NamedValue& value = found->second;
+    fmt::print("The ranks that hold {}, on {}\n{}\n", name, value.layout.to_string(),
+               draw(value.layout, value.shape));
+  }
+  if (!options.drawn.empty()) return;
   if (!options.cuda) return fmt::print("{}", explanation.to_string());
   int number = 0;
   for (const Explanation::Step& step : explanation.steps) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <climits>
 #include <functional>
-#include <future>
 #include <map>
 #include <set>
 
@@ -29,23 +28,18 @@ std::string host_name() {
   return name;
 }
 
-// Ranks end their worlds in any order, so a thread waits for the others if they are not there yet.
-// The process waits for that thread when it exits.
-void see_off(std::unique_ptr<Transport> transport, double timeout_seconds) {
-  constexpr double kUsualSeconds = 0.5;
-  static std::mutex mutex;
-  static std::vector<std::future<void>> leaving;
-  transport->leave();
-  if (happens_within(kUsualSeconds, [&] { return transport->has_left(); })) return;
-  const std::lock_guard guard(mutex);
-  std::erase_if(leaving, [](const auto& each) {
-    return each.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  });
-  leaving.push_back(
-      std::async(std::launch::async, [timeout_seconds, own = std::move(transport)]() mutable {
-        const std::unique_ptr<Transport> ends_here = std::move(own);
-        happens_within(timeout_seconds, [&] { return ends_here->has_left(); });
-      }));
+// Empty if NCCL can be loaded.
+std::string lack_of_nccl() {
+#if MESHFUSE_HAS_NCCL
+  try {
+    nccl_version();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+#else
+  return "meshfuse was built without NCCL";
+#endif
 }
 
 int count_distinct(const std::vector<std::string>& list) {
@@ -70,7 +64,10 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
     }
     choose_device(options);
     is_peer_ = options.transport == "auto" || options.transport == "peer";
-    agree([&] { choose_messenger(is_peer_ ? "auto" : options.transport); });
+    const bool may_take_nccl = !device_->is_host() && group_->size() > 1 &&
+                               (options.transport == "nccl" || (is_peer_ && !ranks_are_threads()));
+    const std::string lack = std::ranges::max(all_gather(may_take_nccl ? lack_of_nccl() : ""));
+    agree([&] { choose_messenger(is_peer_ ? "auto" : options.transport, lack); });
     machine_.ranks = group_->size();
     machine_.has_collectives = messenger_ == "nccl";
     machine_.scratch_limit = options.scratch_limit;
@@ -137,10 +134,14 @@ void Endpoint::choose_device(const WorldOptions& options) {
     MF_USER_CHECK(on_host || gpus.count > 0, "cannot use device cuda: {}", gpus.problem);
     const auto local_rank =
         static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank, hosts[rank]));
+    const int gpu = on_host ? 0 : options.gpu.value_or(local_rank % gpus.count);
+    MF_USER_CHECK(on_host || (gpu >= 0 && gpu < gpus.count), "cannot use GPU {}: {} are visible",
+                  gpu, gpus.count);
     device_ = on_host ? make_host_device(
                             options.checked,
                             [group = group_.get()] { return group->has_failed(/*listen=*/true); })
-                      : make_cuda_device(local_rank % gpus.count);
+                      : make_cuda_device(gpu);
+    device_->lend(options.allocator);
     if (commons_) commons_->devices[rank] = device_;
   });
   machine_.gpu = device_->properties();
@@ -156,10 +157,9 @@ void Endpoint::choose_device(const WorldOptions& options) {
   }
 }
 
-void Endpoint::choose_messenger(const std::string& asked) {
+void Endpoint::choose_messenger(const std::string& asked, std::string against_nccl) {
   const bool shares_gpus = device_count_ < group_->size();
   const bool has_mpi = dynamic_cast<MpiGroup*>(group_.get()) != nullptr;
-  std::string against_nccl;
   if (MESHFUSE_HAS_NCCL == 0) against_nccl = "meshfuse was built without NCCL";
   if (shares_gpus && host_count_ > 1) against_nccl = "ranks on several hosts share GPUs";
   if (shares_gpus && ranks_are_threads())

@@ -31,6 +31,7 @@ class Endpoint {
   /// See Islands.
   void limit_peers(int64_t most_moved, int64_t most_reduced);
   const Machine& machine() const { return machine_; }
+  int host_count() const { return host_count_; }
   int device_count() const { return device_count_; }
   bool ranks_are_threads() const { return commons_ != nullptr; }
   int64_t bytes_received() const { return bytes_received_; }
@@ -71,7 +72,7 @@ class Endpoint {
  private:
   void choose_device(const WorldOptions& options);
   std::unique_ptr<Transport> make_transport() const;
-  void choose_messenger(const std::string& asked);
+  void choose_messenger(const std::string& asked, std::string against_nccl);
   void find_peers(bool is_required);
   void wait_for_stream();
   void follow(const Exchange& exchange);

@@ -67,12 +67,13 @@ std::vector<std::string> Group::all_gather(const std::string& bytes) {
 }
 
 void Group::tell_calls(int rank) {
-  if (std::exchange(told_[rank], ledger_.note().count) != ledger_.note().count && sends_quickly())
+  if (std::exchange(told_[rank], ledger_.note().count) != ledger_.note().count &&
+      notices() == Notices::WithEachCall)
     send(rank, kCalls + as_text(ledger_.note()));
 }
 
 void Group::expect_calls(int rank) {
-  if (sends_quickly() && heard_[rank] < ledger_.note().count)
+  if (notices() == Notices::WithEachCall && heard_[rank] < ledger_.note().count)
     expected_[rank] = ledger_.note().count;
 }
 
@@ -114,11 +115,12 @@ void Group::call_the_roll() {
        (is_late_ ? kLate : kWaiting) + (waits_[rank_] = wait_ != nullptr ? *wait_ : ""));
   happens_within(kSecondsToAnswer, [&] {
     take_notices();
-    return std::ssize(waits_) == size_;
+    return std::ssize(waits_) == size_ || notices() == Notices::None;
   });
   if (failure_) return;
   std::vector<int> missing = sequence(size_);
-  std::erase_if(missing, [&](int rank) { return waits_.contains(rank); });
+  std::erase_if(missing,
+                [&](int rank) { return waits_.contains(rank) || notices() == Notices::None; });
   std::map<std::string, std::vector<int>> by_wait;
   for (const auto& [rank, what] : waits_) by_wait[what].push_back(rank);
   const auto describe = [](const auto& entry) {

@@ -14,6 +14,8 @@
 #include "meshfuse/world.h"
 #include "transport/ledger.h"
 
+struct ncclComm;
+
 namespace meshfuse {
 
 /// An error as bytes that keep whether it was the user's.
@@ -93,8 +95,9 @@ class Group {
   /// Never waits. With no rank it goes to all the others.
   virtual void send(std::optional<int> rank, const std::string& text) = 0;
   virtual std::vector<Notice> receive() = 0;
-  /// Whether it can send a notice with each call, and not only in a long wait.
-  virtual bool sends_quickly() const { return true; }
+  /// When it can send one.
+  enum class Notices { WithEachCall, InLongWaits, None };
+  virtual Notices notices() const { return Notices::WithEachCall; }
   /// A rank may be dead or stuck, so nothing may wait for all ranks again.
   virtual void on_timeout() {}
 
@@ -129,5 +132,9 @@ class Group {
 std::vector<std::unique_ptr<Group>> make_thread_groups(int size, double timeout_seconds);
 
 std::unique_ptr<Group> make_store_group(const Rendezvous& rendezvous, double timeout_seconds);
+
+/// On a communicator of its own, which it splits from `parent`. Collective.
+std::unique_ptr<Group> make_nccl_group(ncclComm* parent, double timeout_seconds);
+int gpu_of(ncclComm* communicator);
 
 }  // namespace meshfuse

@@ -32,13 +32,25 @@ void finalize() {
 
 void start_mpi(double timeout_seconds) {
   MF_USER_CHECK(!mpi_is_finalized(), "cannot join the ranks: MPI has been finalized");
-  int started = 0;
-  check_mpi(MPI_Initialized(&started), "MPI_Initialized");
-  if (started != 0) return;
+  if (mpi_is_started()) return;
   const std::jthread deadline = exit_after(timeout_seconds, "MPI_Init_thread");
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   if (std::atexit(finalize) != 0) throw Error("cannot arrange to finalize MPI");
+}
+
+bool mpi_is_started() {
+  int started = 0;
+  check_mpi(MPI_Initialized(&started), "MPI_Initialized");
+  return started != 0;
+}
+
+std::string mpi_version() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
+  int length = 0;
+  check_mpi(MPI_Get_library_version(text, &length), "MPI_Get_library_version");
+  const std::string whole = text;
+  return whole.substr(0, whole.find_first_of(",\n"));
 }
 
 bool mpi_is_finalized() {

@@ -4,13 +4,17 @@
 #include <mpi.h>
 
 #include <mutex>
+#include <string>
 
 namespace meshfuse {
 
 /// Starts MPI if the program has not, and then also finalizes it at exit. That start cannot be
 /// called off, so the process ends if it outlasts the deadline.
 void start_mpi(double timeout_seconds);
+bool mpi_is_started();
 bool mpi_is_finalized();
+/// Needs no start.
+std::string mpi_version();
 
 /// MPI_Finalize waits for every rank. After a failure it gets a deadline, and with none it is left
 /// out, so that the launcher ends the job.

@@ -1,5 +1,3 @@
-#include <nccl.h>
-
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -10,7 +8,7 @@
 
 #include "base/check.h"
 #include "base/integer.h"
-#include "transport/transport.h"
+#include "transport/nccl_library.h"
 
 namespace meshfuse {
 namespace {
@@ -38,16 +36,29 @@ ncclResult_t enqueue(const Collective& call, ncclComm_t communicator, cudaStream
   void* const receive = call.receive ? call.receive.get() : send;
   switch (call.kind) {
     case CollectiveKind::AllGather:
-      return ncclAllGather(send, receive, call.count, type, communicator, stream);
+      return nccl().ncclAllGather(send, receive, call.count, type, communicator, stream);
     case CollectiveKind::Broadcast:
-      return ncclBroadcast(send, receive, call.count, type, call.root, communicator, stream);
+      return nccl().ncclBroadcast(send, receive, call.count, type, call.root, communicator, stream);
     case CollectiveKind::AllReduce:
-      return ncclAllReduce(send, receive, call.count, type, op, communicator, stream);
+      return nccl().ncclAllReduce(send, receive, call.count, type, op, communicator, stream);
     case CollectiveKind::ReduceScatter:
-      return ncclReduceScatter(send, receive, call.count, type, op, communicator, stream);
+      return nccl().ncclReduceScatter(send, receive, call.count, type, op, communicator, stream);
     case CollectiveKind::Reduce: break;
   }
-  return ncclReduce(send, receive, call.count, type, op, call.root, communicator, stream);
+  return nccl().ncclReduce(send, receive, call.count, type, op, call.root, communicator, stream);
+}
+
+ncclConfig_t not_blocking() {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return config;
+}
+
+bool is_settled(ncclComm_t communicator) {
+  ncclResult_t state = ncclSuccess;
+  MF_NCCL(ncclCommGetAsyncError, communicator, &state);
+  check_nccl(state, "NCCL");
+  return state == ncclSuccess;
 }
 
 // One NCCL group for each exchange. The world and each group of ranks that has collectives get a
@@ -60,17 +71,29 @@ class NcclTransport : public Transport {
 
   ~NcclTransport() override { abort_communicators(); }
 
+  ncclComm_t world() const { return communicators_.at(world_); }
+
+  void split_from(ncclComm_t parent) {
+    device_.stream();
+    ncclConfig_t config = not_blocking();
+    // NCCL sets it when the split has ended, which may be after the deadline.
+    const auto child = std::make_shared<ncclComm_t>();
+    keep_until_exit(child);
+    MF_NCCL(ncclCommSplit, parent, 0, group_.rank(), child.get(), &config);
+    group_.wait_until([&] { return is_settled(parent) && *child != nullptr && is_settled(*child); },
+                      "NCCL to connect");
+    communicators_[world_] = *child;
+  }
+
   void leave() override {
     const std::unique_lock lock = enter();
-    for (const auto& entry : communicators_)
-      check_call(ncclCommFinalize(entry.second), "ncclCommFinalize");
+    for (const auto& entry : communicators_) MF_NCCL(ncclCommFinalize, entry.second);
   }
 
   bool has_left() override {
     if (!is_idle()) return false;
     while (!communicators_.empty())
-      check_call(ncclCommDestroy(communicators_.extract(communicators_.begin()).mapped()),
-                 "ncclCommDestroy");
+      MF_NCCL(ncclCommDestroy, communicators_.extract(communicators_.begin()).mapped());
     return true;
   }
 
@@ -84,8 +107,7 @@ class NcclTransport : public Transport {
     std::vector<ncclUniqueId> ids(wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (communicators_.contains(wanted[i]) || !seen.insert(wanted[i]).second) wanted[i].clear();
-      if (!wanted[i].empty() && wanted[i][0] == group_.rank())
-        check_call(ncclGetUniqueId(&ids[i]), "ncclGetUniqueId");
+      if (!wanted[i].empty() && wanted[i][0] == group_.rank()) MF_NCCL(ncclGetUniqueId, &ids[i]);
     }
     const std::vector<std::string> all =
         group_.all_gather({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof ids[0]});
@@ -93,12 +115,10 @@ class NcclTransport : public Transport {
       const std::vector<int>& ranks = wanted[i];
       if (ranks.empty()) continue;
       std::memcpy(&ids[i], &all[ranks[0]][i * sizeof ids[i]], sizeof ids[i]);
-      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      config.blocking = 0;
+      ncclConfig_t config = not_blocking();
       const auto position = std::find(ranks.begin(), ranks.end(), group_.rank()) - ranks.begin();
-      check_call(ncclCommInitRankConfig(&communicators_[ranks], static_cast<int>(ranks.size()),
-                                        ids[i], static_cast<int>(position), &config),
-                 "ncclCommInitRankConfig");
+      MF_NCCL(ncclCommInitRankConfig, &communicators_[ranks], static_cast<int>(ranks.size()),
+              ids[i], static_cast<int>(position), &config);
       group_.wait_until([&] { return is_idle(); }, "NCCL to connect");
     }
   }
@@ -106,21 +126,22 @@ class NcclTransport : public Transport {
   void start(Exchange&& exchange) override {
     const std::unique_lock lock = enter();
     auto* const stream = static_cast<cudaStream_t>(device_.stream());
-    ncclComm_t world = communicators_.at(world_);
-    check_call(ncclGroupStart(), "ncclGroupStart");
+    check_nccl(nccl().ncclGroupStart(), "ncclGroupStart");
     // The group must be closed whatever happens, and then reports the first error.
     bool accepted = true;
     const auto note = [&](ncclResult_t result) {
       accepted = accepted && (result == ncclSuccess || result == ncclInProgress);
     };
     for (const Message& message : exchange.sends)
-      note(ncclSend(message.data.get(), message.bytes, ncclUint8, message.peer, world, stream));
+      note(nccl().ncclSend(message.data.get(), message.bytes, ncclUint8, message.peer, world(),
+                           stream));
     for (const Message& message : exchange.receives)
-      note(ncclRecv(message.data.get(), message.bytes, ncclUint8, message.peer, world, stream));
+      note(nccl().ncclRecv(message.data.get(), message.bytes, ncclUint8, message.peer, world(),
+                           stream));
     for (const Collective& collective : exchange.collectives)
       note(enqueue(collective, communicators_.at(collective.ranks), stream));
-    check_call(ncclGroupEnd(), "ncclGroupEnd");
-    if (!accepted) check_call(ncclInvalidUsage, "a call within an NCCL group");
+    check_nccl(nccl().ncclGroupEnd(), "ncclGroupEnd");
+    if (!accepted) check_nccl(ncclInvalidUsage, "a call within an NCCL group");
   }
 
   // While a group is in progress its kernel may not be in the stream yet.
@@ -129,12 +150,6 @@ class NcclTransport : public Transport {
   void abort() override { abort_communicators(); }
 
  private:
-  static void check_call(ncclResult_t result, const char* call) {
-    if (result == ncclSuccess || result == ncclInProgress) return;
-    throw Error(fmt::format("{} failed: {}. {}", call, ncclGetErrorString(result),
-                            ncclGetLastError(nullptr)));
-  }
-
   // No thread may be within NCCL while another aborts it.
   std::unique_lock<std::recursive_mutex> enter() {
     std::unique_lock lock(mutex_);
@@ -145,12 +160,7 @@ class NcclTransport : public Transport {
   bool is_idle() {
     const std::unique_lock lock = enter();
     bool idle = true;
-    for (const auto& entry : communicators_) {
-      ncclResult_t state = ncclSuccess;
-      check_call(ncclCommGetAsyncError(entry.second, &state), "ncclCommGetAsyncError");
-      check_call(state, "NCCL");
-      idle = idle && state == ncclSuccess;
-    }
+    for (const auto& entry : communicators_) idle = is_settled(entry.second) && idle;
     return idle;
   }
 
@@ -166,8 +176,8 @@ class NcclTransport : public Transport {
       if (entry.second == nullptr) continue;
       ++*running;
       std::thread([running, communicator = entry.second] {
-        if (const ncclResult_t result = ncclCommAbort(communicator); result != ncclSuccess)
-          notice(fmt::format("ncclCommAbort failed: {}", ncclGetErrorString(result)));
+        if (const ncclResult_t result = nccl().ncclCommAbort(communicator); result != ncclSuccess)
+          notice(fmt::format("ncclCommAbort failed: {}", nccl().ncclGetErrorString(result)));
         --*running;
       }).detach();
     }
@@ -183,6 +193,22 @@ class NcclTransport : public Transport {
 };
 
 }  // namespace
+
+std::string nccl_version() {
+  int version = 0;
+  MF_NCCL(ncclGetVersion, &version);
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+std::unique_ptr<Transport> split_nccl_transport(Group& group, Device& device, ncclComm_t parent) {
+  auto transport = std::make_unique<NcclTransport>(group, device);
+  transport->split_from(parent);
+  return transport;
+}
+
+ncclComm_t communicator_of(const Transport& transport) {
+  return dynamic_cast<const NcclTransport&>(transport).world();
+}
 
 std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device) {
   return std::make_unique<NcclTransport>(group, device);

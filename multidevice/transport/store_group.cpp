@@ -79,7 +79,7 @@ class StoreGroup : public Group {
     return notices;
   }
 
-  bool sends_quickly() const override { return false; }
+  Notices notices() const override { return Notices::InLongWaits; }
 
   Rendezvous store_;
   std::string prefix_;

@@ -78,15 +78,11 @@ struct Arrival {
 };
 
 /// Throws unless it is the one that is expected.
-inline void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t bytes) {
-  if (arrival.tag % kTagModulus != tag % kTagModulus)
-    throw UsageError(group.ledger().clash(group.rank(), tag, arrival.sender,
-                                          arrival.tag % kTagModulus, kTagModulus));
-  if (arrival.bytes == bytes) return;
-  throw UsageError(fmt::format(
-      "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
-      arrival.sender, arrival.bytes ? std::to_string(*arrival.bytes) : "more", bytes));
-}
+void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t bytes);
+
+/// Ends a transport in good order. Ranks end their worlds in any order, so a thread waits for the
+/// others if they are not there yet. The process waits for that thread when it exits.
+void see_off(std::unique_ptr<Transport> transport, double timeout_seconds);
 
 /// Where thread ranks leave each other their messages.
 struct Mailboxes;
@@ -100,5 +96,9 @@ std::unique_ptr<Transport> make_mpi_transport(Group& group, Device& device);
 /// These are collective.
 std::unique_ptr<Transport> make_ucx_transport(Group& group, Device& device);
 std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device);
+
+/// These throw if the library cannot be loaded.
+std::string ucx_version();
+std::string nccl_version();
 
 }  // namespace meshfuse

@@ -19,24 +19,11 @@ namespace {
   X(ucp_request_cancel) X(ucp_request_check_status) X(ucp_request_free) X(ucp_tag_recv_nbx)       \
   X(ucp_tag_recv_request_test) X(ucp_tag_send_nbx) X(ucp_worker_create) X(ucp_worker_destroy)     \
   X(ucp_worker_get_address) X(ucp_worker_progress) X(ucp_worker_release_address)                  \
-  X(ucp_get_version) X(ucs_status_string)
+  X(ucp_get_version) X(ucp_get_version_string) X(ucs_status_string)
 // clang-format on
 
 // Loading UCX hooks the process's memory calls and signals, so only its users do.
-struct Library {
-  MF_UCX_FUNCTIONS(MF_DECLARE_FUNCTION)
-
-  Library() {
-    SharedLibrary library("libucp.so.0");
-    MF_UCX_FUNCTIONS(MF_FIND_FUNCTION)
-    MF_USER_CHECK(library.problem().empty(), "cannot use transport ucx: {}", library.problem());
-  }
-};
-
-const Library& ucx() {
-  static const Library loaded;
-  return loaded;
-}
+MF_LAZY_LIBRARY(ucx, MF_UCX_FUNCTIONS, "libucp.so.0", "cannot use transport ucx")
 
 void check_status(ucs_status_t status, std::string_view what) {
   if (status != UCS_OK && status != UCS_INPROGRESS)
@@ -226,6 +213,8 @@ class UcxTransport : public HostDrivenTransport {
 };
 
 }  // namespace
+
+std::string ucx_version() { return ucx().ucp_get_version_string(); }
 
 std::unique_ptr<Transport> make_ucx_transport(Group& group, Device& device) {
   return std::make_unique<UcxTransport>(group, device);

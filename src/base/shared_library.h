@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include "meshfuse/error.h"
+
 // Libraries that are large, or absent on some machines, are loaded when they are first used.
 namespace meshfuse {
 
@@ -40,3 +42,20 @@ class SharedLibrary {
   decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
 #define MF_QUOTE(name) #name
 #define MF_FIND_FUNCTION(name) library.find(this->name, MF_QUOTE(name));
+
+/// Defines `getter()`, which has the listed functions. It throws, with `context` before the cause,
+/// if the file or one of them is missing.
+#define MF_LAZY_LIBRARY(getter, FUNCTIONS, file, context)                 \
+  inline const auto& getter() {                                           \
+    struct Functions {                                                    \
+      FUNCTIONS(MF_DECLARE_FUNCTION)                                      \
+      Functions() {                                                       \
+        SharedLibrary library(file);                                      \
+        FUNCTIONS(MF_FIND_FUNCTION)                                       \
+        if (!library.problem().empty())                                   \
+          throw Error(fmt::format("{}: {}", context, library.problem())); \
+      }                                                                   \
+    };                                                                    \
+    static const Functions loaded;                                        \
+    return loaded;                                                        \
+  }

@@ -2,11 +2,23 @@
 
 #include <algorithm>
 
+#include "base/check.h"
+#include "base/host.h"
 #include "base/integer.h"
 
 namespace meshfuse {
 
 std::shared_ptr<std::byte> Device::allocate(int64_t bytes) {
+  if (!allocator_) return allocate_in_arena(bytes);
+  const std::shared_ptr<void> memory = allocator_(std::max<int64_t>(bytes, 1), stream());
+  if (!memory) throw Error(fmt::format("the allocator has no {} bytes", bytes));
+  MF_USER_CHECK(reinterpret_cast<uintptr_t>(memory.get()) % kBufferAlignment == 0,
+                "the allocator gave {}, which is not aligned to {} bytes", memory.get(),
+                kBufferAlignment);
+  return std::static_pointer_cast<std::byte>(memory);
+}
+
+std::shared_ptr<std::byte> Device::allocate_in_arena(int64_t bytes) {
   // A GPU's large page.
   constexpr int64_t kBlockUnit = int64_t{2} << 20;
   constexpr int64_t kMostSpareBytes = int64_t{64} << 20;

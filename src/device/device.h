@@ -10,6 +10,7 @@
 #include "device/arena.h"
 #include "kernel/kernel.h"
 #include "kernel/meeting.h"
+#include "meshfuse/world.h"
 
 namespace meshfuse {
 
@@ -86,6 +87,8 @@ class Device {
   virtual std::string description() const = 0;
   /// Equal for ranks that share a GPU.
   virtual std::string identity() const = 0;
+  /// CUDA's number for the GPU.
+  virtual std::optional<int> gpu() const { return std::nullopt; }
   virtual GpuProperties properties() const = 0;
   /// The CUstream, with its context made current; null on the host.
   virtual void* stream() = 0;
@@ -102,8 +105,11 @@ class Device {
   /// Keeps memory for as long as that graph lasts.
   virtual void keep_for_capture(const std::vector<std::shared_ptr<std::byte>>& /*memories*/) {}
 
-  /// From the arena. The memory may be released while work that uses it is still in the stream.
+  /// From the caller's allocator, or else the arena. The memory may be released while work that
+  /// uses it is still in the stream.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
+  std::shared_ptr<std::byte> allocate_in_arena(int64_t bytes);
+  void lend(Allocator allocator) { allocator_ = std::move(allocator); }
   Arena& arena() const { return *arena_; }
   int64_t blocks_allocated() const { return blocks_allocated_; }
   virtual std::shared_ptr<std::byte> new_block(int64_t bytes) = 0;
@@ -142,6 +148,7 @@ class Device {
 
  private:
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
+  Allocator allocator_;
   int64_t blocks_allocated_ = 0;
   bool exports_blocks_ = false;
 };

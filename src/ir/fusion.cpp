@@ -153,6 +153,14 @@ void Fusion::output_into(const std::string& name, const Value& value, const Valu
   graph_->outputs.back().into = position;
 }
 
+std::vector<Mesh> Fusion::meshes() const { return graph_->meshes; }
+
+void Fusion::deliver(const std::string& output, const Layout& layout) {
+  const auto found = std::ranges::find(graph_->outputs, output, &Output::name);
+  MF_USER_CHECK(found != graph_->outputs.end(), "the program has no output {}", output);
+  found->layout = admit(*graph_, layout, (*graph_)[found->value].shape.size(), /*is_input=*/false);
+}
+
 void Fusion::output(const std::string& name, const Value& value, const Layout& layout) {
   MF_USER_CHECK(!graph_->output_names.contains(name), "output {} is declared twice", name);
   in_context("output " + name, [&] {

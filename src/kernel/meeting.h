@@ -65,12 +65,12 @@ struct Meeting {
 };
 
 template <class Processor>
-inline bool break_off(const Meeting& meeting, int peer, MeetingFault fault, Processor& processor) {
+inline bool break_off(const Meeting& meeting, int peer, int64_t signal, MeetingFault fault,
+                      Processor& processor) {
   MeetingPlace& place = *meeting.place;
   if (processor.load(place.is_broken) == 0) {
     processor.store(place.alarm->own_tag, meeting.tag);
-    processor.store(place.alarm->their_tag,
-                    processor.load(place.slots[peer].signal) & ((1 << kTagBits) - 1));
+    processor.store(place.alarm->their_tag, signal & ((1 << kTagBits) - 1));
     processor.release(place.alarm->fault, int64_t{fault} * kMostPeers + peer);
   }
   processor.store(place.is_broken, 1);
@@ -85,18 +85,19 @@ inline bool await_peer(const Meeting& meeting, int peer, int64_t epoch, Processo
   int64_t start = 0;
   for (unsigned polls = 1;; ++polls) {
     const int64_t signal = processor.acquire(place.slots[peer].signal);
-    if (signal == kGone) return break_off(meeting, peer, kPeerIsGone, processor);
+    if (signal == kGone) return break_off(meeting, peer, signal, kPeerIsGone, processor);
     if (signal >> kTagBits >= epoch) {
       if (closes || (signal & ((1 << kTagBits) - 1)) == meeting.tag) return true;
-      return break_off(meeting, peer, kPeerIsElsewhere, processor);
+      return break_off(meeting, peer, signal, kPeerIsElsewhere, processor);
     }
     if (polls % Processor::kEagerPolls != 0) continue;
     if (start == 0) start = processor.nanoseconds();
     const int64_t waited = processor.nanoseconds() - start;
-    if (waited > place.timeout_nanoseconds) return break_off(meeting, peer, kPeerIsLate, processor);
+    if (waited > place.timeout_nanoseconds)
+      return break_off(meeting, peer, signal, kPeerIsLate, processor);
     const bool uses_windows = closes && signal >> kTagBits == epoch - 1;
     if (!(uses_windows && place.peers_are_reliable != 0) && processor.is_called_off(place))
-      return break_off(meeting, peer, kCalledOff, processor);
+      return break_off(meeting, peer, signal, kCalledOff, processor);
     processor.pause(waited);
   }
 }

@@ -217,7 +217,7 @@ void LoadedPlan::run(const std::map<ValueId, Number>& scalars,
   Group& group = state_.endpoint.group();
   group.set_wait(&group.ledger().name_of(tag_));
   const AtExit stop_waiting([&] { group.set_wait(nullptr); });
-  if (replays_ && !is_captured) {
+  if (replays_ && !is_captured && !state_.before_step) {
     if (replays_->run(device, library_pointers_, kernels_, [this](bool records) {
           run_steps(records ? side_by_side() : std::vector<bool>());
         }))
@@ -339,6 +339,13 @@ void LoadedPlan::run_step(size_t position) {
   const auto& [call, name] = steps_[position];
   Peers* const peers = state_.endpoint.peers();
   const ProfilerRange range(state_.endpoint.device(), name);
+  if (state_.before_step && !is_forked_) {
+    const auto* const meeting = std::get_if<const LocalMeeting*>(&call);
+    if (meeting != nullptr) is_in_meeting_ = !(*meeting)->closes;
+    const bool computes =
+        std::holds_alternative<KernelCall>(call) || std::holds_alternative<LibraryCall>(call);
+    state_.before_step(!computes || is_in_meeting_);
+  }
   if (const auto* kernel = std::get_if<KernelCall>(&call)) {
     kernel->kernel->launch(kernel->launch);
   } else if (const auto* library = std::get_if<LibraryCall>(&call)) {
@@ -358,7 +365,7 @@ void LoadedPlan::run(StreamStep step) {
   Device& device = state_.endpoint.device();
   if (step == StreamStep::Mark) return marks_.push_back(device.record());
   if (step == StreamStep::Join) marks_.push_front(device.record());
-  device.use_second_stream(step == StreamStep::Fork);
+  device.use_second_stream(is_forked_ = step == StreamStep::Fork);
   device.wait(*marks_.front());
   marks_.pop_front();
 }

@@ -92,6 +92,7 @@ class LoadedPlan {
   const std::vector<Memory>* memories_ = nullptr;
   std::vector<std::byte*> library_pointers_;
   std::deque<std::shared_ptr<Event>> marks_;
+  bool is_forked_ = false, is_in_meeting_ = false;
 };
 
 }  // namespace meshfuse

@@ -41,6 +41,7 @@ void check_ranks_agree(const World& world, const Executor& executor) {
 
 const std::map<std::string, TensorSpec>& Plan::inputs() const { return executor_->inputs(); }
 const std::map<std::string, TensorSpec>& Plan::outputs() const { return executor_->outputs(); }
+const World& Plan::world() const { return executor_->world(); }
 const Sizes& Plan::sizes() const { return executor_->sizes(); }
 int64_t Plan::workspace_bytes() const { return executor_->compile(nullptr).workspace_bytes; }
 

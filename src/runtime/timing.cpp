@@ -1,6 +1,7 @@
 #include "meshfuse/timing.h"
 
 #include <algorithm>
+#include <array>
 
 #include "meshfuse/testing.h"
 #include "runtime/world_state.h"
@@ -61,6 +62,33 @@ Timing time_calls(const World& world, const std::function<void()>& call, bool ca
       gather(world, Timing{times[kBatches / 2], times.front(), times.back()});
   return *std::max_element(all.begin(), all.end(),
                            [](const Timing& a, const Timing& b) { return a.median < b.median; });
+}
+
+Stages time_stages(const World& world, const std::function<void()>& call) {
+  WorldState& state = world.state();
+  Device& device = state.endpoint.device();
+  std::array<std::vector<double>, 3> samples;
+  for (int batch = 0; batch < kBatches; ++batch) {
+    world.barrier();
+    // With work ahead of them in the stream, the steps do not wait for their launches.
+    call();
+    std::vector<std::shared_ptr<Event>> edges = {device.record()};
+    state.before_step = [&](bool exchanges) {
+      if (exchanges && edges.size() == 3) edges.pop_back();
+      if (edges.size() == (exchanges ? 1 : 2)) edges.push_back(device.record());
+    };
+    const AtExit stop([&] { state.before_step = nullptr; });
+    call();
+    edges.resize(4, device.record());
+    world.synchronize();
+    for (size_t stage = 0; stage < samples.size(); ++stage)
+      samples[stage].push_back(edges[stage + 1]->microseconds_since(*edges[stage]));
+  }
+  const auto slowest = [&](std::vector<double>& times) {
+    std::ranges::sort(times);
+    return std::ranges::max(gather(world, times[kBatches / 2]));
+  };
+  return {slowest(samples[0]), slowest(samples[1]), slowest(samples[2])};
 }
 
 double copy_rate(const World& world) {

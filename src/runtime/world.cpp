@@ -1,81 +1,18 @@
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "base/check.h"
-#include "base/environment.h"
-#include "ir/limits.h"
 #include "ir/ops/op.h"
 #include "runtime/world_state.h"
-#include "transport/mpi_group.h"
 
 namespace meshfuse {
-namespace {
-
-constexpr int kMaxThreadRanks = 1024;
-
-void check_options(const WorldOptions& options) {
-  MF_USER_CHECK(options.timeout_seconds > 0, "the timeout must be positive, not {}",
-                options.timeout_seconds);
-  MF_USER_CHECK(options.scratch_limit.value_or(1) > 0, "the scratch limit must be positive, not {}",
-                *options.scratch_limit);
-  MF_USER_CHECK(options.overlap_bytes >= 0 || options.overlap_bytes == kMeasuredOverlap,
-                "chunks that overlap cannot have {} bytes", options.overlap_bytes);
-  MF_USER_CHECK(options.ranks >= 0, "the number of ranks must be positive, not {}", options.ranks);
-}
-
-// Tasks that each took themselves for the whole world would all seem to succeed.
-void check_launcher_size(int size) {
-  const auto launched = environment::launcher_size();
-  MF_USER_CHECK(!launched || launched->first == size,
-                "{} says that {} tasks were started, but they cannot reach each other, and this "
-                "one has a world of "
-                "{}. Start them with mpirun or srun --mpi=pmix, or join them by a Rendezvous",
-                launched->second, launched->first, size);
-}
-
-void run_rank(const World& world, const std::function<void(const World&)>& body) {
-  world.state().endpoint.or_fail([&] { body(world); });
-  world.barrier();
-}
-
-void launch_threads(const WorldOptions& options, const std::function<void(const World&)>& body) {
-  const int size = std::max(options.ranks, 1);
-  MF_USER_CHECK(size <= kMaxThreadRanks, "{} thread ranks are more than the limit of {}", size,
-                kMaxThreadRanks);
-  if (options.ranks == 0) check_launcher_size(1);
-  std::vector<std::unique_ptr<Group>> groups = make_thread_groups(size, options.timeout_seconds);
-  const auto commons = std::make_shared<Commons>(size);
-  if (size > 1) environment::give_each_stream_a_queue();
-  std::vector<std::exception_ptr> errors(size);
-  // They end one by one, after the threads: the CUDA driver can crash if it destroys a memory pool
-  // while other threads release theirs.
-  std::vector<std::shared_ptr<WorldState>> states(size);
-  {
-    std::vector<std::jthread> threads;
-    const auto rank_main = [&](int rank) {
-      try {
-        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options, commons);
-        run_rank(World(states[rank]), body);
-        states[rank]->endpoint.disconnect();
-      } catch (...) {
-        errors[rank] = std::current_exception();
-      }
-    };
-    for (int rank = 1; rank < size; ++rank) threads.emplace_back(rank_main, rank);
-    rank_main(0);
-  }
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
-}
-
-}  // namespace
 
 const std::shared_ptr<std::byte>& WorldState::Scratch::at_least(int64_t wanted, Device& device) {
   if (wanted > bytes) {
-    *this = {};
-    *this = {device.allocate(wanted), wanted};
+    memory.reset();
+    bytes = 0;
+    memory = is_for_peers ? device.allocate_in_arena(wanted) : device.allocate(wanted);
+    bytes = wanted;
   }
   return memory;
 }
@@ -113,56 +50,11 @@ void WorldState::agree(const std::function<void()>& action) {
   }
 }
 
-World World::join(const WorldOptions& options) {
-  check_options(options);
-  if (!launcher_rank()) {
-    MF_USER_CHECK(options.ranks <= 1,
-                  "World::join gives one rank without mpirun or srun; use launch for {} threads",
-                  options.ranks);
-    if (options.ranks == 0) check_launcher_size(1);
-    return World(
-        std::make_shared<WorldState>(std::move(make_thread_groups(1, options.timeout_seconds)[0]),
-                                     options, std::make_shared<Commons>(1)));
-  }
-  start_mpi(options.timeout_seconds);
-  std::unique_ptr<Group> group = MpiGroup::join(MPI_COMM_WORLD, options.timeout_seconds);
-  check_launcher_size(group->size());
-  MF_USER_CHECK(options.ranks == 0 || options.ranks == group->size(),
-                "{} ranks are asked for, but the launcher started {} processes", options.ranks,
-                group->size());
-  return World(std::make_shared<WorldState>(std::move(group), options, nullptr));
-}
-
-World World::join(const Rendezvous& rendezvous, const WorldOptions& options) {
-  check_options(options);
-  MF_USER_CHECK(
-      rendezvous.rank >= 0 && rendezvous.rank < rendezvous.size && rendezvous.size <= kMaxRanks,
-      "the rendezvous has rank {} of {}", rendezvous.rank, rendezvous.size);
-  MF_USER_CHECK(rendezvous.put && rendezvous.find, "the rendezvous needs both put and find");
-  MF_USER_CHECK(options.ranks == 0 || options.ranks == rendezvous.size,
-                "{} ranks are asked for, but the rendezvous has {}", options.ranks,
-                rendezvous.size);
-  return World(std::make_shared<WorldState>(make_store_group(rendezvous, options.timeout_seconds),
-                                            options, nullptr));
-}
-
-World World::duplicate() const {
-  const std::lock_guard guard(state_->mutex);
-  Endpoint& endpoint = state_->endpoint;
-  endpoint.enter(Ledger::kDuplicate);
-  return endpoint.or_fail([&] {
-    endpoint.all_gather("");
-    const std::shared_ptr<Commons> commons = endpoint.duplicate_commons();
-    const auto state =
-        std::make_shared<WorldState>(endpoint.group().duplicate(), state_->options, commons);
-    state->endpoint.share_gpu_with_other_worlds();
-    return World(state);
-  });
-}
-
 int World::rank() const { return state_->endpoint.group().rank(); }
 int World::size() const { return state_->endpoint.group().size(); }
 std::string World::device() const { return state_->endpoint.device().is_host() ? "host" : "cuda"; }
+std::optional<int> World::gpu() const { return state_->endpoint.device().gpu(); }
+int World::host_count() const { return state_->endpoint.host_count(); }
 std::string World::transport() const { return state_->endpoint.transport_name(); }
 void World::set_stream(void* stream) const {
   const std::lock_guard guard(state_->mutex);
@@ -192,6 +84,15 @@ void World::synchronize() const {
   const std::lock_guard guard(state_->mutex);
   state_->synchronize();
   state_->endpoint.or_fail([&] { state_->endpoint.group().throw_if_failed(/*listen=*/true); });
+}
+
+std::unique_lock<std::recursive_mutex> World::take_turn() const {
+  return std::unique_lock(state_->mutex);
+}
+
+bool World::has_met_bad_id() const {
+  const std::lock_guard guard(state_->mutex);
+  return state_->fault && std::atomic_ref(state_->fault_slot()->site).load() != 0;
 }
 
 void World::barrier() const {
@@ -238,20 +139,5 @@ void World::abort(const std::exception& reason) const {
   const std::lock_guard guard(state_->mutex);
   state_->endpoint.fail(reason);
 }
-
-void launch(const WorldOptions& options, const std::function<void(const World&)>& body) {
-  check_options(options);
-  if (launcher_rank()) return run_rank(World::join(options), body);
-  launch_threads(options, body);
-}
-
-bool is_first_to_report(const std::exception& error) {
-  const auto* const late = dynamic_cast<const DeadlineError*>(&error);
-  int first = 0;
-  while (late != nullptr && std::ranges::count(late->missing_ranks, first) > 0) ++first;
-  return launcher_rank().value_or(first) == first;
-}
-
-std::optional<int> launcher_rank() { return environment::launcher_rank(); }
 
 }  // namespace meshfuse

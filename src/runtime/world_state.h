@@ -21,7 +21,8 @@ struct WorldState {
   struct Scratch {
     const std::shared_ptr<std::byte>& at_least(int64_t wanted, Device& device);
 
-    std::shared_ptr<std::byte> memory;
+    bool is_for_peers = false;
+    std::shared_ptr<std::byte> memory{};
     int64_t bytes = 0;
   };
 
@@ -42,10 +43,12 @@ struct WorldState {
   /// By source. These come first so that they outlive the endpoint, which waits for the stream.
   std::unordered_map<std::string, std::shared_ptr<LoadedKernel>> kernels;
   /// The second is for windows.
-  Scratch workspace, exposed;
+  Scratch workspace, exposed = {.is_for_peers = true};
   std::shared_ptr<std::byte> fault;
   std::vector<std::pair<std::string, int64_t>> sites;
   int64_t launches = 0, replays = 0;
+  /// If set, it is told before each step whether that is part of an exchange.
+  std::function<void(bool exchanges)> before_step;
   Endpoint endpoint;
   /// Whether `peer` is yet to be timed against NCCL.
   bool doubts_peers;

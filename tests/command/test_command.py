@@ -110,15 +110,11 @@ class CommandTest(ProgramTest):
         self.assertEqual(plan["steps"][1]["name"], "all_to_all")
         self.assertIn("__global__", self.call("explain p.mf --set N=9 --set M=9 --cuda").stdout)
 
-    def test_bench_and_transpose_report_verified_times(self):
+    def test_bench_reports_verified_times(self):
         result = json.loads(self.call("bench p.mf --set N=64,M=64 --ranks 2 --json").stdout)
         self.assertEqual(result["bytes"], 2 * 64 * 64 * 4)
         self.assertGreater(result["microseconds"], 0)
         self.assertGreater(result["floor_microseconds"], 0)
-        line = "transpose --shape 33x20,9x10x11 --type u8 --type c128 --mesh 2x2,1x4 --json"
-        rows = json.loads(self.call(line, processes=4).stdout)["results"]
-        self.assertEqual(len(rows), 2 * (1 + 2 * 4))
-        self.assertEqual(rows[0]["wire_bytes"], 33 * 20 - 33 * 5)
 
     def test_bad_programs_and_options_exit_with_two(self):
         self.write("bad.mf", b"input a: f32[2]\nb = a +\n")
@@ -145,3 +141,5 @@ class CommandTest(ProgramTest):
             report = self.call(f"{line} {options}", 1, processes, "rank_tests").stdout
             self.assertEqual(report.count("On rank 1:"), 1)
             self.assertEqual(report.count("1 FAILED TEST"), 1)
+        line = "--gtest_also_run_disabled_tests --gtest_filter=*FailsOnProcessOne"
+        self.assertEqual(self.call(line, 1, 3, "rank_tests").stdout.count("On rank 1:"), 1)

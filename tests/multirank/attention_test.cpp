@@ -21,7 +21,7 @@ std::string heads(const std::string& queries, const std::string& keys, const std
       queries, keys, options, kWithGradients);
 }
 
-RANK_TEST(Attention, AveragesTheKeysThatEachQuerySees) {
+MESHFUSE_TEST(Attention, AveragesTheKeysThatEachQuerySees) {
   const Arrays inputs = {{"q", array_of(DType::F32, {3, 2, 2, 1}, {0})},
                          {"v", array_of(DType::F32, {3, 1, 4, 1}, {2, 4, 6, 8})},
                          {"n", array_of(DType::I32, {3}, {1, 3, 9})}};
@@ -37,7 +37,7 @@ RANK_TEST(Attention, AveragesTheKeysThatEachQuerySees) {
                                    {0., 2., 0., 2., 3., 4., 3., 4., 4., 5., 4., 5.}));
 }
 
-RANK_TEST(Attention, KeepsSplitHeadsAndCopiesNothing) {
+MESHFUSE_TEST(Attention, KeepsSplitHeadsAndCopiesNothing) {
   for (const std::string order : {"", " order(0, 2, 1, 3)"}) {
     const std::string form = "bf16[B, 24, T, 64] on m[_, x, _, _]" + order;
     std::string text = kLine + heads(form, form, "true, 0.02");
@@ -49,7 +49,7 @@ RANK_TEST(Attention, KeepsSplitHeadsAndCopiesNothing) {
   }
 }
 
-RANK_TEST(Attention, TakesGroupsLengthsAndAnySplit) {
+MESHFUSE_TEST(Attention, TakesGroupsLengthsAndAnySplit) {
   const std::string lengths = "lengths=iota([3], 0, i64) * 9 + 2";
   for (const std::string type : {"f32", "f16"}) {
     checked(world, heads(type + "[3, 9, 5, 8] on m[_, x, _, _]",
@@ -70,7 +70,7 @@ RANK_TEST(Attention, TakesGroupsLengthsAndAnySplit) {
           "attention(q, k, k, scale=full([], 10.3, f32))\noutput y");
 }
 
-RANK_TEST(Attention, ReplicatesKeyHeadsOverASecondAxis) {
+MESHFUSE_TEST(Attention, ReplicatesKeyHeadsOverASecondAxis) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "needs an even number of ranks";
   const std::string text =
       "mesh m = (kv: 2, share: *)\n" + heads("bf16[1, 16, T, 8] on m[_, kv*share, _, _]",
@@ -80,7 +80,7 @@ RANK_TEST(Attention, ReplicatesKeyHeadsOverASecondAxis) {
             world.size() > 2 ? "all_reduce" : "");
 }
 
-RANK_TEST(Attention, WorksInBlocksOfQueries) {
+MESHFUSE_TEST(Attention, WorksInBlocksOfQueries) {
   if (world.size() > 1) GTEST_SKIP() << "one rank's work";
   checked(world, heads("f32[1, 2, 1500, 1]", "f32[1, 1, 1600, 1]", "true, 0.1"));
   const auto workspace = [](int64_t tokens) {

@@ -22,7 +22,7 @@ Tensor short_on_last_rank(const World& world, const Tensor& whole) {
                         sizes);
 }
 
-RANK_TEST(Calls, ShardAndUnshardAreInverses) {
+MESHFUSE_TEST(Calls, ShardAndUnshardAreInverses) {
   const Array global = iota_array(DType::I32, {11, 7});
   for (const char* layout : {"[x, _]", "[_, x:cyclic(2)] order(1, 0)", "[_, _] halo(1, 2)"}) {
     const Array back = unshard(shard(global, layout_of(layout), world));
@@ -30,7 +30,7 @@ RANK_TEST(Calls, ShardAndUnshardAreInverses) {
   }
 }
 
-RANK_TEST(Calls, ExpectCloseNamesTheRankAndIndex) {
+MESHFUSE_TEST(Calls, ExpectCloseNamesTheRankAndIndex) {
   const Shape shape = {int64_t{2} * world.size(), 3};
   const Array expected = iota_array(DType::F32, shape);
   const Tensor actual = shard(expected, layout_of("[x, _]"), world);
@@ -40,7 +40,7 @@ RANK_TEST(Calls, ExpectCloseNamesTheRankAndIndex) {
       HasSubstr(fmt::format("global index [{}, 1] on rank {} is", shape[0] - 1, world.size() - 1)));
 }
 
-RANK_TEST(Calls, CheckedRunsFindReplicasThatDiffer) {
+MESHFUSE_TEST(Calls, CheckedRunsFindReplicasThatDiffer) {
   if (world.size() == 1) GTEST_SKIP() << "one rank has no replica";
   const Fusion fusion = Fusion::parse("mesh m = (x: *)\ninput a: f32[4]\nb = -a\noutput b");
   const Plan plan = Program(fusion, world).prepare();
@@ -50,7 +50,7 @@ RANK_TEST(Calls, CheckedRunsFindReplicasThatDiffer) {
               HasSubstr("replicas of input a differ"));
 }
 
-RANK_TEST(Calls, InputsMayHaveAnyStridesOnEachRank) {
+MESHFUSE_TEST(Calls, InputsMayHaveAnyStridesOnEachRank) {
   const Fusion fusion = Fusion::parse(kSlab);
   Program program(fusion, world);
   const std::vector<std::string> views = {"", "order(1, 0)", "padding(0, 3) offset(1)",
@@ -62,7 +62,7 @@ RANK_TEST(Calls, InputsMayHaveAnyStridesOnEachRank) {
   }
 }
 
-RANK_TEST(Calls, KernelsOfOneSourceServeEveryAlignment) {
+MESHFUSE_TEST(Calls, KernelsOfOneSourceServeEveryAlignment) {
   const Fusion fusion = Fusion::parse(kLine + R"(input a: i32[8, 8, 8] order(1, 2, 0)
       b = a + a
       c = b - max(b, [1], true) on m[_, _, x:cyclic(2)]
@@ -76,7 +76,7 @@ RANK_TEST(Calls, KernelsOfOneSourceServeEveryAlignment) {
   }
 }
 
-RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
+MESHFUSE_TEST(Calls, APlanUsesWhatIsBoundToIt) {
   const Fusion fusion = Fusion::parse(kSlab);
   Plan plan = Program(fusion, world).prepare({{"N", 48}, {"M", 72}});
   EXPECT_EQ(plan.workspace_bytes() > 0, world.size() > 1 && world.transport() != "peer");
@@ -94,7 +94,7 @@ RANK_TEST(Calls, APlanUsesWhatIsBoundToIt) {
               HasSubstr("output b: it is f32[48, 72], but the plan is for f32[72, 48]"));
 }
 
-RANK_TEST(Calls, WhatARunWritesMayOverlapNothing) {
+MESHFUSE_TEST(Calls, WhatARunWritesMayOverlapNothing) {
   if (world.size() > 1) GTEST_SKIP() << "it would stop a world of several ranks";
   const Plan plan =
       Program(Fusion::parse("input a: f32[64]\nb = -a\nschedule b: cut()\nc = -b\noutput c"), world)
@@ -109,7 +109,7 @@ RANK_TEST(Calls, WhatARunWritesMayOverlapNothing) {
             "the workspace is written, but overlaps a in memory");
 }
 
-RANK_TEST(Calls, NothingWritesHalosOrPadding) {
+MESHFUSE_TEST(Calls, NothingWritesHalosOrPadding) {
   const Fusion fusion = Fusion::parse(std::string(kSlab) + " halo(1, 2) padding(0, 1)");
   Plan plan = Program(fusion, world).prepare({{"N", 45}, {"M", 8 * world.size()}});
   const Tensor memory =
@@ -126,7 +126,7 @@ RANK_TEST(Calls, NothingWritesHalosOrPadding) {
   EXPECT_EQ(kept, 10 * 50 - 8 * 45);
 }
 
-RANK_TEST(Calls, AResultIsNotOverwrittenByLaterCalls) {
+MESHFUSE_TEST(Calls, AResultIsNotOverwrittenByLaterCalls) {
   const Fusion fusion = Fusion::parse(kSlab);
   Program program(fusion, world);
   std::vector<std::pair<Tensors, Tensors>> calls;
@@ -140,7 +140,7 @@ RANK_TEST(Calls, AResultIsNotOverwrittenByLaterCalls) {
     testing::expect_reference(fusion, {}, inputs, outputs);
 }
 
-RANK_TEST(Calls, FilesHoldGlobalTensors) {
+MESHFUSE_TEST(Calls, FilesHoldGlobalTensors) {
   const std::string own = std::filesystem::temp_directory_path() /
                           fmt::format("meshfuse-{}.safetensors", std::random_device()());
   const std::string path = world.all_gather(own)[0];
@@ -158,7 +158,7 @@ RANK_TEST(Calls, FilesHoldGlobalTensors) {
   if (world.rank() == 0) std::filesystem::remove(path);
 }
 
-RANK_TEST(Errors, AMeshLargerThanTheWorldReachesEveryRank) {
+MESHFUSE_TEST(Errors, AMeshLargerThanTheWorldReachesEveryRank) {
   const std::string text =
       fmt::format("mesh m = (x: {})\ninput a: f32[4] on m[x]\noutput a", world.size() + 1);
   EXPECT_THAT(error_of([&] { Program(Fusion::parse(text), world).prepare(); }),
@@ -167,7 +167,7 @@ RANK_TEST(Errors, AMeshLargerThanTheWorldReachesEveryRank) {
   run_checked(world, kSlab, {{"N", 9}, {"M", 9}});
 }
 
-RANK_TEST(Errors, AWrongShardReachesEveryRankAndLeavesTheWorldUsable) {
+MESHFUSE_TEST(Errors, AWrongShardReachesEveryRankAndLeavesTheWorldUsable) {
   const Tensor a(world, {DType::F32, {int64_t{4} * world.size(), 8}, layout_of("[x, _]")});
   const std::string error = error_of(
       [&] { Program(Fusion::parse(kSlab), world)({{"a", short_on_last_rank(world, a)}}); });
@@ -177,7 +177,7 @@ RANK_TEST(Errors, AWrongShardReachesEveryRankAndLeavesTheWorldUsable) {
   run_checked(world, kSlab, {{"N", 9}, {"M", 9}});
 }
 
-RANK_TEST(Errors, RanksThatDisagreeSeeTheDifference) {
+MESHFUSE_TEST(Errors, RanksThatDisagreeSeeTheDifference) {
   if (world.size() == 1) GTEST_SKIP() << "one rank cannot disagree";
   const std::string error = error_of([&] {
     Program(Fusion::parse(kSlab), world)
@@ -221,7 +221,7 @@ TEST(Errors, AWaitEndsAtTheDeadline) {
 }
 
 // The command tests run this one, to see how a failure is reported.
-RANK_TEST(Suite, DISABLED_FailsOnRankOne) {
+MESHFUSE_TEST(Suite, DISABLED_FailsOnRankOne) {
   ASSERT_NE(world.rank(), 1);
   world.barrier();
 }

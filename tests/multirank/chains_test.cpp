@@ -18,8 +18,8 @@ void run_chains(const World& world, bool reduces) {
   }
 }
 
-RANK_TEST(Chains, GiveTheReferenceResult) { run_chains(world, /*reduces=*/false); }
-RANK_TEST(Chains, WithReductionsGiveTheReferenceResult) { run_chains(world, /*reduces=*/true); }
+MESHFUSE_TEST(Chains, GiveTheReferenceResult) { run_chains(world, /*reduces=*/false); }
+MESHFUSE_TEST(Chains, WithReductionsGiveTheReferenceResult) { run_chains(world, /*reduces=*/true); }
 
 }  // namespace
 }  // namespace meshfuse

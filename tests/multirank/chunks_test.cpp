@@ -30,7 +30,7 @@ int64_t share_bytes(const TensorSpec& spec, int rank) {
   return local_box(spec.layout, spec.shape, rank).elements() * size_of(spec.type);
 }
 
-RANK_TEST(InPlace, AMoveTakesOneShareOfScratch) {
+MESHFUSE_TEST(InPlace, AMoveTakesOneShareOfScratch) {
   Dice dice(5);
   for (int round = 0; round < 20; ++round)
     run_checked(world, drawn_move(dice, world.size(), 1, 9, true));
@@ -46,7 +46,7 @@ RANK_TEST(InPlace, AMoveTakesOneShareOfScratch) {
   }
 }
 
-RANK_TEST(InPlace, UnevenPencilsGoThereAndBackInOneBuffer) {
+MESHFUSE_TEST(InPlace, UnevenPencilsGoThereAndBackInOneBuffer) {
   const auto plan_for = [&](const char* from, const char* to) {
     return Program(Fusion::parse(fmt::format("{}input a: i32[9, 5] on m{}\noutput a on m{} into a",
                                              kLine, from, to)),

@@ -19,7 +19,7 @@ std::string handed_over(const World& world, const std::vector<int>& from, const 
   return collective_names(explain_text(text, world.size(), {}, to[0]));
 }
 
-RANK_TEST(Collectives, HandATensorToAnotherMesh) {
+MESHFUSE_TEST(Collectives, HandATensorToAnotherMesh) {
   if (world.size() < 3) GTEST_SKIP() << "it needs three ranks";
   EXPECT_EQ(handed_over(world, {0, 1}, "x, _", {0}, "_, _"), "gather");
   EXPECT_EQ(handed_over(world, {0, 1}, "x, _", {1}, "_, _"), "gather");
@@ -32,7 +32,7 @@ RANK_TEST(Collectives, HandATensorToAnotherMesh) {
   EXPECT_EQ(handed_over(world, {2}, "_, _", {1, 0}, "_, _"), "broadcast");
 }
 
-RANK_TEST(Collectives, BroadcastFromAnyRank) {
+MESHFUSE_TEST(Collectives, BroadcastFromAnyRank) {
   for (const int root : {0, world.size() - 1}) {
     const Explanation plan =
         checked(world, fmt::format("mesh r = (i: 1) ranks [{}]\ninput a: f32[1, 4] on r[_, _]\n"
@@ -42,7 +42,7 @@ RANK_TEST(Collectives, BroadcastFromAnyRank) {
   }
 }
 
-RANK_TEST(Collectives, ReduceToAnyRankOrToAll) {
+MESHFUSE_TEST(Collectives, ReduceToAnyRankOrToAll) {
   const std::string sum = "input a: f32[x, 4] on m[x, _]\nb = sum(a, [0])\n";
   const std::string root = fmt::format("mesh r = (i: 1) ranks [{}]\n", world.size() - 1);
   EXPECT_EQ(collective_names(checked(world, root + sum + "output b on r[_]")),
@@ -50,7 +50,7 @@ RANK_TEST(Collectives, ReduceToAnyRankOrToAll) {
   EXPECT_EQ(collective_names(checked(world, sum + "output b")), if_sharded(world, "all_reduce"));
 }
 
-RANK_TEST(Collectives, GatherWithNoCopyWhereBlocksLieRight) {
+MESHFUSE_TEST(Collectives, GatherWithNoCopyWhereBlocksLieRight) {
   if (world.size() == 1) GTEST_SKIP() << "nothing moves on one rank";
   const std::string input = "input a: f32[5, 3 * x] on m[_, x] ";
   EXPECT_EQ(step_names(checked(world, input + "order(1, 0)\noutput a on m[_, _] order(1, 0)")),
@@ -60,13 +60,13 @@ RANK_TEST(Collectives, GatherWithNoCopyWhereBlocksLieRight) {
   checked(world, "input a: f32[x, 3] on m[x, _] strides(1, 0)\noutput a on m[_, _]");
 }
 
-RANK_TEST(Collectives, ScatterASumStraightFromItsReduction) {
+MESHFUSE_TEST(Collectives, ScatterASumStraightFromItsReduction) {
   EXPECT_EQ(step_names(checked(
                 world, "input a: f32[2 * x, 3 * x] on m[_, x]\nb = sum(a, [1])\noutput b on m[x]")),
             "reduction" + if_sharded(world, " reduce_scatter"));
 }
 
-RANK_TEST(Collectives, SwapDimensionsByOneAllToAll) {
+MESHFUSE_TEST(Collectives, SwapDimensionsByOneAllToAll) {
   for (const auto& [from, to] : {std::pair("x, _", "_, x"), std::pair("_, x", "x, _")}) {
     const Explanation plan =
         checked(world, fmt::format("input a: f16[x, 3 * x] on m[{}]\noutput a on m[{}]", from, to));
@@ -74,7 +74,7 @@ RANK_TEST(Collectives, SwapDimensionsByOneAllToAll) {
   }
 }
 
-RANK_TEST(Collectives, GatherWithinTheGroupsOfTheirAxis) {
+MESHFUSE_TEST(Collectives, GatherWithinTheGroupsOfTheirAxis) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
   const Explanation plan = run_counted(
       world, "mesh m = (y: *, x: 2)\ninput a: f32[2 * y, 6] on m[y, x]\noutput a on m[y, _]");
@@ -83,7 +83,7 @@ RANK_TEST(Collectives, GatherWithinTheGroupsOfTheirAxis) {
   EXPECT_EQ(plan.wire_bytes, world.size() * 2 * 3 * 4);
 }
 
-RANK_TEST(Collectives, AreInsertedBetweenAnyPins) {
+MESHFUSE_TEST(Collectives, AreInsertedBetweenAnyPins) {
   for (int pins = 0; pins < 8; ++pins) {
     const auto split = [&](int bit) { return (pins >> bit & 1) != 0 ? "x" : "_"; };
     checked(world, fmt::format("input a: f32[2, x, 5] on m[_, {}, _]\nb = a * a on m[_, {}, _]\n"
@@ -92,7 +92,7 @@ RANK_TEST(Collectives, AreInsertedBetweenAnyPins) {
   }
 }
 
-RANK_TEST(Collectives, JoinTheStagesOfAPipeline) {
+MESHFUSE_TEST(Collectives, JoinTheStagesOfAPipeline) {
   if (world.size() < 6) GTEST_SKIP() << "it needs six ranks";
   run_counted(world, R"(
       mesh p = (i: 1) ranks [0]
@@ -110,7 +110,7 @@ RANK_TEST(Collectives, JoinTheStagesOfAPipeline) {
 }
 
 // NCCL has no i16, bool or complex type, and its maximum drops NaN.
-RANK_TEST(Collectives, ReduceEveryTypeByEveryOp) {
+MESHFUSE_TEST(Collectives, ReduceEveryTypeByEveryOp) {
   for (const char* target : {"m[_]", "m[x]"}) {
     std::string text;
     for (const char* type : {"bool", "i8", "i16", "i64", "f16", "bf16", "f32", "f64", "c64"}) {
@@ -130,7 +130,7 @@ RANK_TEST(Collectives, ReduceEveryTypeByEveryOp) {
               ElementsAre(::testing::IsNan(), 2 * world.size() - 1));
 }
 
-RANK_TEST(Collectives, ThatAreSmallAndReadyTogetherGoAsOne) {
+MESHFUSE_TEST(Collectives, ThatAreSmallAndReadyTogetherGoAsOne) {
   std::string text;
   for (int i = 1; i <= 5; ++i)
     text +=
@@ -138,7 +138,7 @@ RANK_TEST(Collectives, ThatAreSmallAndReadyTogetherGoAsOne) {
   EXPECT_EQ(collective_names(checked(world, text)), if_sharded(world, "all_reduce"));
 }
 
-RANK_TEST(Collectives, FollowAnExchangeThatSomeRanksSitOut) {
+MESHFUSE_TEST(Collectives, FollowAnExchangeThatSomeRanksSitOut) {
   EXPECT_THAT(collective_names(checked(world, R"(
       input a: f32[2, 2] on m[x, _]
       b = copy(a) on m[_, x]

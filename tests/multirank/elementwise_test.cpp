@@ -32,7 +32,7 @@ void expect_as_reference(const World& world, const Fusion& fusion, const Arrays&
   }
 }
 
-RANK_TEST(Elementwise, CastsBetweenAllTypes) {
+MESHFUSE_TEST(Elementwise, CastsBetweenAllTypes) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const DTypeTraits& from : kDTypes) {
     const Array a(from.type, {std::ssize(kAwkward)});
@@ -45,7 +45,7 @@ RANK_TEST(Elementwise, CastsBetweenAllTypes) {
   }
 }
 
-RANK_TEST(Elementwise, ComputesEveryOpOnEveryPair) {
+MESHFUSE_TEST(Elementwise, ComputesEveryOpOnEveryPair) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const DType type : {DType::Bool, DType::U8, DType::I32, DType::I64, DType::BF16, DType::F32,
                            DType::F64, DType::C64}) {
@@ -76,7 +76,7 @@ RANK_TEST(Elementwise, ComputesEveryOpOnEveryPair) {
 }
 
 // A form that ptxas 13.0 compiles wrongly unless it is kept from seeing it.
-RANK_TEST(Elementwise, KeepsANegationInsideAChainOfMinima) {
+MESHFUSE_TEST(Elementwise, KeepsANegationInsideAChainOfMinima) {
   run_checked(world, R"(
       input a: i32[999]
       input b: i32[999]
@@ -87,7 +87,7 @@ RANK_TEST(Elementwise, KeepsANegationInsideAChainOfMinima) {
       output most)");
 }
 
-RANK_TEST(Elementwise, TakesSizesAsGlobalNumbers) {
+MESHFUSE_TEST(Elementwise, TakesSizesAsGlobalNumbers) {
   const Fusion fusion = Fusion::parse(
       "mesh m = (x: *)\ninput a: i64[N] on m[x]\nb = a * x + size(a, 0) / 2\noutput b");
   Program program(fusion, world);
@@ -101,7 +101,7 @@ RANK_TEST(Elementwise, TakesSizesAsGlobalNumbers) {
   }
 }
 
-RANK_TEST(Elementwise, IntegerDivisionIsDefinedForEveryDivisor) {
+MESHFUSE_TEST(Elementwise, IntegerDivisionIsDefinedForEveryDivisor) {
   const Arrays got = run_on(
       world, kLine + "input a: i32[3]\ninput b: i32[3]\nc = cat([a // b, a % b], 0)\noutput c",
       {{"a", array_of(DType::I32, {3}, {7, -7, INT32_MIN})},

@@ -92,7 +92,7 @@ TEST(Disagreement, OnWhetherToDuplicateIsNoHang) {
 }
 
 // As NCCL's exchanges do, several times within each call.
-RANK_TEST(Agreement, IsFoundFromNotesOnTheSide) {
+MESHFUSE_TEST(Agreement, IsFoundFromNotesOnTheSide) {
   Endpoint& endpoint = world.state().endpoint;
   for (int exchange = 0; exchange < 6; ++exchange) {
     if (exchange % 3 == 0) endpoint.enter(Ledger::kAgree);
@@ -103,7 +103,7 @@ RANK_TEST(Agreement, IsFoundFromNotesOnTheSide) {
   }
 }
 
-RANK_TEST(Errors, AnotherThreadCanEndAWait) {
+MESHFUSE_TEST(Errors, AnotherThreadCanEndAWait) {
   if (world.size() == 1) GTEST_SKIP() << "it needs several ranks";
   const World own = world.duplicate();
   if (world.rank() == 0) {
@@ -116,7 +116,7 @@ RANK_TEST(Errors, AnotherThreadCanEndAWait) {
   world.barrier();
 }
 
-RANK_TEST(Transport, EndsInAnotherOrderOnEachRank) {
+MESHFUSE_TEST(Transport, EndsInAnotherOrderOnEachRank) {
   std::optional<World> own = world.duplicate();
   all_reduce(*own, 9);
   if (world.rank() == 0) own.reset();
@@ -133,7 +133,7 @@ TEST(Disagreement, OnOptionsShowsBoth) {
   });
 }
 
-RANK_TEST(Errors, AFailureToCompileOnOneRankReachesAllAndLeavesTheWorldUsable) {
+MESHFUSE_TEST(Errors, AFailureToCompileOnOneRankReachesAllAndLeavesTheWorldUsable) {
   const auto nothing = [](const CustomCall&) {};
   const CustomOp op = {.name = "f",
                        .sharding = "i->i",
@@ -151,7 +151,7 @@ RANK_TEST(Errors, AFailureToCompileOnOneRankReachesAllAndLeavesTheWorldUsable) {
   all_reduce(world, 5);
 }
 
-RANK_TEST(Errors, ABadIdThatOneRankHasCaughtReachesTheOthers) {
+MESHFUSE_TEST(Errors, ABadIdThatOneRankHasCaughtReachesTheOthers) {
   Program program(
       Fusion::parse(kLine + "input table: f32[4]\nb = index_select(table, 0, 4 - iota([x], 0, i64) "
                             "% 4 - iota([x], 0, i64) // 4)\noutput b on m[x]"),
@@ -164,7 +164,7 @@ RANK_TEST(Errors, ABadIdThatOneRankHasCaughtReachesTheOthers) {
   all_reduce(world, 5);
 }
 
-RANK_TEST(Errors, MemoryThatTheDeviceLacksIsRefused) {
+MESHFUSE_TEST(Errors, MemoryThatTheDeviceLacksIsRefused) {
   const TensorSpec spec = {DType::F32, {4}, on(Mesh("m", {{"x", std::nullopt}}), "[_]")};
   const Tensor own(world, spec);
   EXPECT_THAT(
@@ -177,7 +177,7 @@ RANK_TEST(Errors, MemoryThatTheDeviceLacksIsRefused) {
               HasSubstr(world.device() == "host" ? "no error" : "not memory of device cuda"));
 }
 
-RANK_TEST(Threads, EachWithAWorldOfItsOwnKeepTheirMessagesApart) {
+MESHFUSE_TEST(Threads, EachWithAWorldOfItsOwnKeepTheirMessagesApart) {
   const World worlds[] = {world, world.duplicate()};
   std::vector<std::tuple<Plan, Tensors, Array>> jobs;
   for (const World& own : worlds) {
@@ -217,7 +217,7 @@ TEST(Threads, TakeTurnsAtOneWorld) {
   EXPECT_GE(world.counters().launches, 10);
 }
 
-RANK_TEST(Objects, EndInAnyOrder) {
+MESHFUSE_TEST(Objects, EndInAnyOrder) {
   std::vector<int> order = sequence(4);
   for (int round = 0; round < 24; round += world.device() == "host" && world.size() <= 2 ? 1 : 7) {
     auto own = std::make_shared<World>(world.duplicate());

@@ -39,7 +39,7 @@ std::string grid_for(const World& world) {
   return fmt::format("mesh m = (x: {}, y: *)\n", world.size() % 2 == 0 ? 2 : 1);
 }
 
-RANK_TEST(Fourier, AgreesWithTheDirectSum) {
+MESHFUSE_TEST(Fourier, AgreesWithTheDirectSum) {
   Dice dice(1);
   for (const int64_t n : {1, 2, 7, 12, 67, 134}) {
     const Array a(DType::C128, {3, n});
@@ -79,7 +79,7 @@ RANK_TEST(Fourier, AgreesWithTheDirectSum) {
   }
 }
 
-RANK_TEST(Fourier, RoundTripsWithAnUnevenHalf) {
+MESHFUSE_TEST(Fourier, RoundTripsWithAnUnevenHalf) {
   const Fusion fusion = Fusion::parse(grid_for(world) + R"(input a: f32[40, 36, 32] on m[x, y, _]
       spectrum = fft(fft(rfft(a, 2), 1), 0)
       b = irfft(ifft(ifft(spectrum, 0), 1), 2, 32)
@@ -89,7 +89,7 @@ RANK_TEST(Fourier, RoundTripsWithAnUnevenHalf) {
   testing::expect_close(plan.run(inputs).at("b"), unshard(inputs.at("a")), {0, 2e-5});
 }
 
-RANK_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
+MESHFUSE_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
   Dice dice(8);
   for (int round = 0; round < 25; ++round) {
     Shape shape(dice.between(1, 4));
@@ -120,7 +120,7 @@ RANK_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
   }
 }
 
-RANK_TEST(Fourier, ToRealsLeavesItsOperandAlone) {
+MESHFUSE_TEST(Fourier, ToRealsLeavesItsOperandAlone) {
   for (const int n : {1, 4})
     checked(world, fmt::format("input a: c64[{}, 4] on m[x, _]\nb = fft(a, 1) on m[_, x]\nc = "
                                "irfft(b, 0, {})\noutput b\noutput c",
@@ -138,7 +138,7 @@ TEST(Fourier, AProductOfFieldsTravelsWithThem) {
   EXPECT_EQ(count_of(plan, "collective"), 2);
 }
 
-RANK_TEST(Fourier, HasGradients) {
+MESHFUSE_TEST(Fourier, HasGradients) {
   // By Parseval's theorem the loss is 8 * sum(a * a), and the round trip changes nothing.
   const Arrays got = run_on(world, kLine + R"(input a: f64[3, 8] on m[_, x]
       s = fft(irfft(rfft(real(ifft(fft(a, 0), 0)), 1), 1, 8), 1)

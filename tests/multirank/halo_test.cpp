@@ -119,7 +119,7 @@ void check_random_halos(const World& world, int rounds) {
   }
 }
 
-RANK_TEST(Halo, FillsTheCellsThatItsDefinitionNames) { check_random_halos(world, 40); }
+MESHFUSE_TEST(Halo, FillsTheCellsThatItsDefinitionNames) { check_random_halos(world, 40); }
 
 TEST(Halo, GoesInChunksUnderALimit) {
   WorldOptions options = suite_options();
@@ -145,7 +145,7 @@ TEST(Halo, OfAllDimensionsAndFieldsIsOneExchangeOfHaloCells) {
   }
 }
 
-RANK_TEST(Halo, PencilsKeepTheirsThroughATranspose) {
+MESHFUSE_TEST(Halo, PencilsKeepTheirsThroughATranspose) {
   Plan plan =
       Program(
           Fusion::parse(
@@ -176,7 +176,6 @@ TEST(Halo, HasTheWidthsThatItsResultStates) {
 }
 
 TEST(Halo, RefusesWhatItCannotFill) {
-  if (launcher_rank()) GTEST_SKIP() << "it needs a world of one rank";
   const auto error = [](const std::string& layout, const std::string& arguments) {
     return error_of([&] {
       explain_text(kLine + "input a: f32[8, 2] on m" + layout + "\nb = update_halo(a, " +
@@ -230,7 +229,7 @@ float& at(const CustomCall::Share& share, int64_t i, int64_t j) {
   return static_cast<float*>(share.data)[i * share.strides[0] + j * share.strides.back()];
 }
 
-RANK_TEST(Custom, AStencilReadsHalosAndKnowsWhereItIs) {
+MESHFUSE_TEST(Custom, AStencilReadsHalosAndKnowsWhereItIs) {
   const CustomOp stencil = also_on_gpu({.name = "stencil",
                                         .sharding = "ij->ij",
                                         .on_host =
@@ -262,7 +261,7 @@ RANK_TEST(Custom, AStencilReadsHalosAndKnowsWhereItIs) {
   }
 }
 
-RANK_TEST(Custom, FollowsItsRulesAndGetsItsWorkspace) {
+MESHFUSE_TEST(Custom, FollowsItsRulesAndGetsItsWorkspace) {
   int calls = 0;
   // The sums of all rows, in reverse order and with a zero after them.
   const CustomOp sums = also_on_gpu(
@@ -300,7 +299,6 @@ RANK_TEST(Custom, FollowsItsRulesAndGetsItsWorkspace) {
 }
 
 TEST(Custom, RefusesBadRules) {
-  if (launcher_rank()) GTEST_SKIP() << "it needs a world of one rank";
   const auto error = [](const std::string& rule, bool has_host_function = true) {
     return error_of([&] {
       Fusion fusion;

@@ -39,7 +39,7 @@ std::string block_text(const std::string& split) {
 
 const Sizes kFullSize = {{"T", 128}, {"E", 768}};
 
-RANK_TEST(Layers, KeepHeadsSplitThroughReshapesAndSlices) {
+MESHFUSE_TEST(Layers, KeepHeadsSplitThroughReshapesAndSlices) {
   if (16 % world.size() != 0) GTEST_SKIP() << "the ranks must divide 16 heads";
   const std::string text =
       kLine + kWeights + "input a: bf16[2, T, E]\nn = a * 0.02" + kHeads + "output attended";
@@ -82,7 +82,7 @@ const nn::BlockSpec kLlama = {
     .attention = {{6, 3, 4}, nn::Rope{100, 2, 1, 4, 16}}, .hidden = 19, .dropout = 0.2};
 const nn::BlockSpec kGpt2 = {{{4, 1, 2}, std::nullopt, true, true}, 9, false, false, true};
 
-RANK_TEST(Layers, MatchTheReferenceBackwardOnEveryMesh) {
+MESHFUSE_TEST(Layers, MatchTheReferenceBackwardOnEveryMesh) {
   for (const bool sequence : {false, true}) {
     const nn::BlockSpec& block = sequence == (world.size() % 3 == 0) ? kGpt2 : kLlama;
     const int data = world.size() % 4 == 0 && sequence ? 2 : 1;
@@ -101,7 +101,7 @@ RANK_TEST(Layers, MatchTheReferenceBackwardOnEveryMesh) {
   }
 }
 
-RANK_TEST(Layers, DecodeStepAfterStepWithOnePlan) {
+MESHFUSE_TEST(Layers, DecodeStepAfterStepWithOnePlan) {
   const nn::BlockSpec block = {.attention = {{6, 3, 16}, nn::Rope()}, .hidden = 40};
   for (const int64_t tokens : {1, 3}) {
     Fusion fusion;
@@ -164,7 +164,7 @@ TEST(Layers, KeyHeadsReplicateOnlyWhereTheyAreTooFew) {
   EXPECT_EQ(axes(4, 8, 1), std::pair(1, 4));
 }
 
-RANK_TEST(Layers, SampleWithTheChancesThatAreAskedFor) {
+MESHFUSE_TEST(Layers, SampleWithTheChancesThatAreAskedFor) {
   constexpr int kDraws = 1500;
   const Array logits =
       array_of(DType::F32, {kDraws, 5},

@@ -4,7 +4,7 @@
 namespace meshfuse {
 namespace {
 
-RANK_TEST(Matmul, GivesKnownValues) {
+MESHFUSE_TEST(Matmul, GivesKnownValues) {
   const Arrays inputs = {{"a", iota_array(DType::F32, {2, 3})},
                          {"w", array_of(DType::F32, {2, 3}, {1, 0, -1, 2, 1, 0})},
                          {"c", array_of(DType::F32, {2}, {100, 200})}};
@@ -24,7 +24,7 @@ RANK_TEST(Matmul, GivesKnownValues) {
   EXPECT_THAT(elements_of(outputs.at("v")), ElementsAre(500, 200, -100));
 }
 
-RANK_TEST(Matmul, CountsEachTermOnceWhateverTheShards) {
+MESHFUSE_TEST(Matmul, CountsEachTermOnceWhateverTheShards) {
   const Arrays ones = {{"a", array_of(DType::F32, {9, 16}, {1})},
                        {"c", array_of(DType::F32, {16, 10}, {1})}};
   const std::string text =
@@ -32,7 +32,7 @@ RANK_TEST(Matmul, CountsEachTermOnceWhateverTheShards) {
   EXPECT_THAT(elements_of(run_on(world, kLine + text, ones).at("b")), ::testing::Each(16));
 }
 
-RANK_TEST(Matmul, TakesEveryType) {
+MESHFUSE_TEST(Matmul, TakesEveryType) {
   for (const char* type : {"i8", "i32", "f16", "bf16", "f32", "f64", "c64", "c128"}) {
     checked(world, fmt::format("input a: {0}[3, 7, 33] on m[_, _, x]\ninput w: {0}[9, 33]\n"
                                "input c: {0}[9]\nb = linear(a, w, c)\noutput b",
@@ -40,7 +40,7 @@ RANK_TEST(Matmul, TakesEveryType) {
   }
 }
 
-RANK_TEST(Matmul, ReadsAndWritesViewsWithNoCopy) {
+MESHFUSE_TEST(Matmul, ReadsAndWritesViewsWithNoCopy) {
   for (const char* statements : {
            "input a: f32[40, 24] order(1, 0)\ninput c: f32[24, 16]\nb = matmul(a, c)\noutput b",
            "input a: f32[40, 24]\ninput c: f32[24, 16]\nb = matmul(a, c)\noutput b order(1, 0)",
@@ -56,7 +56,7 @@ RANK_TEST(Matmul, ReadsAndWritesViewsWithNoCopy) {
   }
 }
 
-RANK_TEST(Linear, ByColumnsNeedsNoCollective) {
+MESHFUSE_TEST(Linear, ByColumnsNeedsNoCollective) {
   const Explanation plan = checked(world, R"(
       input a: f32[2, 64, 48]
       input w: f32[48 * x, 48] on m[x, _]
@@ -67,7 +67,7 @@ RANK_TEST(Linear, ByColumnsNeedsNoCollective) {
   EXPECT_EQ(layout_of(plan, "b"), "m[_, _, x]");
 }
 
-RANK_TEST(Linear, ByRowsEndsInOneCollective) {
+MESHFUSE_TEST(Linear, ByRowsEndsInOneCollective) {
   const std::string text = R"(
       input a: bf16[3, 5 * x, 7 * x] on m[_, _, x]
       input w: bf16[7, 7 * x] on m[_, x]
@@ -79,7 +79,7 @@ RANK_TEST(Linear, ByRowsEndsInOneCollective) {
             if_sharded(world, "reduce_scatter"));
 }
 
-RANK_TEST(Linear, SettlesAClashOfSplits) {
+MESHFUSE_TEST(Linear, SettlesAClashOfSplits) {
   checked(world, R"(
       input a: f32[2, 64, 48] on m[_, x, _]
       input w: f32[48, 48] on m[x, _]
@@ -99,7 +99,7 @@ std::string mlp(const char* tokens) {
                      tokens);
 }
 
-RANK_TEST(Mlp, HasOneAllReduceOrItsTwoHalves) {
+MESHFUSE_TEST(Mlp, HasOneAllReduceOrItsTwoHalves) {
   for (const auto& [tokens, names] :
        {std::pair("_", "all_reduce"), std::pair("tp", "all_gather reduce_scatter")}) {
     run_checked(world, mlp(tokens), {{"T", 24}, {"H", 96}});
@@ -110,7 +110,7 @@ RANK_TEST(Mlp, HasOneAllReduceOrItsTwoHalves) {
   }
 }
 
-RANK_TEST(Mlp, ReducesOnlyOverItsOwnMeshAxis) {
+MESHFUSE_TEST(Mlp, ReducesOnlyOverItsOwnMeshAxis) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
   const Explanation plan = run_counted(world, R"(
       mesh m = (y: *, x: 2)
@@ -123,7 +123,7 @@ RANK_TEST(Mlp, ReducesOnlyOverItsOwnMeshAxis) {
   EXPECT_THAT(plan.values.at("b").local_shape, ElementsAre(7, 5, 3));
 }
 
-RANK_TEST(Attention, KeepsItsHeadsSplit) {
+MESHFUSE_TEST(Attention, KeepsItsHeadsSplit) {
   const Explanation plan = checked(world, R"(
       input a: f32[2, 16, 8 * x]
       input w: f32[24 * x, 8 * x] on m[x, _]

@@ -4,7 +4,7 @@
 namespace meshfuse {
 namespace {
 
-RANK_TEST(Orderings, GiveKnownValues) {
+MESHFUSE_TEST(Orderings, GiveKnownValues) {
   const Arrays outputs =
       run_on(world, kLine + R"(
       input a: f32[7] on m[x]
@@ -23,7 +23,7 @@ RANK_TEST(Orderings, GiveKnownValues) {
   EXPECT_THAT(elements_of(outputs.at("back")), ElementsAre(11, 9, 4, 5));
 }
 
-RANK_TEST(Orderings, TakeAnyDimensionAndSplit) {
+MESHFUSE_TEST(Orderings, TakeAnyDimensionAndSplit) {
   for (const char* input : {"i8[37, 3] on m[x, _]", "bf16[300, 2] on m[x:cyclic(4), _]",
                             "f64[20, 5] on m[_, x]", "bool[5, 0] on m[x, _]"}) {
     checked(world,
@@ -33,12 +33,12 @@ RANK_TEST(Orderings, TakeAnyDimensionAndSplit) {
   }
 }
 
-RANK_TEST(Orderings, PickFromLongLinesWithManyEquals) {
+MESHFUSE_TEST(Orderings, PickFromLongLinesWithManyEquals) {
   checked(world, "input a: i16[6, 5003] on m[_, x]\nb = argtopk(a, 1, 40)\noutput b");
   if (world.size() == 1) checked(world, "input a: i16[800, 150]\nb = argtopk(a, 1, 149)\noutput b");
 }
 
-RANK_TEST(Orderings, MoveOnlyCandidatesOfAShardedVocabulary) {
+MESHFUSE_TEST(Orderings, MoveOnlyCandidatesOfAShardedVocabulary) {
   const Explanation plan = checked(world,
                                    "input a: f32[2, 1001] on m[_, x]\nb = topk(a, 1, 3)\n"
                                    "c = argtopk(a, 1, 3)\noutput b\noutput c");

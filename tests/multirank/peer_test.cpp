@@ -31,7 +31,7 @@ Tensor borrowed_like(const Tensor& tensor, std::vector<std::shared_ptr<std::byte
                         keep.back().get(), tensor.local_shape());
 }
 
-RANK_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
+MESHFUSE_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
   NEEDS_PEERS();
   for (const char* statements :
        {("input a: f32[203, 301] on m[x, _]\nb = transpose(a * 2, 0, 1) + 1\noutput b on "
@@ -54,7 +54,7 @@ RANK_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
   }
 }
 
-RANK_TEST(Peer, AnAllReduceIsPartOfTheNormAfterIt) {
+MESHFUSE_TEST(Peer, AnAllReduceIsPartOfTheNormAfterIt) {
   NEEDS_PEERS();
   const std::string text = kLine + R"(input p: bf16[T, 4096] on m[_, _] partial(x)
       input r: bf16[T, 4096]
@@ -72,7 +72,7 @@ RANK_TEST(Peer, AnAllReduceIsPartOfTheNormAfterIt) {
       world.size() == 2 ? "all_reduce normalization" : "reduce_scatter normalization all_gather");
 }
 
-RANK_TEST(Peer, AddendsAreSummedInRankOrder) {
+MESHFUSE_TEST(Peer, AddendsAreSummedInRankOrder) {
   NEEDS_PEERS();
   for (const int64_t count : {5, 300'000}) {
     const Plan plan =
@@ -98,7 +98,7 @@ RANK_TEST(Peer, AddendsAreSummedInRankOrder) {
   }
 }
 
-RANK_TEST(Peer, StoresToPeersComeInLongRuns) {
+MESHFUSE_TEST(Peer, StoresToPeersComeInLongRuns) {
   NEEDS_PEERS();
   if (world.device() != "host") GTEST_SKIP() << "the host executor measures it";
   // A row of a piece that starts anywhere takes one run more than its length asks for.
@@ -113,7 +113,7 @@ RANK_TEST(Peer, StoresToPeersComeInLongRuns) {
   }
 }
 
-RANK_TEST(Peer, BorrowedMemoryTakesAPassMoreOnlyIfBothEndsAreBorrowed) {
+MESHFUSE_TEST(Peer, BorrowedMemoryTakesAPassMoreOnlyIfBothEndsAreBorrowed) {
   NEEDS_PEERS();
   const Fusion fusion = Fusion::parse(kSlab);
   std::vector<std::shared_ptr<std::byte>> keep;
@@ -138,7 +138,7 @@ RANK_TEST(Peer, BorrowedMemoryTakesAPassMoreOnlyIfBothEndsAreBorrowed) {
   }
 }
 
-RANK_TEST(Peer, TheArenaGrowsAndShrinksBetweenCalls) {
+MESHFUSE_TEST(Peer, TheArenaGrowsAndShrinksBetweenCalls) {
   NEEDS_PEERS();
   const Fusion fusion = Fusion::parse(kSlab);
   const Plan plan = Program(fusion, world).prepare({{"N", 64}});
@@ -158,7 +158,7 @@ RANK_TEST(Peer, TheArenaGrowsAndShrinksBetweenCalls) {
   EXPECT_LT(world.counters().arena_bytes, 3 * before + (int64_t{40} << 20));
 }
 
-RANK_TEST(Peer, MoreReshardsThanAMeetingHasWindows) {
+MESHFUSE_TEST(Peer, MoreReshardsThanAMeetingHasWindows) {
   std::string text = kLine;
   for (int k = 0; k < 10; ++k) {
     text += fmt::format(R"(input a{0}: i32[9, 12] on m[x, _]
@@ -173,7 +173,7 @@ RANK_TEST(Peer, MoreReshardsThanAMeetingHasWindows) {
 }
 
 // Each call's input is the last one's result, so one stale or early byte spoils the end.
-RANK_TEST(Peer, ManyCallsOnSkewedRanksStayRightInFlatMemory) {
+MESHFUSE_TEST(Peer, ManyCallsOnSkewedRanksStayRightInFlatMemory) {
   NEEDS_PEERS();
   const int64_t side = 2 * world.size();
   const Fusion fusion = Fusion::parse(kLine + R"(input a: i32[N, N] on m[x, _]

@@ -11,7 +11,7 @@ std::string layout_in_place(const World& world, const std::string& statements) {
   return layout_of(plan, "b");
 }
 
-RANK_TEST(Reshapes, CarryASplitOnTheOuterFactor) {
+MESHFUSE_TEST(Reshapes, CarryASplitOnTheOuterFactor) {
   EXPECT_EQ(layout_in_place(world,
                             "input a: f32[2, 3, 32 * x] on m[_, _, x]\n"
                             "b = reshape(a, [2, 3, 8 * x, 4])"),
@@ -26,7 +26,7 @@ RANK_TEST(Reshapes, CarryASplitOnTheOuterFactor) {
             "m[x, _]");
 }
 
-RANK_TEST(Reshapes, GiveCyclicOrUnevenSplitsAndNoGather) {
+MESHFUSE_TEST(Reshapes, GiveCyclicOrUnevenSplitsAndNoGather) {
   layout_in_place(world, "input a: f32[6, 2] on m[x, _]\nb = reshape(a, [12])");
   layout_in_place(world, "input a: f32[3, 7, 2] on m[_, x, _]\nb = reshape(a, [42])");
   if (world.size() != 2) return;
@@ -37,14 +37,14 @@ RANK_TEST(Reshapes, GiveCyclicOrUnevenSplitsAndNoGather) {
             4);
 }
 
-RANK_TEST(Reshapes, MoveEachBoundaryToTheNearestRow) {
+MESHFUSE_TEST(Reshapes, MoveEachBoundaryToTheNearestRow) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
   const Explanation plan =
       checked(world, "input a: f32[4, 96 * x] on m[_, x]\nb = reshape(a, [4, -1, 64])\noutput b");
   EXPECT_EQ(plan.wire_bytes, world.size() / 2 * 4 * 32 * 4);
 }
 
-RANK_TEST(Reshapes, CarryACycleWithinAnEmptyFirstPart) {
+MESHFUSE_TEST(Reshapes, CarryACycleWithinAnEmptyFirstPart) {
   if (world.size() < 4) GTEST_SKIP() << "it needs four ranks";
   run_counted(world, R"(
       mesh m = (y: 2, x: 2)
@@ -53,11 +53,11 @@ RANK_TEST(Reshapes, CarryACycleWithinAnEmptyFirstPart) {
       output b)");
 }
 
-RANK_TEST(Propagation, MovesAReducedRowToTheRankThatIsToHoldIt) {
+MESHFUSE_TEST(Propagation, MovesAReducedRowToTheRankThatIsToHoldIt) {
   checked(world, "input a: f32[3, 40]\nb = sum(a, [1], true)\noutput b on m[_, x]");
 }
 
-RANK_TEST(Reshapes, ReadKeptAndArrivedTermsFromTheirOwnBuffers) {
+MESHFUSE_TEST(Reshapes, ReadKeptAndArrivedTermsFromTheirOwnBuffers) {
   checked(world, "input a: f32[200 * x] on m[x]\nb = sum(reshape(a, [-1, x, 100]), [1])\noutput b");
   if (world.size() == 2) {
     checked(world,
@@ -66,7 +66,7 @@ RANK_TEST(Reshapes, ReadKeptAndArrivedTermsFromTheirOwnBuffers) {
   }
 }
 
-RANK_TEST(Reshapes, CarryTwoMeshAxes) {
+MESHFUSE_TEST(Reshapes, CarryTwoMeshAxes) {
   if (world.size() < 6) GTEST_SKIP() << "it needs six ranks";
   const Explanation plan = run_counted(world, R"(
       mesh m = (y: 2, x: 3)
@@ -77,7 +77,7 @@ RANK_TEST(Reshapes, CarryTwoMeshAxes) {
   EXPECT_EQ(plan.wire_bytes, 0);
 }
 
-RANK_TEST(Propagation, KeepsTheSplitsOfBroadcastAndReplicatedOperands) {
+MESHFUSE_TEST(Propagation, KeepsTheSplitsOfBroadcastAndReplicatedOperands) {
   EXPECT_EQ(layout_in_place(world,
                             "input a: f32[2, 128, 64 * x] on m[_, _, x]\n"
                             "input c: f32[64 * x] on m[x]\nb = maximum(a + c, 0)"),
@@ -95,13 +95,13 @@ RANK_TEST(Propagation, KeepsTheSplitsOfBroadcastAndReplicatedOperands) {
   EXPECT_THAT(plan.values.at("c").local_shape, ElementsAre(3, 8));
 }
 
-RANK_TEST(Propagation, MovesOneOfTwoOperandsThatClash) {
+MESHFUSE_TEST(Propagation, MovesOneOfTwoOperandsThatClash) {
   const Explanation plan = checked(
       world, "input a: f32[x, x] on m[x, _]\ninput c: f32[x, x] on m[_, x]\nb = a + c\noutput b");
   EXPECT_EQ(plan.wire_bytes, (world.size() - 1) * world.size() * 4);
 }
 
-RANK_TEST(Propagation, TakesAShareOfWhatHasBeenGathered) {
+MESHFUSE_TEST(Propagation, TakesAShareOfWhatHasBeenGathered) {
   const Explanation plan = checked(world, R"(
       input a: f32[4 * x, 4 * x] on m[x, _]
       b = copy(a) on m[_, _]
@@ -111,7 +111,7 @@ RANK_TEST(Propagation, TakesAShareOfWhatHasBeenGathered) {
   EXPECT_EQ(collective_names(plan), if_sharded(world, "all_gather"));
 }
 
-RANK_TEST(Propagation, RunsBackwards) {
+MESHFUSE_TEST(Propagation, RunsBackwards) {
   const Explanation random = checked(
       world, "input a: f32[x, 4] on m[x, _]\nr = uniform([x, 4], 0, f32)\nb = a + r\noutput b");
   EXPECT_THAT(random.values.at("r").local_shape, ElementsAre(1, 4));
@@ -125,7 +125,7 @@ RANK_TEST(Propagation, RunsBackwards) {
   EXPECT_EQ(collective_names(product), if_sharded(world, "reduce_scatter"));
 }
 
-RANK_TEST(Propagation, KeepsASumPendingThroughLinearOps) {
+MESHFUSE_TEST(Propagation, KeepsASumPendingThroughLinearOps) {
   const Explanation plan = checked(world, R"(
       input a: f32[2 * x, 6, 4] on m[x, _, _]
       input c: f32[3 * x, 4, 6] on m[x, _, _]
@@ -143,7 +143,7 @@ RANK_TEST(Propagation, KeepsASumPendingThroughLinearOps) {
   EXPECT_EQ(collective_names(shared), if_sharded(world, "all_reduce"));
 }
 
-RANK_TEST(Propagation, AddsAResidualToOneAddendWhereThatSavesAReduction) {
+MESHFUSE_TEST(Propagation, AddsAResidualToOneAddendWhereThatSavesAReduction) {
   const Explanation plan = checked(world, R"(
       input r: f32[16, 8]
       input a: f32[16, 4 * x] on m[_, x]
@@ -153,7 +153,7 @@ RANK_TEST(Propagation, AddsAResidualToOneAddendWhereThatSavesAReduction) {
   EXPECT_EQ(plan.wire_bytes, 2 * (world.size() - 1) * 16 * 8 * 4);
 }
 
-RANK_TEST(Propagation, ResolvesASumBeforeAFactorThatMayBeInfinite) {
+MESHFUSE_TEST(Propagation, ResolvesASumBeforeAFactorThatMayBeInfinite) {
   const Arrays inputs = {{"a", array_of(DType::F32, {1, 2}, {3, -1})},
                          {"r", array_of(DType::F32, {1}, {0})}};
   for (const std::string scaling : {"/ r", "* (1 / r)", "/ 0", "* inf"}) {
@@ -163,7 +163,7 @@ RANK_TEST(Propagation, ResolvesASumBeforeAFactorThatMayBeInfinite) {
   }
 }
 
-RANK_TEST(Propagation, ReducesOnlyThePartOfASumThatIsWanted) {
+MESHFUSE_TEST(Propagation, ReducesOnlyThePartOfASumThatIsWanted) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
   const std::string text =
       "mesh m = (y: 2, x: *)\ninput a: f32[8, 12] on m[_, _] partial(x)\noutput a on ";
@@ -182,7 +182,7 @@ int64_t rows_moved(const World& world, const std::string& expression) {
          20;
 }
 
-RANK_TEST(Resizes, MoveOnlyWhatChangesOwner) {
+MESHFUSE_TEST(Resizes, MoveOnlyWhatChangesOwner) {
   const int ranks = world.size();
   const int seams = ranks - 1;
   EXPECT_EQ(rows_moved(world, "roll(a, 0, 2)"), ranks > 1 ? 2 * ranks : 0);
@@ -203,7 +203,7 @@ RANK_TEST(Resizes, MoveOnlyWhatChangesOwner) {
     layout_in_place(world, fmt::format("input a: f32[12 * x, 5] on m[x, _]\nb = {}", op));
 }
 
-RANK_TEST(Resizes, ReadTheirHaloWhereItArrives) {
+MESHFUSE_TEST(Resizes, ReadTheirHaloWhereItArrives) {
   for (const char* stencil :
        {"roll(a, 0, 1) + roll(a, 0, -1) - a", "pad(a, 0, 2, -2) * pad(a, 0, -1, 1)"}) {
     const Explanation plan = checked(
@@ -217,7 +217,7 @@ RANK_TEST(Resizes, ReadTheirHaloWhereItArrives) {
   }
 }
 
-RANK_TEST(Resizes, AlongTwoShardedDimensionsMoveOnlyEdges) {
+MESHFUSE_TEST(Resizes, AlongTwoShardedDimensionsMoveOnlyEdges) {
   if (world.size() < 4) GTEST_SKIP() << "it needs four ranks";
   const Explanation plan = run_counted(world, R"(
       mesh m = (x: 2, y: 2)
@@ -227,7 +227,7 @@ RANK_TEST(Resizes, AlongTwoShardedDimensionsMoveOnlyEdges) {
   EXPECT_LE(plan.wire_bytes, 4 * (4 + 4) * 4);
 }
 
-RANK_TEST(Lookups, NeverGatherATableThatIsShardedByRows) {
+MESHFUSE_TEST(Lookups, NeverGatherATableThatIsShardedByRows) {
   for (const char* split : {"x", "x:cyclic(3)"}) {
     const Explanation plan =
         checked(world, fmt::format("input t: bf16[1001, 16] on m[{}, _]\ninput i: i64[3, 4]\n"

@@ -1,30 +1,26 @@
 #pragma once
 
+#include <meshfuse/gtest.h>
+
 #include "support/programs.h"
 
 namespace meshfuse {
 
-/// The options that the suite was started with, for a test that needs a world of its own.
-const WorldOptions& suite_options();
+using testing::on_every_rank;
+using testing::suite_options;
+
+inline const std::optional<std::string>& quick_option = testing::suite_option("quick");
+inline const std::optional<std::string>& soak_option = testing::suite_option("soak");
 
 /// How many cases a test draws: fewer with --quick.
-int rounds_for(int usual);
+inline int rounds_for(int usual) { return quick_option ? usual / 8 + 1 : usual; }
 
 /// How many calls a test of endurance makes.
-int soak_calls();
-
-/// Runs `body` on every rank, and reports each different failure once, with its ranks.
-void on_every_rank(const std::function<void(const World&)>& body);
+inline int soak_calls() { return std::stoi(soak_option.value_or("300")); }
 
 /// `run_counted` on a line of all ranks.
 inline Explanation checked(const World& world, const std::string& statements) {
   return run_counted(world, kLine + statements);
 }
-
-/// A test whose body runs on every rank, and has `world`.
-#define RANK_TEST(suite, name)                            \
-  void suite##name##Body(const World& world);             \
-  TEST(suite, name) { on_every_rank(suite##name##Body); } \
-  void suite##name##Body([[maybe_unused]] const World& world)
 
 }  // namespace meshfuse

@@ -11,7 +11,7 @@ Values result_of(const World& world, const std::string& statements, const Array&
   return elements_of(run_on(world, kLine + statements + "\noutput b", {{"a", a}}).at("b"));
 }
 
-RANK_TEST(Reductions, CommunicateOnlyOverAShardedDimension) {
+MESHFUSE_TEST(Reductions, CommunicateOnlyOverAShardedDimension) {
   const std::string input = "input a: bf16[3 * x, 5, 6] on m[x, _, _]\n";
   const Explanation plan = checked(
       world, input + "f = cast(a, f32)\nb = sum(f, [0])\nc = sum(f, [1])\noutput b\noutput c");
@@ -32,7 +32,7 @@ RANK_TEST(Reductions, CommunicateOnlyOverAShardedDimension) {
   EXPECT_EQ(layout_of(moments, "u"), "m[_, x]");
 }
 
-RANK_TEST(Reductions, GiveEveryReplicaAllOfALayerNorm) {
+MESHFUSE_TEST(Reductions, GiveEveryReplicaAllOfALayerNorm) {
   const Explanation plan = checked(world, R"(
       input a: f32[16, 32, 256]
       input w: f32[256]
@@ -46,7 +46,7 @@ RANK_TEST(Reductions, GiveEveryReplicaAllOfALayerNorm) {
   EXPECT_THAT(plan.values.at("r").local_shape, ElementsAre(16, 32));
 }
 
-RANK_TEST(Reductions, FuseViewsAndLookups) {
+MESHFUSE_TEST(Reductions, FuseViewsAndLookups) {
   std::string text;
   for (const char* name : {"q", "k", "v"})
     text += fmt::format("input {}: bf16[1, 200, 12 * x, 8] on m[_, _, x, _]\n", name);
@@ -67,7 +67,7 @@ RANK_TEST(Reductions, FuseViewsAndLookups) {
   EXPECT_EQ(looked_up.steps[0].vector.at("t"), 4);
 }
 
-RANK_TEST(Reductions, StayWithinTheGroupsOfTheirAxis) {
+MESHFUSE_TEST(Reductions, StayWithinTheGroupsOfTheirAxis) {
   if (world.size() % 2 != 0) GTEST_SKIP() << "it needs an even number of ranks";
   const Explanation plan =
       run_checked(
@@ -79,7 +79,7 @@ RANK_TEST(Reductions, StayWithinTheGroupsOfTheirAxis) {
   EXPECT_EQ(plan.wire_bytes, world.size() * 2 * 4);
 }
 
-RANK_TEST(Reductions, ScatterOrGoToOneRankWhereThatIsAllThatIsWanted) {
+MESHFUSE_TEST(Reductions, ScatterOrGoToOneRankWhereThatIsAllThatIsWanted) {
   const int ranks = world.size();
   const int64_t before = world.counters().wire_bytes;
   const Explanation scattered = checked(world,
@@ -100,7 +100,7 @@ RANK_TEST(Reductions, ScatterOrGoToOneRankWhereThatIsAllThatIsWanted) {
   EXPECT_EQ(collective_names(rooted), if_sharded(world, "reduce"));
 }
 
-RANK_TEST(Reductions, NeverGatherAShardedRow) {
+MESHFUSE_TEST(Reductions, NeverGatherAShardedRow) {
   for (const char* op : {"softmax(a, 1)", "log_softmax(a, 1)", "var(a, [1])", "argmax(a, 1)",
                          "cross_entropy(a, i)", "layer_norm(a, 1, 0, 1e-5)"}) {
     for (const char* split : {"x", "x:cyclic(3)"}) {
@@ -112,7 +112,7 @@ RANK_TEST(Reductions, NeverGatherAShardedRow) {
   }
 }
 
-RANK_TEST(Reductions, ResolveAPendingSumBeforeWhatIsNotLinear) {
+MESHFUSE_TEST(Reductions, ResolveAPendingSumBeforeWhatIsNotLinear) {
   EXPECT_EQ(result_of(world, "input a: f32[10, 1] on m[x, _]\nb = sum(a, [0, 1]) + 10",
                       iota_array(DType::F32, {10, 1})),
             Values{55});
@@ -121,7 +121,7 @@ RANK_TEST(Reductions, ResolveAPendingSumBeforeWhatIsNotLinear) {
             Values{1});
 }
 
-RANK_TEST(Reductions, CountGloballyWhateverTheShards) {
+MESHFUSE_TEST(Reductions, CountGloballyWhateverTheShards) {
   const std::string mean = "input a: f32[R, 4] on m[x, _]\nb = mean(a, [0, 1])";
   EXPECT_EQ(result_of(world, mean, iota_array(DType::F32, {3, 4})), Values{5.5});
   EXPECT_EQ(result_of(world, mean, iota_array(DType::F32, {1, 4})), Values{1.5});
@@ -135,7 +135,7 @@ RANK_TEST(Reductions, CountGloballyWhateverTheShards) {
   EXPECT_EQ(result_of(world, input + "b = prod(a + 1, [1])", a), (Values{720, 192}));
 }
 
-RANK_TEST(Reductions, OfFewTermsOnEachRankWaitForAllTheirOperands) {
+MESHFUSE_TEST(Reductions, OfFewTermsOnEachRankWaitForAllTheirOperands) {
   checked(world, R"(
       input a: f32[2, 8] on m[x, _] order(1, 0)
       input c: f32[2, 8] on m[_, x]
@@ -145,7 +145,7 @@ RANK_TEST(Reductions, OfFewTermsOnEachRankWaitForAllTheirOperands) {
       output b)");
 }
 
-RANK_TEST(PartialValues, AreTheSumOfWhatTheRanksHold) {
+MESHFUSE_TEST(PartialValues, AreTheSumOfWhatTheRanksHold) {
   const Fusion fusion = Fusion::parse(kLine +
                                       "input a: f32[2, 3] on m[_, _] partial(x)\n"
                                       "b = transpose(a, 0, 1)\noutput b on m[_, _]");
@@ -162,7 +162,7 @@ RANK_TEST(PartialValues, AreTheSumOfWhatTheRanksHold) {
   EXPECT_EQ(elements_of(unshard(a)), (Values{0, k, 2 * k, 3 * k, 4 * k, 5 * k}));
 }
 
-RANK_TEST(PartialValues, CanBeDeliveredWithNoCommunication) {
+MESHFUSE_TEST(PartialValues, CanBeDeliveredWithNoCommunication) {
   const Explanation plan = checked(world, R"(
       input a: f32[4 * x, 5] on m[x, _]
       input w: f32[5]
@@ -172,7 +172,7 @@ RANK_TEST(PartialValues, CanBeDeliveredWithNoCommunication) {
   EXPECT_EQ(plan.wire_bytes, 0);
 }
 
-RANK_TEST(Reductions, GiveReplicasTheSameBitsWhateverTheirViews) {
+MESHFUSE_TEST(Reductions, GiveReplicasTheSameBitsWhateverTheirViews) {
   const Fusion fusion = Fusion::parse(
       kLine + "input a: f32[40, 1001]\nb = sum(a, [1])\nc = softmax(a, 0)\noutput b\noutput c");
   Program program(fusion, world);
@@ -190,7 +190,7 @@ RANK_TEST(Reductions, GiveReplicasTheSameBitsWhateverTheirViews) {
     testing::expect_close(second.at(name), unshard(first.at(name)), allowed);
 }
 
-RANK_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
+MESHFUSE_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
   const Arrays inputs = {{"a", iota_array(DType::F32, {3, 2})},
                          {"i", array_of(DType::I64, {4}, {2, 0, -1, 2})},
                          {"u", array_of(DType::F32, {4, 2}, {1, 2, 10, 20, 100, 200, 1000, 2000})}};
@@ -209,7 +209,7 @@ RANK_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
           "b = index_add(a, 1, i, u)\noutput b");
 }
 
-RANK_TEST(Reductions, ReportABadId) {
+MESHFUSE_TEST(Reductions, ReportABadId) {
   const Arrays inputs = {{"a", iota_array(DType::F32, {2, 5})},
                          {"i", array_of(DType::I64, {2}, {1, 7})}};
   const auto error = [&](const std::string& call) {

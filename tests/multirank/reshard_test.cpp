@@ -71,7 +71,7 @@ struct RandomReshard {
   Layout from, to;
 };
 
-RANK_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
+MESHFUSE_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
   Dice dice(world.size());
   for (int round = 0; round < rounds_for(world.device() == "cuda" ? 15 : 150); ++round) {
     const RandomReshard move(dice, world.size());
@@ -80,7 +80,7 @@ RANK_TEST(Reshard, MovesOnlyWhatARankLacksInOneExchange) {
   }
 }
 
-RANK_TEST(Reshard, IsLeastForAllPairsOfBlockLayouts) {
+MESHFUSE_TEST(Reshard, IsLeastForAllPairsOfBlockLayouts) {
   if (world.size() != 8 || world.device() == "cuda") GTEST_SKIP() << "it needs 8 host ranks";
   const Mesh mesh("m", {{"y", 2}, {"x", 4}});
   std::vector<Layout> layouts;
@@ -104,7 +104,7 @@ RANK_TEST(Reshard, IsLeastForAllPairsOfBlockLayouts) {
   }
 }
 
-RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
+MESHFUSE_TEST(Reshard, ReducesAPartialSourceOnce) {
   Dice dice(200 + world.size());
   for (int round = 0; round < rounds_for(world.device() == "cuda" ? 8 : 100); ++round) {
     RandomReshard move(dice, world.size());
@@ -123,7 +123,7 @@ RANK_TEST(Reshard, ReducesAPartialSourceOnce) {
   }
 }
 
-RANK_TEST(Reshard, OfALargePartialSourceStaysWithinTwoShares) {
+MESHFUSE_TEST(Reshard, OfALargePartialSourceStaysWithinTwoShares) {
   for (const char* target : {"m[_, _]", "m[x, _]", "m[_, x]", "m[_, x:cyclic(7)]", "r[_, _]"}) {
     const std::string text = fmt::format(
         "{}mesh r = (i: 1)\ninput a: i16[1536, 96 * x] on m[_, _] partial(x)\nb = copy(a)\noutput "
@@ -162,7 +162,7 @@ TEST(Reshard, GoesInChunksUnderAScratchLimit) {
   on_every_rank([&](const World&) { EXPECT_EQ(error, "no error"); });
 }
 
-RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
+MESHFUSE_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
   Dice dice(100 + world.size());
   for (int round = 0; round < rounds_for(world.device() == "cuda" ? 8 : 80); ++round) {
     // Equal sizes let any permutation meet any other.
@@ -198,7 +198,7 @@ RANK_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
   }
 }
 
-RANK_TEST(Reshard, NeitherPacksNorUnpacksWhatLiesRight) {
+MESHFUSE_TEST(Reshard, NeitherPacksNorUnpacksWhatLiesRight) {
   if (world.size() == 1) GTEST_SKIP() << "nothing moves on one rank";
   const std::string start = "mesh m = (x: *)\ninput a: f32[8 * x, 4 * x] on m[_, x]\n";
   EXPECT_EQ(step_names(run_counted(world, start + "output a on m[x, _]")), "all_to_all pointwise");
@@ -206,7 +206,7 @@ RANK_TEST(Reshard, NeitherPacksNorUnpacksWhatLiesRight) {
             "transpose all_to_all");
 }
 
-RANK_TEST(Reshard, LetsRanksThatMoveNothingGoOn) {
+MESHFUSE_TEST(Reshard, LetsRanksThatMoveNothingGoOn) {
   run_checked(world, R"(
       mesh m = (x: *)
       input a: f32[2, 2] on m[x, _]

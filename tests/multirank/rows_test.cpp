@@ -18,7 +18,7 @@ Values of_rows(const World& world, const std::string& call, const Array& a) {
   return elements_of(run_on(world, kLine + text, {{"a", a}}).at("b"));
 }
 
-RANK_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
+MESHFUSE_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const std::vector<std::pair<Numbers, std::string>> cases = {
       {{700, 8}, "1 thread for each row; it is kept in registers"},
@@ -40,7 +40,7 @@ RANK_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
   }
 }
 
-RANK_TEST(Rows, TooLongToKeepTakeTwoPasses) {
+MESHFUSE_TEST(Rows, TooLongToKeepTakeTwoPasses) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* op : {"softmax(a, 1)", "layer_norm(a, 2, 1, 1e-5)", "rms_norm(a, 2, 1e-5)"}) {
     const Explanation plan =
@@ -53,7 +53,7 @@ RANK_TEST(Rows, TooLongToKeepTakeTwoPasses) {
   }
 }
 
-RANK_TEST(Rows, AreReducedAlongAnyDimensions) {
+MESHFUSE_TEST(Rows, AreReducedAlongAnyDimensions) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* statements :
        {"bf16[20000, 40]\nb = sum(a, [0])", "bf16[3000, 1001]\nb = max(a, [0])",
@@ -64,7 +64,7 @@ RANK_TEST(Rows, AreReducedAlongAnyDimensions) {
     run_checked(world, fmt::format("input a: {}\noutput b", statements));
 }
 
-RANK_TEST(Rows, AnIdNarrowsNoOtherAccess) {
+MESHFUSE_TEST(Rows, AnIdNarrowsNoOtherAccess) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const Explanation plan =
       run_checked(
@@ -76,14 +76,14 @@ RANK_TEST(Rows, AnIdNarrowsNoOtherAccess) {
   EXPECT_EQ(plan.steps.at(0).vector.at("n"), 2);
 }
 
-RANK_TEST(Rows, NormalizeExactlyTheirOwnColumns) {
+MESHFUSE_TEST(Rows, NormalizeExactlyTheirOwnColumns) {
   run_checked(
       world,
       "input a: f32[11, 99]\ninput c: f32[11, 100]\nb = softmax(cat([a, c], 1), 1)\noutput b");
   run_checked(world, "input a: f32[11, 12345]\nb = slice(softmax(a, 1), 1, 1, -2)\noutput b");
 }
 
-RANK_TEST(Rows, OfAViewOfAnEarlierOutputKeepItsOddStride) {
+MESHFUSE_TEST(Rows, OfAViewOfAnEarlierOutputKeepItsOddStride) {
   const Plan plan = run_checked(world, kLine + R"(
       input a: bf16[4 * x, 4097] on m[x, _]
       input mask: bool[4 * x, 4097] on m[x, _]
@@ -95,7 +95,7 @@ RANK_TEST(Rows, OfAViewOfAnEarlierOutputKeepItsOddStride) {
   EXPECT_EQ(step_names(plan.explain()), "pointwise normalization");
 }
 
-RANK_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
+MESHFUSE_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
   for (const int length : {96, 1001, 4096, 20000}) {
     const Explanation plan = run_checked(world, kLine + R"(
         input g: bf16[R * x, N] on m[x, _]
@@ -120,7 +120,7 @@ RANK_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
   }
 }
 
-RANK_TEST(HandSchedules, GuardALoadAndItsSumButNoArithmetic) {
+MESHFUSE_TEST(HandSchedules, GuardALoadAndItsSumButNoArithmetic) {
   const std::string steps = R"(
       b = a + 1
       schedule b: split(0, 8, outer), split(1, 4), parallelize(2, vector), parallelize(1, TIDx), parallelize(0, BIDx)
@@ -139,7 +139,7 @@ RANK_TEST(HandSchedules, GuardALoadAndItsSumButNoArithmetic) {
       output c)");
 }
 
-RANK_TEST(HandSchedules, KeepIdleLanesOutOfAMaximum) {
+MESHFUSE_TEST(HandSchedules, KeepIdleLanesOutOfAMaximum) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const std::vector<int> sizes =
       world.device() == "cuda" ? std::vector{1, 34} : std::vector{1, 2, 33, 34, 64, 99};
@@ -161,7 +161,7 @@ RANK_TEST(HandSchedules, KeepIdleLanesOutOfAMaximum) {
   }
 }
 
-RANK_TEST(HandSchedules, ThatAReductionCannotFollowAreRefused) {
+MESHFUSE_TEST(HandSchedules, ThatAReductionCannotFollowAreRefused) {
   const auto error = [](const std::string& statements) {
     return error_of([&] { explain_text("input a: f32[64, 64]\nb = -a\n" + statements); });
   };
@@ -171,7 +171,7 @@ RANK_TEST(HandSchedules, ThatAReductionCannotFollowAreRefused) {
               HasSubstr("it spreads a reduced axis over 64 blocks"));
 }
 
-RANK_TEST(Statistics, KeepTheirPrecision) {
+MESHFUSE_TEST(Statistics, KeepTheirPrecision) {
   for (const int64_t length : {1000, 600000}) {
     // The mean is 10000, and the squares about it are 1.5625 and 0.5625 in equal numbers.
     const Array near = array_of(DType::F32, {1, length}, {10001.25, 9999.25, 9998.75, 10000.75});
@@ -185,7 +185,7 @@ RANK_TEST(Statistics, KeepTheirPrecision) {
             Values{7});
 }
 
-RANK_TEST(Statistics, TreatNansAndInfinitiesAsPytorchDoes) {
+MESHFUSE_TEST(Statistics, TreatNansAndInfinitiesAsPytorchDoes) {
   const double inf = HUGE_VAL;
   const Array a =
       array_of(DType::F32, {4, 4},
@@ -206,7 +206,7 @@ RANK_TEST(Statistics, TreatNansAndInfinitiesAsPytorchDoes) {
   EXPECT_EQ(logarithms[8], -inf);
 }
 
-RANK_TEST(Statistics, OfNothingAreIdentitiesOrRefused) {
+MESHFUSE_TEST(Statistics, OfNothingAreIdentitiesOrRefused) {
   const Array none(DType::F32, {1, 0});
   EXPECT_EQ(of_rows(world, "sum(a, [1])", none), Values{0});
   EXPECT_EQ(of_rows(world, "prod(a, [1])", none), Values{1});
@@ -219,7 +219,7 @@ RANK_TEST(Statistics, OfNothingAreIdentitiesOrRefused) {
   }
 }
 
-RANK_TEST(Statistics, MatchTheirDefinitions) {
+MESHFUSE_TEST(Statistics, MatchTheirDefinitions) {
   const Array a = array_of(DType::F32, {1, 2}, {1, 7});
   const auto near = [](double first, double second) {
     return ElementsAre(DoubleNear(first, 1e-5), DoubleNear(second, 1e-5));
@@ -237,7 +237,7 @@ RANK_TEST(Statistics, MatchTheirDefinitions) {
   EXPECT_THAT(of_rows(world, "dropout(a, 1, 5)", ones), ::testing::Each(0));
 }
 
-RANK_TEST(Check, AllowsForCancellationButNotForAWrongSum) {
+MESHFUSE_TEST(Check, AllowsForCancellationButNotForAWrongSum) {
   const std::string text = kLine + "input a: f32[999]\nb = sum(cat([a, -a], 0), [0])";
   const Plan plan = run_checked(world, text + "\noutput b");
   const Tensors inputs = testing::seeded_inputs(world, plan);

@@ -76,7 +76,7 @@ class Post {
   std::map<int, int> sent_;
 };
 
-RANK_TEST(Transport, MatchesEachPeersMessagesInOrder) {
+MESHFUSE_TEST(Transport, MatchesEachPeersMessagesInOrder) {
   Post post(world);
   const int64_t before = world.counters().wire_bytes;
   int64_t total = 0;
@@ -92,7 +92,7 @@ RANK_TEST(Transport, MatchesEachPeersMessagesInOrder) {
   EXPECT_EQ(world.counters().wire_bytes - before, total);
 }
 
-RANK_TEST(Transport, KeepsExchangesApartWhenRanksRunAhead) {
+MESHFUSE_TEST(Transport, KeepsExchangesApartWhenRanksRunAhead) {
   Post post(world);
   Dice dice(7);
   for (int round = 0; round < 100; ++round) {
@@ -106,7 +106,7 @@ RANK_TEST(Transport, KeepsExchangesApartWhenRanksRunAhead) {
   post.expect_arrivals();
 }
 
-RANK_TEST(Transport, TakesAMessageOfMoreThanTwoBillionBytes) {
+MESHFUSE_TEST(Transport, TakesAMessageOfMoreThanTwoBillionBytes) {
   if (world.size() != 2) GTEST_SKIP() << "it runs on two ranks";
   Post post(world);
   const int64_t bytes = (int64_t{1} << 31) + 12345;

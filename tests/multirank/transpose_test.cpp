@@ -8,7 +8,7 @@ namespace {
 
 using Widths = std::map<std::string, int>;
 
-RANK_TEST(Transpose, KeepsItsSplitWithoutCommunication) {
+MESHFUSE_TEST(Transpose, KeepsItsSplitWithoutCommunication) {
   const Explanation plan = run_checked(world, R"(
       mesh m = (x: *)
       input a: f32[N * x, M] on m[x, _]
@@ -22,7 +22,7 @@ RANK_TEST(Transpose, KeepsItsSplitWithoutCommunication) {
   EXPECT_EQ(plan.wire_bytes, 0);
 }
 
-RANK_TEST(Transpose, WrittenWithDomainCallsIsTheSame) {
+MESHFUSE_TEST(Transpose, WrittenWithDomainCallsIsTheSame) {
   const Mesh mesh("m", {{"x", std::nullopt}});
   const Size ranks("x");
   Fusion fusion;
@@ -49,7 +49,7 @@ RANK_TEST(Transpose, WrittenWithDomainCallsIsTheSame) {
               ElementsAre(fmt::format("DIDx(i1):{}", world.size()), "i0:1024", "i1:1024"));
 }
 
-RANK_TEST(Transpose, BackToRowsTakesOneExchange) {
+MESHFUSE_TEST(Transpose, BackToRowsTakesOneExchange) {
   const int64_t before = world.counters().wire_bytes;
   const Plan plan = run_checked(world, R"(
       mesh m = (x: *)
@@ -68,7 +68,7 @@ RANK_TEST(Transpose, BackToRowsTakesOneExchange) {
   EXPECT_EQ(plan.explain().wire_bytes, int64_t{1024} * 1024 * (world.size() - 1) * 4);
 }
 
-RANK_TEST(Transpose, PencilCycleIsExact) {
+MESHFUSE_TEST(Transpose, PencilCycleIsExact) {
   const int rows = world.size() % 2 == 0 && world.size() > 2 ? 2 : 1;
   const std::vector<std::pair<const char*, Numbers>> cases = {
       {"u8", {64, 32, 48}},  {"u8", {37, 29, 41}}, {"bf16", {32, 48, 16}}, {"f16", {19, 35, 23}},
@@ -91,7 +91,7 @@ RANK_TEST(Transpose, PencilCycleIsExact) {
   }
 }
 
-RANK_TEST(Transpose, MovesEveryBitPattern) {
+MESHFUSE_TEST(Transpose, MovesEveryBitPattern) {
   const Layout rows = on(Mesh("m", {{"x", std::nullopt}}), "[x, _]");
   Fusion fusion;
   fusion.output("b", transpose(fusion.input("a", DType::BF16, {256, 256}, rows), 0, 1), rows);
@@ -105,7 +105,7 @@ RANK_TEST(Transpose, MovesEveryBitPattern) {
                         expected);
 }
 
-RANK_TEST(Transpose, FusesElementwiseOpsOnBothSidesOfTheExchange) {
+MESHFUSE_TEST(Transpose, FusesElementwiseOpsOnBothSidesOfTheExchange) {
   const Explanation plan = run_checked(world, R"(
       mesh m = (x: *)
       input a: bf16[96, 120] on m[x, _]
@@ -120,7 +120,7 @@ RANK_TEST(Transpose, FusesElementwiseOpsOnBothSidesOfTheExchange) {
   EXPECT_EQ(plan.steps.size(), world.size() == 1 ? 1 : 3) << step_names(plan);
 }
 
-RANK_TEST(Transpose, ChangesOrderLocally) {
+MESHFUSE_TEST(Transpose, ChangesOrderLocally) {
   const Explanation plan = run_checked(world, R"(
       mesh m = (x: *)
       input a: f32[2, 3 * x] on m[_, x] order(1, 0)
@@ -133,7 +133,7 @@ RANK_TEST(Transpose, ChangesOrderLocally) {
   EXPECT_EQ(plan.steps.size(), 1);
 }
 
-RANK_TEST(Transpose, CombinesShortDimensions) {
+MESHFUSE_TEST(Transpose, CombinesShortDimensions) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const int64_t middle = world.device() == "cuda" ? 102400 : 1024;
   for (const auto& [shape, dims] :
@@ -147,14 +147,14 @@ RANK_TEST(Transpose, CombinesShortDimensions) {
   }
 }
 
-RANK_TEST(Transpose, IndexesTwoUsesOfAValueApart) {
+MESHFUSE_TEST(Transpose, IndexesTwoUsesOfAValueApart) {
   run_checked(world, "input a: f32[5, 5]\nb = a + transpose(a, 0, 1)\noutput b");
   run_checked(
       world,
       "mesh m = (x: *)\ninput a: f32[70, 70] on m[x, _]\nb = a + transpose(a, 0, 1)\noutput b");
 }
 
-RANK_TEST(Transpose, HandlesAnyPermutationAndView) {
+MESHFUSE_TEST(Transpose, HandlesAnyPermutationAndView) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   Dice dice(1);
   for (int round = 0; round < rounds_for(120); ++round) {
@@ -182,7 +182,7 @@ RANK_TEST(Transpose, HandlesAnyPermutationAndView) {
   }
 }
 
-RANK_TEST(Transpose, TakesAShardOfMoreThanTwoBillionElements) {
+MESHFUSE_TEST(Transpose, TakesAShardOfMoreThanTwoBillionElements) {
   if (world.device() != "cuda" || world.size() != 2) GTEST_SKIP() << "it needs a GPU and two ranks";
   const Layout rows = on(Mesh("m", {{"x", 2}}), "[x, _]");
   const int64_t height = 65601;

@@ -5,7 +5,7 @@
 namespace meshfuse {
 namespace {
 
-RANK_TEST(Updates, GiveWhatNumPyGives) {
+MESHFUSE_TEST(Updates, GiveWhatNumPyGives) {
   const Arrays outputs = run_on(world, kLine + R"(input a: i32[3, 4] on m[_, x]
       input i: i64[4]
       input j: i32[4]
@@ -28,7 +28,7 @@ RANK_TEST(Updates, GiveWhatNumPyGives) {
   EXPECT_THAT(elements_of(outputs.at("last")), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3));
 }
 
-RANK_TEST(Updates, TheLastOfRepeatedIdsCounts) {
+MESHFUSE_TEST(Updates, TheLastOfRepeatedIdsCounts) {
   for (const int count : {1, 50, 5000}) {
     run_checked(world, kLine + R"(input a: bf16[37, 9] on m[x:cyclic(3), _]
         input i: i32[K] on m[x]
@@ -39,7 +39,7 @@ RANK_TEST(Updates, TheLastOfRepeatedIdsCounts) {
   }
 }
 
-RANK_TEST(Updates, InPlaceTheyWriteOnlyWhatChanges) {
+MESHFUSE_TEST(Updates, InPlaceTheyWriteOnlyWhatChanges) {
   const Fusion fusion = Fusion::parse(kLine + R"(input cache: bf16[2, 8, 512, 64] on m[_, x, _, _]
       input k: bf16[2, 8, 1, 64] on m[_, x, _, _]
       scalar position: i32
@@ -61,7 +61,7 @@ RANK_TEST(Updates, InPlaceTheyWriteOnlyWhatChanges) {
     EXPECT_LE(step.blocks * step.threads, 256);
 }
 
-RANK_TEST(Updates, ABadPositionIsAnErrorAndChangesNothing) {
+MESHFUSE_TEST(Updates, ABadPositionIsAnErrorAndChangesNothing) {
   const Array old = iota_array(DType::F32, {8, 3});
   for (const auto& [update, error] :
        {std::pair("update_slice(a, full([2, 3], 1, f32), 0, s)",
@@ -87,7 +87,7 @@ RANK_TEST(Updates, ABadPositionIsAnErrorAndChangesNothing) {
               HasSubstr("update_slice: 3 elements from 6 on do not fit in dimension 0 of [8]"));
 }
 
-RANK_TEST(Into, IsAsIfAllInputsWereReadFirst) {
+MESHFUSE_TEST(Into, IsAsIfAllInputsWereReadFirst) {
   for (const char* statements :
        {"b = transpose(a, 0, 1)\noutput b into a", "b = flip(a, 1)\noutput b into a",
         "b = a + roll(a, 0, 1)\noutput b into a", "b = matmul(a, c)\noutput b into a",
@@ -105,13 +105,13 @@ RANK_TEST(Into, IsAsIfAllInputsWereReadFirst) {
   }
 }
 
-RANK_TEST(Into, AllowsForTilesThatOverlap) {
+MESHFUSE_TEST(Into, AllowsForTilesThatOverlap) {
   run_checked(
       world,
       "input a: f32[333, 333]\nb = a * 3\nc = transpose(a, 0, 1)\noutput b into a\noutput c");
 }
 
-RANK_TEST(Into, NeedsNoScratchWhereEachElementIsReadAndThenWritten) {
+MESHFUSE_TEST(Into, NeedsNoScratchWhereEachElementIsReadAndThenWritten) {
   const std::string text = kLine + R"(input a: bf16[2 * x, N] on m[x, _]
       input r: bf16[2 * x, N] on m[x, _] padding(0, 8)
       h = a + r
@@ -122,7 +122,7 @@ RANK_TEST(Into, NeedsNoScratchWhereEachElementIsReadAndThenWritten) {
   for (const int length : {40'000, 600'001}) run_checked(world, text, {{"N", length}});
 }
 
-RANK_TEST(Into, RefusesWhatCannotBe) {
+MESHFUSE_TEST(Into, RefusesWhatCannotBe) {
   if (world.size() > 1) GTEST_SKIP() << "it would stop a world of several ranks";
   const auto error = [&](const std::string& statements) {
     return error_of([&] { run_checked(world, "input a: f32[4, 4]\nb = -a\n" + statements); });

@@ -25,7 +25,7 @@ std::string rotated(const std::string& x, const std::string& c, const std::strin
       x, c, s, type);
 }
 
-RANK_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
+MESHFUSE_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
   for (const char* layout : {"m[_, _, _]", "m[_, _, x:cyclic(128)]"}) {
     expect_one_wide_kernel(
         run_checked(world, kLine + fmt::format(R"(
@@ -50,7 +50,7 @@ RANK_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
   }
 }
 
-RANK_TEST(Rope, BackwardWithGroupedHeadsIsOneKernel) {
+MESHFUSE_TEST(Rope, BackwardWithGroupedHeadsIsOneKernel) {
   std::string text = kLine + "input c: bf16[24, 128]\ninput s: bf16[24, 128]\n";
   for (const char* name : {"q", "k", "v"}) {
     text += fmt::format(
@@ -67,7 +67,7 @@ RANK_TEST(Rope, BackwardWithGroupedHeadsIsOneKernel) {
   expect_one_wide_kernel(run_checked(world, text).explain(), 8);
 }
 
-RANK_TEST(Views, DeviceSplitsDoNotBreakContiguity) {
+MESHFUSE_TEST(Views, DeviceSplitsDoNotBreakContiguity) {
   for (const char* input : {"f32[8, 2 * x] on m[_, x]", "f32[64 * x] on m[x:cyclic(2)]",
                             "f32[5, 3 * x * 12] on m[_, x:cyclic(12)]"}) {
     const Explanation plan =
@@ -77,7 +77,7 @@ RANK_TEST(Views, DeviceSplitsDoNotBreakContiguity) {
   }
 }
 
-RANK_TEST(Views, SplitsFollowOpsThatMoveNothing) {
+MESHFUSE_TEST(Views, SplitsFollowOpsThatMoveNothing) {
   if (world.size() == 1) GTEST_SKIP() << "one rank holds everything";
   const std::vector<std::array<std::string, 3>> cases = {
       {"[2, 3, 32 * x] on m[_, _, x]", "reshape(a, [2, 3, 8 * x, 4])", "m[_, _, x, _]"},
@@ -102,7 +102,7 @@ RANK_TEST(Views, SplitsFollowOpsThatMoveNothing) {
   }
 }
 
-RANK_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
+MESHFUSE_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
   for (const char* layout : {"m[x, _]", "m[_, x]", "m[x:cyclic(1), _] order(1, 0)"}) {
     const Fusion fusion = Fusion::parse(fmt::format(
         "{}scalar seed: i64\nu = uniform([8, 8], seed, f32)\noutput u on {}", kLine, layout));
@@ -116,7 +116,7 @@ RANK_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
           "output n on m[x, _]\noutput d on m[x]\noutput h");
 }
 
-RANK_TEST(Scalars, MustFitTheIntegerTypeThatTheyMeet) {
+MESHFUSE_TEST(Scalars, MustFitTheIntegerTypeThatTheyMeet) {
   for (const std::string op : {"maximum(a, s)", "where(lt(a, 1), a, s)", "pad(a, 0, 1, 1, s)"}) {
     const Fusion fusion =
         Fusion::parse("a = iota([2], 0, i8)\nscalar s: i32\nb = " + op + "\noutput b");
@@ -127,7 +127,7 @@ RANK_TEST(Scalars, MustFitTheIntegerTypeThatTheyMeet) {
   }
 }
 
-RANK_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
+MESHFUSE_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
   const Fusion fusion = Fusion::parse(kLine + R"(
       input a: bf16[40] on m[x]
       input fill: f32[]
@@ -154,7 +154,7 @@ RANK_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
               HasSubstr("scalar count is i8, which cannot hold 300"));
 }
 
-RANK_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
+MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
   const Fusion fusion = Fusion::parse(kLine +
                                       "input table: f32[10, 8]\ninput ids: i64[4 * x] on m[x]\nb = "
                                       "index_select(table, 0, ids)\noutput b");
@@ -177,7 +177,7 @@ RANK_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
   }
 }
 
-RANK_TEST(Views, AResultOfAnExchangeCanBeIndexedInAnyWay) {
+MESHFUSE_TEST(Views, AResultOfAnExchangeCanBeIndexedInAnyWay) {
   run_checked(world, kLine + R"(
       input a: f32[24, 24] on m[_, x]
       input ids: i32[5]
@@ -186,7 +186,7 @@ RANK_TEST(Views, AResultOfAnExchangeCanBeIndexedInAnyWay) {
       output c)");
 }
 
-RANK_TEST(HandSchedules, CarryToTheRanksShare) {
+MESHFUSE_TEST(HandSchedules, CarryToTheRanksShare) {
   const Explanation plan = run_checked(world, kLine + R"(
       input a: f32[512 * x, 6] on m[x:cyclic(64), _]
       b = transpose(a, 0, 1) + 1
@@ -197,7 +197,7 @@ RANK_TEST(HandSchedules, CarryToTheRanksShare) {
   EXPECT_THAT(plan.steps.back().stages, ElementsAre("[block:8, thread:16, serial:6, vector:4]"));
 }
 
-RANK_TEST(Views, BroadcastsToMoreThanTwoBillionElements) {
+MESHFUSE_TEST(Views, BroadcastsToMoreThanTwoBillionElements) {
   if (world.device() != "cuda" || world.size() != 1) GTEST_SKIP() << "it needs a GPU and one rank";
   const Tensor sum =
       Program(Fusion::parse("c = full([65536, 1], 1, f16) + full([1, 32769], 2, f16)\noutput c"),

@@ -18,7 +18,7 @@ const std::string kMlp = kLine + R"(input a: f32[8, 32]
     y = r + linear(tanh(linear(a * s, up)), down)
     output y)";
 
-RANK_TEST(Warm, ReleasedResultsAreUsedAgain) {
+MESHFUSE_TEST(Warm, ReleasedResultsAreUsedAgain) {
   Program program(Fusion::parse(kLine + "input a: f32[1024, 1024] on m[x, _]\nb = -a\noutput b"),
                   world);
   const Tensors inputs = testing::seeded_inputs(world, program.prepare());
@@ -29,7 +29,7 @@ RANK_TEST(Warm, ReleasedResultsAreUsedAgain) {
   EXPECT_EQ(world.counters().allocations, before);
 }
 
-RANK_TEST(Warm, ASweepOverTokensCompilesLittle) {
+MESHFUSE_TEST(Warm, ASweepOverTokensCompilesLittle) {
   if (world.size() > 1) GTEST_SKIP() << "one rank shows it";
   Program program(Fusion::parse(R"(input a: bf16[T, 4096]
       input r: bf16[T, 4096]
@@ -45,7 +45,7 @@ RANK_TEST(Warm, ASweepOverTokensCompilesLittle) {
 }
 
 // The plan is short work for many launches, so it is replayed unless `up` is new.
-RANK_TEST(Warm, ReplaysFollowNewPointersAndScalars) {
+MESHFUSE_TEST(Warm, ReplaysFollowNewPointersAndScalars) {
   const Fusion fusion = Fusion::parse(kMlp);
   const Plan plan = Program(fusion, world).prepare();
   Tensors inputs = testing::seeded_inputs(world, plan);
@@ -64,7 +64,7 @@ RANK_TEST(Warm, ReplaysFollowNewPointersAndScalars) {
 }
 
 #if MESHFUSE_HAS_CUDA
-RANK_TEST(Warm, CallsKeepTheirOrderAcrossStreams) {
+MESHFUSE_TEST(Warm, CallsKeepTheirOrderAcrossStreams) {
   if (world.device() != "cuda") GTEST_SKIP() << "it needs a GPU";
   const Fusion fusion = Fusion::parse(
       kLine +
@@ -82,7 +82,7 @@ RANK_TEST(Warm, CallsKeepTheirOrderAcrossStreams) {
   testing::expect_close(a, array_of(DType::I32, {1024, 1024}, {25}));
 }
 
-RANK_TEST(Warm, ACallCanBeCapturedOnTheCallersStream) {
+MESHFUSE_TEST(Warm, ACallCanBeCapturedOnTheCallersStream) {
   if (world.device() != "cuda" || (world.transport() != "peer" && world.transport() != "nccl"))
     GTEST_SKIP() << "it needs a GPU, and a transport that runs there";
   const Fusion fusion = Fusion::parse(kMlp);
@@ -120,7 +120,7 @@ RANK_TEST(Warm, ACallCanBeCapturedOnTheCallersStream) {
 }
 #endif
 
-RANK_TEST(Warm, ScratchLiesInWhatItReplacesAndInOutputsThatComeLater) {
+MESHFUSE_TEST(Warm, ScratchLiesInWhatItReplacesAndInOutputsThatComeLater) {
   const Plan plan = run_checked(world, R"(
       input a: f32[8192, 32]
       input w: f32[32, 32]

@@ -23,7 +23,7 @@ void expect_widths(const World& world, const std::vector<Case>& cases) {
   }
 }
 
-RANK_TEST(Widths, SurviveReshapes) {
+MESHFUSE_TEST(Widths, SurviveReshapes) {
   expect_widths(
       world,
       {{"input a: f32[2048]\nb = slice(reshape(sin(a), [1024, 2]), 0, 0, 2)", {{"a", 4}, {"b", 4}}},
@@ -39,7 +39,7 @@ RANK_TEST(Widths, SurviveReshapes) {
         {{"q", 8}, {"k", 8}, {"v", 8}, {"b", 8}}}});
 }
 
-RANK_TEST(Widths, ACancelledReshapeLeavesNoDivision) {
+MESHFUSE_TEST(Widths, ACancelledReshapeLeavesNoDivision) {
   const std::string cuda =
       explain_text(
           "input a: f32[16, 1024, 2]\nb = slice(reshape(sin(a), [16, 2048]), 0, 0, 2)\noutput b")
@@ -49,7 +49,7 @@ RANK_TEST(Widths, ACancelledReshapeLeavesNoDivision) {
               Not(::testing::ContainsRegex(" / | % | >> | & ")));
 }
 
-RANK_TEST(Widths, FollowStridesAndPointers) {
+MESHFUSE_TEST(Widths, FollowStridesAndPointers) {
   expect_widths(
       world,
       {{"input a: f32[300, 16] strides(17, 1)\nb = a + a", {{"a", 4}, {"b", 4}}},
@@ -72,7 +72,7 @@ RANK_TEST(Widths, FollowStridesAndPointers) {
         {{"a", 4}, {"b", 4}, {"c", 16}}}});
 }
 
-RANK_TEST(Widths, FollowEachPathThroughResizes) {
+MESHFUSE_TEST(Widths, FollowEachPathThroughResizes) {
   expect_widths(
       world,
       {{"input a: f32[65536]\nb = slice(a, 0, 4, -4)", {{"a", 4}, {"b", 4}}},
@@ -101,7 +101,7 @@ RANK_TEST(Widths, FollowEachPathThroughResizes) {
        {"input a: bf16[8, 1000]\nb = flip(roll(a, 1, 3), 1)", {{"a", 8}, {"b", 8}}}});
 }
 
-RANK_TEST(Widths, OfLookupsAreEachTensorsOwn) {
+MESHFUSE_TEST(Widths, OfLookupsAreEachTensorsOwn) {
   const auto lookup = [](const char* table, int dim, const char* ids, const char* order = "") {
     return fmt::format("input a: {}\ninput ids: i64{}\nb = index_select(a, {}, ids)\noutput b {}",
                        table, ids, dim, order);
@@ -120,7 +120,7 @@ RANK_TEST(Widths, OfLookupsAreEachTensorsOwn) {
         {{"a", 4}, {"b", 4}, {"ids", 1}}}});
 }
 
-RANK_TEST(Widths, ComeFromLocalSizes) {
+MESHFUSE_TEST(Widths, ComeFromLocalSizes) {
   if (world.size() != 4) GTEST_SKIP() << "it needs four ranks";
   run_checked(world,
               "mesh m = (y: 2, x: 2)\ninput a: bf16[3, 128, 10, 10, 2] on m[_, _, _, x, y]\nb = "
@@ -132,7 +132,7 @@ RANK_TEST(Widths, ComeFromLocalSizes) {
             explain_text("input a: f32[1, 2, 512, 4096]\n" + rest).steps.at(0).stages);
 }
 
-RANK_TEST(Widths, AreExplained) {
+MESHFUSE_TEST(Widths, AreExplained) {
   const Explanation plan =
       explain_text("input a: f32[64, 16] strides(18, 1)\ninput c: f32[64, 1]\nb = a + c\noutput b");
   EXPECT_EQ(plan.steps.at(0).limits, (std::map<std::string, std::string>{
@@ -141,7 +141,7 @@ RANK_TEST(Widths, AreExplained) {
                                          {"c", "a thread's lanes all read one element"}}));
 }
 
-RANK_TEST(Guards, VanishWhereLiteralSizesDivide) {
+MESHFUSE_TEST(Guards, VanishWhereLiteralSizesDivide) {
   for (const char* text : {"input a: f32[1024]\nb = a + 1", "input a: f32[24]\nb = a + 1",
                            "input a: bf16[4096, 4096]\ninput c: bf16[4096]\nb = a + c",
                            "input a: f32[96, 128]\nb = reshape(a, [48, 256]) + 1",
@@ -155,7 +155,7 @@ constexpr const char* kByHand = R"(
     schedule b: split(0, 8, outer), split(1, 4), parallelize(2, vector), parallelize(1, TIDx), parallelize(0, BIDx)
     output b)";
 
-RANK_TEST(HandSchedules, KeepOneGuardForEachVector) {
+MESHFUSE_TEST(HandSchedules, KeepOneGuardForEachVector) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const Explanation::Step step =
       run_checked(world, "input a: f32[N]" + std::string(kByHand), {{"N", 1020}})
@@ -168,7 +168,7 @@ RANK_TEST(HandSchedules, KeepOneGuardForEachVector) {
   EXPECT_THAT(code, Not(::testing::ContainsRegex("if .*if .*if ")));
 }
 
-RANK_TEST(HandSchedules, AreRefusedWithTheNumbers) {
+MESHFUSE_TEST(HandSchedules, AreRefusedWithTheNumbers) {
   const auto error = [&](const std::string& layout, int64_t size) {
     return error_of([&] { explain_text("input a: f32[N] " + layout + kByHand, 1, {{"N", size}}); });
   };
@@ -180,7 +180,7 @@ RANK_TEST(HandSchedules, AreRefusedWithTheNumbers) {
   EXPECT_THAT(error("", 65536), HasSubstr("it asks for 2048 threads in a block"));
 }
 
-RANK_TEST(HandSchedules, GuardOnlySplitsThatLeaveARemainder) {
+MESHFUSE_TEST(HandSchedules, GuardOnlySplitsThatLeaveARemainder) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const auto guards = [&](const std::string& steps) {
     return run_checked(world, "input a: f32[1024]\nb = sin(a) + 1\noutput b\nschedule b: " + steps)
@@ -197,7 +197,7 @@ RANK_TEST(HandSchedules, GuardOnlySplitsThatLeaveARemainder) {
       guards("split(0, 32), reorder([1, 0]), merge(0, 1), split(0, 64), parallelize(1, TIDx)"), 0);
 }
 
-RANK_TEST(Resizes, ChainsOfRollsGrowLinearly) {
+MESHFUSE_TEST(Resizes, ChainsOfRollsGrowLinearly) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   std::string text = "input x: i32[5000]\n";
   for (int round = 0; round < 20; ++round)
@@ -209,7 +209,7 @@ RANK_TEST(Resizes, ChainsOfRollsGrowLinearly) {
   EXPECT_LE(code, 400000);
 }
 
-RANK_TEST(Resizes, IndicesStayBoundedInLongChains) {
+MESHFUSE_TEST(Resizes, IndicesStayBoundedInLongChains) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* round : {"x = reshape(transpose(x, 0, 1), [60, 77])\n",
                             "x = slice(x, 0, 0, 60, 1000000)\n", "x = roll(x, 0, 7)\n"}) {
@@ -219,7 +219,7 @@ RANK_TEST(Resizes, IndicesStayBoundedInLongChains) {
   }
 }
 
-RANK_TEST(Resizes, ComposeWithLookupsAndTiles) {
+MESHFUSE_TEST(Resizes, ComposeWithLookupsAndTiles) {
   run_checked(world,
               "input a: i8[5, 12] order(1, 0)\ninput i: i32[5, 3]\ninput j: i64[2]\n"
               "b = reshape(pad(index_select(gather(a, 1, i), 0, j), 1, 2, -1), [8])\noutput b");
@@ -228,7 +228,7 @@ RANK_TEST(Resizes, ComposeWithLookupsAndTiles) {
               "roll(b, 1, -92)\noutput c");
 }
 
-RANK_TEST(Resizes, TakeEmptyTensors) {
+MESHFUSE_TEST(Resizes, TakeEmptyTensors) {
   run_checked(
       world, "input a: f32[1, 2, 4, N]\ninput e: f32[1, 2, 4, M]\nb = cat([a * 2, e], 3)\noutput b",
       {{"N", 8}, {"M", 0}});

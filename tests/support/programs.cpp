@@ -72,7 +72,7 @@ Arrays run_on(const World& world, const std::string& text, const Arrays& inputs)
   return outputs;
 }
 
-World checked_host() { return World::join({.device = "host", .checked = true}); }
+World checked_host() { return World::alone({.device = "host", .checked = true}); }
 
 Explanation explain_text(const std::string& text, int ranks, const Sizes& sizes, int rank) {
   return explain(Fusion::parse(text), {ranks, rank, sizes});

@@ -1,5 +1,6 @@
 #include "device/cuda/compiler.h"
 
+#include <cuda.h>
 #include <nvrtc.h>
 
 #include <future>
@@ -9,6 +10,7 @@
 #include "base/check.h"
 #include "base/disk_cache.h"
 #include "base/environment.h"
+#include "base/shared_library.h"
 #include "base/text.h"
 
 namespace meshfuse {
@@ -18,30 +20,41 @@ using Binary = std::shared_ptr<const std::string>;
 
 constexpr int64_t kMostCachedBytes = int64_t{512} << 20;
 
+// clang-format off
+#define MF_NVRTC_FUNCTIONS(X)                                                                     \
+  X(nvrtcCompileProgram) X(nvrtcCreateProgram) X(nvrtcDestroyProgram) X(nvrtcGetCUBIN)            \
+  X(nvrtcGetCUBINSize) X(nvrtcGetErrorString) X(nvrtcGetProgramLog) X(nvrtcGetProgramLogSize)     \
+  X(nvrtcVersion)
+// clang-format on
+
+MF_LAZY_LIBRARY(nvrtc, MF_NVRTC_FUNCTIONS, fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000),
+                "kernels for a GPU need NVRTC")
+
 void check(nvrtcResult result, const char* call) {
   if (result != NVRTC_SUCCESS)
-    throw Error(fmt::format("{} failed: {}", call, nvrtcGetErrorString(result)));
+    throw Error(fmt::format("{} failed: {}", call, nvrtc().nvrtcGetErrorString(result)));
 }
+
+#define MF_NVRTC(name, ...) check(nvrtc().name(__VA_ARGS__), #name)
 
 std::string run_nvrtc(const std::string& source, const std::vector<const char*>& options) {
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr),
-        "nvrtcCreateProgram");
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
-                                                                            nvrtcDestroyProgram);
+  MF_NVRTC(nvrtcCreateProgram, &program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
+      &program, nvrtc().nvrtcDestroyProgram);
   const nvrtcResult result =
-      nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+      nvrtc().nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   size_t size = 0;
   if (result != NVRTC_SUCCESS) {
-    check(nvrtcGetProgramLogSize(program, &size), "nvrtcGetProgramLogSize");
+    MF_NVRTC(nvrtcGetProgramLogSize, program, &size);
     std::string log(size, '\0');
-    check(nvrtcGetProgramLog(program, log.data()), "nvrtcGetProgramLog");
+    MF_NVRTC(nvrtcGetProgramLog, program, log.data());
     throw Error(fmt::format("NVRTC cannot compile a kernel with {}: {}\n{}", options[0],
-                            nvrtcGetErrorString(result), log.c_str()));
+                            nvrtc().nvrtcGetErrorString(result), log.c_str()));
   }
-  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
+  MF_NVRTC(nvrtcGetCUBINSize, program, &size);
   std::string binary(size, '\0');
-  check(nvrtcGetCUBIN(program, binary.data()), "nvrtcGetCUBIN");
+  MF_NVRTC(nvrtcGetCUBIN, program, binary.data());
   return binary;
 }
 
@@ -51,16 +64,20 @@ Binary load_or_compile(const std::string& source, int architecture) {
   // Without contraction, a result does not depend on which ops share a kernel.
   const std::vector<const char*> options = {target.c_str(), "--std=c++17", "--minimal",
                                             "--fmad=false", "--disable-warnings"};
-  int major = 0;
-  int minor = 0;
-  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
-  const std::string key = fmt::format("NVRTC {}.{} {}\n{}", major, minor, join(options), source);
+  const std::string key = fmt::format("NVRTC {} {}\n{}", nvrtc_version(), join(options), source);
   std::optional<std::string> binary = cache.find(key);
   if (!binary) cache.store(key, binary.emplace(run_nvrtc(source, options)));
   return std::make_shared<std::string>(std::move(*binary));
 }
 
 }  // namespace
+
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  MF_NVRTC(nvrtcVersion, &major, &minor);
+  return fmt::format("{}.{}", major, minor);
+}
 
 Binary compile_cuda(const std::string& source, int architecture) {
   static std::mutex mutex;

@@ -9,4 +9,7 @@ namespace meshfuse {
 /// share results, and one that asks while another compiles waits for it. Results are kept on disk.
 std::shared_ptr<const std::string> compile_cuda(const std::string& source, int architecture);
 
+/// Throws if it cannot be loaded.
+std::string nvrtc_version();
+
 }  // namespace meshfuse

@@ -4,8 +4,7 @@ namespace meshfuse {
 
 Context::Context(int number) : ordinal(number) {
   MF_CUDA(cuDeviceGet, &device, ordinal);
-  architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  architecture = architecture_of(device);
   MF_CUDA(cuDevicePrimaryCtxRetain, &context, device);
   enter();
   MF_CUDA(cuStreamCreate, &own_stream, CU_STREAM_NON_BLOCKING);
@@ -28,10 +27,15 @@ Context::~Context() {
   MF_CUDA_RELEASE(cuDevicePrimaryCtxRelease, device);
 }
 
-int Context::attribute(CUdevice_attribute which) const {
+int attribute_of(CUdevice device, CUdevice_attribute which) {
   int value = 0;
   MF_CUDA(cuDeviceGetAttribute, &value, which, device);
   return value;
+}
+
+int architecture_of(CUdevice device) {
+  return 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 Capture capture_of(CUstream stream) {

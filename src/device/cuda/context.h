@@ -12,6 +12,10 @@ inline CUdeviceptr address_of(const std::byte* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
 
+int attribute_of(CUdevice device, CUdevice_attribute which);
+/// Such as 90.
+int architecture_of(CUdevice device);
+
 /// A GPU's primary context, which the CUDA runtime and NCCL use too, with a stream and a memory
 /// pool. Whatever was made in it keeps it alive.
 struct Context {
@@ -22,7 +26,7 @@ struct Context {
 
   void enter() const { MF_CUDA(cuCtxSetCurrent, context); }
   void enter_to_release() const { MF_CUDA_RELEASE(cuCtxSetCurrent, context); }
-  int attribute(CUdevice_attribute which) const;
+  int attribute(CUdevice_attribute which) const { return attribute_of(device, which); }
   /// For what must not go to `stream`. Nothing is left waiting in it.
   CUstream side_stream();
 

@@ -20,24 +20,11 @@ constexpr size_t kMostOwnBytes = size_t{1} << 20;
   X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulDescInit_internal)                            \
   X(cublasLtMatmulDescSetAttribute) X(cublasLtMatmulPreferenceInit_internal)                      \
   X(cublasLtMatmulPreferenceSetAttribute) X(cublasLtMatrixLayoutInit_internal)                    \
-  X(cublasLtMatrixLayoutSetAttribute)
+  X(cublasLtMatrixLayoutSetAttribute) X(cublasLtGetVersion)
 // clang-format on
 
-struct Library {
-  MF_CUBLAS_FUNCTIONS(MF_DECLARE_FUNCTION)
-
-  Library() {
-    SharedLibrary library(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
-    MF_CUBLAS_FUNCTIONS(MF_FIND_FUNCTION)
-    if (!library.problem().empty())
-      throw Error(fmt::format("matmul on a GPU needs cuBLASLt: {}", library.problem()));
-  }
-};
-
-const Library& library() {
-  static const Library loaded;
-  return loaded;
-}
+MF_LAZY_LIBRARY(library, MF_CUBLAS_FUNCTIONS, fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
+                "matmul on a GPU needs cuBLASLt")
 
 void check(cublasStatus_t status, const char* call) {
   if (status != CUBLAS_STATUS_SUCCESS)
@@ -167,6 +154,11 @@ class CublasProduct : public LoadedCall {
 };
 
 }  // namespace
+
+std::string cublas_version() {
+  const size_t version = library().cublasLtGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
 
 std::shared_ptr<Cublas> make_cublas(Device& device) { return std::make_shared<Cublas>(device); }
 

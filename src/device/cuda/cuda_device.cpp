@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/integer.h"
 #include "device/cuda/compiler.h"
 #include "device/cuda/cublas.h"
 #include "device/cuda/cudnn.h"
@@ -17,6 +18,12 @@ namespace {
 std::byte* pointer_to(CUdeviceptr address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
   return reinterpret_cast<std::byte*>(address);
+}
+
+std::string name_of_gpu(CUdevice device) {
+  char text[256] = {};
+  MF_CUDA(cuDeviceGetName, text, sizeof text, device);
+  return text;
 }
 
 class CudaEvent : public Event {
@@ -55,12 +62,13 @@ class CudaDevice : public Device {
  public:
   explicit CudaDevice(int ordinal) : context_(std::make_shared<Context>(ordinal)) {
     MF_USER_CHECK(context_->architecture >= 80,
-                  "{} is sm_{}, and meshfuse needs sm_80 or later; use the host device", name(),
-                  context_->architecture);
+                  "{} is sm_{}, and meshfuse needs sm_80 or later; use the host device",
+                  name_of_gpu(context_->device), context_->architecture);
   }
 
   bool is_host() const override { return false; }
-  std::string description() const override { return name(); }
+  std::string description() const override { return name_of_gpu(context_->device); }
+  std::optional<int> gpu() const override { return context_->ordinal; }
 
   std::string identity() const override {
     CUuuid uuid = {};
@@ -256,12 +264,6 @@ class CudaDevice : public Device {
   }
 
  private:
-  std::string name() const {
-    char text[256] = {};
-    MF_CUDA(cuDeviceGetName, text, sizeof text, context_->device);
-    return text;
-  }
-
   std::shared_ptr<Context> context_;
   std::shared_ptr<Cublas> cublas_;
   std::shared_ptr<Cudnn> cudnn_;
@@ -273,6 +275,33 @@ class CudaDevice : public Device {
 }  // namespace
 
 VisibleGpus visible_gpus() { return {cuda_driver().gpus, cuda_driver().problem}; }
+
+std::string driver_version() {
+  if (cuda_driver().gpus == 0) throw Error(cuda_driver().problem);
+  int version = 0;
+  MF_CUDA(cuDriverGetVersion, &version);
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::vector<Gpu> describe_gpus() {
+  std::vector<CUdevice> devices(cuda_driver().gpus);
+  for (const int ordinal : sequence(devices.size()))
+    MF_CUDA(cuDeviceGet, &devices[ordinal], ordinal);
+  std::vector<Gpu> gpus;
+  for (const CUdevice device : devices) {
+    size_t bytes = 0;
+    MF_CUDA(cuDeviceTotalMem, &bytes, device);
+    Gpu& gpu = gpus.emplace_back(
+        Gpu{name_of_gpu(device), architecture_of(device), static_cast<int64_t>(bytes), {}});
+    for (const int other : sequence(devices.size())) {
+      int can_access = 0;
+      if (devices[other] != device)
+        MF_CUDA(cuDeviceCanAccessPeer, &can_access, device, devices[other]);
+      if (can_access != 0) gpu.peers.push_back(other);
+    }
+  }
+  return gpus;
+}
 
 std::shared_ptr<Device> make_cuda_device(int ordinal) {
   return std::make_shared<CudaDevice>(ordinal);

@@ -102,19 +102,22 @@ class GraphBuilder {
   int64_t described_ = 0;
 };
 
+void load_cudnn() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const SharedLibrary library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
+    if (!library.is_loaded())
+      throw Error(fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", library.problem()));
+    fe::cudnn_dlhandle = library.handle();
+  });
+}
+
 }  // namespace
 
 class Cudnn {
  public:
   explicit Cudnn(Device& owner) : device(owner) {
-    static std::once_flag once;
-    std::call_once(once, [] {
-      const SharedLibrary library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
-      if (!library.is_loaded())
-        throw Error(
-            fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", library.problem()));
-      fe::cudnn_dlhandle = library.handle();
-    });
+    load_cudnn();
     check(fe::detail::create_handle(&handle), "cudnnCreate");
   }
   Cudnn(const Cudnn&) = delete;
@@ -178,6 +181,12 @@ class CudnnAttention : public LoadedCall {
 };
 
 }  // namespace
+
+std::string cudnn_version() {
+  load_cudnn();
+  const size_t version = fe::detail::get_backend_version();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
 
 std::shared_ptr<Cudnn> make_cudnn(Device& device) {
   device.stream();

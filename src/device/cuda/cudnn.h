@@ -15,4 +15,7 @@ std::shared_ptr<Cudnn> make_cudnn(Device& device);
 std::shared_ptr<LoadedCall> load_on_cudnn(const std::shared_ptr<Cudnn>& cudnn,
                                           const FusedAttention& form);
 
+/// Throws if it cannot be loaded.
+std::string cudnn_version();
+
 }  // namespace meshfuse

@@ -13,24 +13,11 @@ namespace {
 // clang-format off
 #define MF_CUFFT_FUNCTIONS(X)                                                                     \
   X(cufftCreate) X(cufftDestroy) X(cufftSetAutoAllocation) X(cufftSetStream) X(cufftSetWorkArea)  \
-  X(cufftXtExec) X(cufftXtMakePlanMany)
+  X(cufftXtExec) X(cufftXtMakePlanMany) X(cufftGetVersion)
 // clang-format on
 
-struct Cufft {
-  MF_CUFFT_FUNCTIONS(MF_DECLARE_FUNCTION)
-
-  Cufft() {
-    SharedLibrary library(fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR));
-    MF_CUFFT_FUNCTIONS(MF_FIND_FUNCTION)
-    if (!library.problem().empty())
-      throw Error(fmt::format("a Fourier transform on a GPU needs cuFFT: {}", library.problem()));
-  }
-};
-
-const Cufft& cufft() {
-  static const Cufft loaded;
-  return loaded;
-}
+MF_LAZY_LIBRARY(cufft, MF_CUFFT_FUNCTIONS, fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR),
+                "a Fourier transform on a GPU needs cuFFT")
 
 #define MF_CUFFT(name, ...) check(cufft().name(__VA_ARGS__), #name)
 
@@ -97,6 +84,12 @@ class CufftTransform : public LoadedCall {
 };
 
 }  // namespace
+
+std::string cufft_version() {
+  int version = 0;
+  if (cufft().cufftGetVersion(&version) != CUFFT_SUCCESS) throw Error("cufftGetVersion failed");
+  return fmt::format("{}.{}.{}", version / 1000, version / 100 % 10, version % 100);
+}
 
 std::shared_ptr<LoadedCall> load_on_cufft(Device& device, const Fourier& form,
                                           CufftScratch& scratch) {

@@ -14,4 +14,7 @@ struct CufftScratch {
 std::shared_ptr<LoadedCall> load_on_cufft(Device& device, const Fourier& form,
                                           CufftScratch& scratch);
 
+/// Throws if it cannot be loaded.
+std::string cufft_version();
+
 }  // namespace meshfuse

@@ -23,7 +23,8 @@ namespace meshfuse {
   X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamBeginCapture)            \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamUpdateCaptureDependencies_v2) X(cuStreamGetCaptureInfo_v3)         \
   X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuThreadExchangeStreamCaptureMode)                \
-  X(cuStreamCreateWithPriority) X(cuPointerGetAttributes) X(cuUserObjectCreate)
+  X(cuStreamCreateWithPriority) X(cuPointerGetAttributes) X(cuUserObjectCreate)                   \
+  X(cuDeviceTotalMem) X(cuDriverGetVersion)
 // clang-format on
 
 struct CudaDriver {

@@ -13,23 +13,16 @@
 namespace meshfuse {
 namespace {
 
-#define MF_BLAS_FUNCTIONS(X) X(cblas_sgemm) X(cblas_dgemm) X(cblas_cgemm) X(cblas_zgemm)
+#define MF_BLAS_FUNCTIONS(X) \
+  X(cblas_sgemm) X(cblas_dgemm) X(cblas_cgemm) X(cblas_zgemm) X(openblas_get_config)
 
 // Loading it starts its threads, which a program with no product has no use for.
-struct Blas {
-  MF_BLAS_FUNCTIONS(MF_DECLARE_FUNCTION)
-
-  Blas() {
-    SharedLibrary library("libopenblas.so.0");
-    MF_BLAS_FUNCTIONS(MF_FIND_FUNCTION)
-    if (!library.problem().empty())
-      throw Error(fmt::format("matmul on the host needs OpenBLAS: {}", library.problem()));
-  }
-};
+MF_LAZY_LIBRARY(blas, MF_BLAS_FUNCTIONS, "libopenblas.so.0", "matmul on the host needs OpenBLAS")
 
 class BlasProduct : public LoadedCall {
  public:
-  BlasProduct(const Blas& blas, const Gemm& gemm) : blas_(blas), gemm_(gemm) {
+  explicit BlasProduct(const Gemm& gemm) : gemm_(gemm) {
+    blas();
     const int64_t largest =
         std::max({gemm.m, gemm.n, gemm.k, gemm.a.pitch, gemm.b.pitch, gemm.c.pitch});
     MF_USER_CHECK(largest <= std::numeric_limits<blasint>::max(),
@@ -99,22 +92,22 @@ class BlasProduct : public LoadedCall {
     const std::complex<float> single[] = {1, 0};
     const std::complex<double> twice[] = {1, 0};
     switch (gemm.type) {
-      case DType::F32: return call(blas_.cblas_sgemm, static_cast<float*>(c), 1.0F, 0.0F);
-      case DType::F64: return call(blas_.cblas_dgemm, static_cast<double*>(c), 1.0, 0.0);
-      case DType::C64: return call(blas_.cblas_cgemm, c, &single[0], &single[1]);
-      default: return call(blas_.cblas_zgemm, c, &twice[0], &twice[1]);
+      case DType::F32: return call(blas().cblas_sgemm, static_cast<float*>(c), 1.0F, 0.0F);
+      case DType::F64: return call(blas().cblas_dgemm, static_cast<double*>(c), 1.0, 0.0);
+      case DType::C64: return call(blas().cblas_cgemm, c, &single[0], &single[1]);
+      default: return call(blas().cblas_zgemm, c, &twice[0], &twice[1]);
     }
   }
 
-  const Blas& blas_;
   Gemm gemm_;
 };
 
 }  // namespace
 
+std::string blas_version() { return blas().openblas_get_config(); }
+
 std::shared_ptr<LoadedCall> load_on_blas(const Gemm& gemm) {
-  static const Blas blas;
-  return std::make_shared<BlasProduct>(blas, gemm);
+  return std::make_shared<BlasProduct>(gemm);
 }
 
 }  // namespace meshfuse

@@ -8,7 +8,9 @@
 
 namespace meshfuse {
 
-const Op& find_op(std::string_view name) {
+namespace {
+
+const std::map<std::string_view, Op>& all_ops() {
   static const std::map<std::string_view, Op> table = [] {
     std::map<std::string_view, Op> rows;
     for (const auto family :
@@ -19,6 +21,21 @@ const Op& find_op(std::string_view name) {
     }
     return rows;
   }();
+  return table;
+}
+
+}  // namespace
+
+std::map<std::string_view, std::vector<Parameter>> op_table() {
+  std::map<std::string_view, std::vector<Parameter>> table;
+  for (const auto& [name, op] : all_ops()) {
+    if (!name.starts_with('<')) table.emplace(name, op.parameters);
+  }
+  return table;
+}
+
+const Op& find_op(std::string_view name) {
+  const std::map<std::string_view, Op>& table = all_ops();
   if (const auto found = table.find(name); found != table.end()) return found->second;
   std::vector<std::string> known;
   known.reserve(table.size());

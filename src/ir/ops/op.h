@@ -8,6 +8,7 @@
 #include "ir/graph.h"
 #include "ir/layout.h"
 #include "meshfuse/array.h"
+#include "meshfuse/op_table.h"
 #include "scalar/scalar_ops.h"
 
 // An op is one row here: the parser, the printer, typing, sharding, the reference evaluator and
@@ -63,24 +64,6 @@ enum class OpKind {
   Addend,
   /// The operand under another layout. Only the compiler makes these.
   Reshard,
-};
-
-struct Parameter {
-  /// An integer may be written as true or false.
-  enum class Kind { Tensor, Tensors, Integer, Integers, Type };
-  std::string_view name;
-  Kind kind = Kind::Tensor;
-  std::optional<int> by_default{};
-  /// Whether a tensor may be left out, or a list, which is then empty.
-  bool is_optional = false;
-};
-
-/// An op's arguments, sorted by kind and each kind in the order of its parameters.
-struct Arguments {
-  std::vector<Operand> tensors;
-  std::vector<std::vector<Size>> integers{};
-  DType type = DType::F32;
-  std::set<std::string_view> left_out{};
 };
 
 /// For each dimension of an operand, the result's dimension that it runs along, if any.

@@ -202,50 +202,18 @@ Operand ExpressionParser::size_call() {
 }
 
 Operand ExpressionParser::call(const Token& token) {
-  const Op& op = *tokens_.at(token, [&] { return &find_op(token.text); });
-  const auto signature = [&] {
-    return fmt::format("{}({})", op.name,
-                       join(op.parameters, ", ", [](const Parameter& p) { return p.name; }));
-  };
-  std::vector<std::optional<Arguments>> given(op.parameters.size());
-  size_t next = 0;
+  OpCall call = tokens_.at(token, [&] { return OpCall(token.text); });
   tokens_.list("(", ")", [&] {
     const Token start = tokens_.peek();
-    size_t slot = next++;
+    std::string keyword;
     if (tokens_.peek(1).text == "=") {
-      const std::string keyword = tokens_.name("a parameter's name");
+      keyword = tokens_.name("a parameter's name");
       tokens_.expect("=");
-      const auto matches = [&](const Parameter& parameter) { return parameter.name == keyword; };
-      slot =
-          std::find_if(op.parameters.begin(), op.parameters.end(), matches) - op.parameters.begin();
-      if (slot == given.size()) tokens_.fail(start, signature() + " has no parameter " + keyword);
     }
-    if (slot >= given.size()) tokens_.fail(start, "too many arguments for " + signature());
-    if (given[slot])
-      tokens_.fail(start, fmt::format("{} is given twice", op.parameters[slot].name));
-    given[slot] = argument(op.parameters[slot]);
+    call.give(argument(tokens_.at(start, [&] { return call.next(keyword); })));
   });
-  Arguments arguments;
-  for (size_t slot = 0; slot < given.size(); ++slot) {
-    const Parameter& parameter = op.parameters[slot];
-    if (!given[slot] && parameter.is_optional) {
-      if (parameter.kind == Parameter::Kind::Integers) arguments.integers.emplace_back();
-      arguments.left_out.insert(parameter.name);
-      continue;
-    }
-    if (!given[slot] && !parameter.by_default)
-      tokens_.fail(token, fmt::format("{} is missing {}", signature(), parameter.name));
-    if (!given[slot]) {
-      given[slot] = parameter.kind == Parameter::Kind::Tensor
-                        ? Arguments{{*parameter.by_default}}
-                        : Arguments{{}, {{*parameter.by_default}}};
-    }
-    const Arguments& part = *given[slot];
-    arguments.tensors.insert(arguments.tensors.end(), part.tensors.begin(), part.tensors.end());
-    arguments.integers.insert(arguments.integers.end(), part.integers.begin(), part.integers.end());
-    if (parameter.kind == Parameter::Kind::Type) arguments.type = part.type;
-  }
-  return build(token, op, arguments);
+  const ValueId first_new = graph_->size();
+  return blame(token, first_new, tokens_.at(token, [&] { return call.add_to(graph_); }));
 }
 
 Arguments ExpressionParser::argument(const Parameter& parameter) {
