@@ -45,7 +45,7 @@ string(REPLACE "uint64_t" "u64" protocol "${protocol}")
 string(REPLACE "int64_t" "i64" protocol "${protocol}")
 file(CONFIGURE OUTPUT generated/meeting_source.inc CONTENT "R\"cuda(@protocol@)cuda\"\n" @ONLY)
 
-# With CMAKE_UNITY_BUILD, as for linters and sanitizers, the files of a folder are compiled as one.
+# With CMAKE_UNITY_BUILD, the files of a folder are compiled as one.
 function(group_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})

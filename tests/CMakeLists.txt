@@ -116,7 +116,8 @@ if(meshfuse_has_ucx)
   set(transports "peer ucx")
 endif()
 set(bin MESHFUSE_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(command PROPERTIES ENVIRONMENT "${bin};MESHFUSE_TRANSPORTS=${transports}")
+# Some of its ranks must start within a short deadline.
+set_tests_properties(command PROPERTIES ENVIRONMENT "${bin};MESHFUSE_TRANSPORTS=${transports}" RUN_SERIAL ON)
 if(meshfuse_has_nccl)
   add_test(NAME faults.cuda COMMAND Python3::Interpreter -B -m unittest -v test_faults
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/command)

@@ -244,5 +244,7 @@ int dispatch(int count, char** words) {
 }  // namespace meshfuse::command
 
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
+  // UCX would log to standard output, in the midst of a report.
+  if (setenv("UCX_LOG_FILE", "stderr", /*replace=*/0) != 0) return 1;
   return meshfuse::command::dispatch(count, words);
 }

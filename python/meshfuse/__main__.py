@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    command = Path(__file__).parent / "bin" / "meshfuse"
+    command = str(Path(__file__).parent / "bin" / "meshfuse")
     os.execv(command, [command, *sys.argv[1:]])
 
 

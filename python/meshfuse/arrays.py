@@ -130,7 +130,7 @@ def kind_of(array_type: type) -> Arrays | None:
 
 def borrow(share: Any, shape: Sequence[int], layout: Layout, world: World) -> Tensor:
     """An array as this rank's share of a tensor of that global shape, with no copy."""
-    kind = kind_of(type(share))
+    kind = kind_of(share.__class__)
     if kind is None or kind.precedence > 1:
         raise UsageError(f"borrow: a {type(share).__name__} is no plain array")
     if any(

@@ -42,7 +42,7 @@ def _world_of_ranks(ranks: tuple[int, ...], device_type: str, group: Any) -> Wor
         raise UsageError(f"meshfuse has no device {device_type}")
     if dist.get_rank() not in ranks:
         raise UsageError(f"rank {dist.get_rank()} is not in the device mesh of ranks {list(ranks)}")
-    place = (
+    place: dict[str, Any] = (
         {"device": "cuda", "gpu": torch.cuda.current_device()}
         if device_type == "cuda"
         else {"device": "host"}
@@ -56,7 +56,7 @@ def _world_of_ranks(ranks: tuple[int, ...], device_type: str, group: Any) -> Wor
 
 
 def _ranks(device_mesh: DeviceMesh) -> list[int]:
-    return device_mesh.mesh.flatten().tolist()  # type: ignore[no-any-return]
+    return device_mesh.mesh.flatten().tolist()
 
 
 def world_of(device_mesh: DeviceMesh) -> World:
@@ -76,7 +76,7 @@ def mesh_of(device_mesh: DeviceMesh) -> Mesh:
     ranks = _ranks(device_mesh)
     numbers = {rank: k for k, rank in enumerate(sorted(ranks))}
     order = tuple(numbers[rank] for rank in ranks) if ranks != sorted(ranks) else ()
-    sizes = dict(zip(_axes(device_mesh), device_mesh.shape, strict=True))
+    sizes: dict[str, Any] = dict(zip(_axes(device_mesh), device_mesh.shape, strict=True))
     name = "_".join(f"{axis}{size}" for axis, size in sizes.items()) + (
         f"_{abs(hash(order))}" if order else ""
     )
@@ -134,7 +134,7 @@ class Wrapper:
             self.spec = DTensor.from_local(
                 share, self.device_mesh, self.placements, shape=self.shape, stride=stride
             )._spec
-        return DTensor(share, self.spec, requires_grad=False)  # type: ignore[call-arg]
+        return DTensor(share, self.spec, requires_grad=False)
 
     def summed(self) -> "Wrapper":
         return Wrapper(
@@ -165,7 +165,7 @@ class ShardedBoundary(Boundary):
 
     def adjoint(self, position: int, given: Any) -> torch.Tensor:
         wanted = self.adjoints[position]
-        return self.share(redistribute(given, wanted.device_mesh, wanted.placements))  # type: ignore[no-any-return]
+        return self.share(redistribute(given, wanted.device_mesh, wanted.placements))
 
     def gradient(self, position: int, share: torch.Tensor) -> torch.Tensor:
         return self.gradients[position](share) if position in self.gradients else share

@@ -69,7 +69,7 @@ class Module(torch.nn.Module):
 
     def _run(self, fusion: Fusion, *inputs: torch.Tensor) -> torch.Tensor:
         plan = Program(fusion, self.world).prepare()
-        return Call(plan, list(plan.inputs), list(plan.outputs), FRAMEWORK)(*inputs)[0]  # type: ignore[no-any-return]
+        return Call(plan, list(plan.inputs), list(plan.outputs), FRAMEWORK)(*inputs)[0]
 
     def _moved(self, name: str, tensor: torch.Tensor, gathers: bool) -> torch.Tensor:
         spec = self.specs[name]

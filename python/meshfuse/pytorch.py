@@ -69,7 +69,7 @@ class Fused(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *given: Any) -> tuple[torch.Tensor | None, ...]:
         passes: Passes = ctx.passes
         adjoints = [
@@ -123,8 +123,8 @@ class TorchTensors(Arrays):
                 torch.autograd.graph.increment_version(given[k])
             shares = call(*map(boundary.share, given))
             return [
-                boundary.result(k, share) if sources[k] is None else given[sources[k]]
-                for k, share in enumerate(shares)
+                boundary.result(k, share) if source is None else given[source]
+                for k, (share, source) in enumerate(zip(shares, sources, strict=True))
             ]
 
         return run, call if type(boundary) is Boundary and not trace.written else None

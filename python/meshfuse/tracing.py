@@ -41,7 +41,9 @@ class Function:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._world = function, world
-        self._signature = inspect.signature(function)
+        # The ops themselves are built in, and show no signature.
+        has_signature = type(function) is not type(_core.op_names)
+        self._signature = inspect.signature(function if has_signature else lambda *x, **named: None)
         self._scalars = {scalars} if isinstance(scalars, str) else set(scalars)
         if unknown := self._scalars - set(self._signature.parameters):
             raise UsageError(f"fuse: the function has no parameter {', '.join(sorted(unknown))}")
@@ -129,8 +131,8 @@ class Function:
             return "f64" if isinstance(leaf, numbers.Real) else "c128"
         return None
 
-    def _key(self, name: tuple[str, bool], leaf: Any) -> Hashable:
-        if kind := kind_of(type(leaf)):  # type: ignore[arg-type]
+    def _key(self, name: tuple[str, bool], leaf: Any) -> Any:
+        if kind := kind_of(leaf.__class__):
             return type(leaf), kind.key(leaf)
         return type(leaf), self._scalar_type(name[1], leaf) or leaf
 
@@ -166,7 +168,7 @@ class Function:
         arrays: dict[str, Held] = {}
         kinds: set[Arrays] = set()
         for k, ((name, is_scalar), leaf) in enumerate(zip(names, leaves, strict=True)):
-            if kind := kind_of(type(leaf)):  # type: ignore[arg-type]
+            if kind := kind_of(leaf.__class__):
                 kinds.add(kind)
                 arrays[name] = kind.held(leaf)
                 values[k], arguments[k] = self._input(fusion, name, arrays[name]), name

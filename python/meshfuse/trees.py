@@ -6,7 +6,7 @@ from typing import Any
 
 def flatten(nest: Any, leaves: list[Any]) -> Hashable:
     """Appends the leaves, and returns the rest."""
-    kind = type(nest)
+    kind: Any = type(nest)
     if kind is dict:
         return kind, tuple(nest), tuple(flatten(item, leaves) for item in nest.values())
     if kind is list or kind is tuple or (isinstance(nest, tuple) and hasattr(kind, "_fields")):

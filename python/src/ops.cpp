@@ -1,4 +1,7 @@
 // A function and a method for each row of the table of ops, and the operators.
+#include <algorithm>
+#include <span>
+
 #include "binding.h"
 
 namespace meshfuse::python {
@@ -94,7 +97,7 @@ Value call_op(std::string_view name, const nb::tuple& given, const nb::dict& key
 std::string signature_of(std::string_view name, const std::vector<Parameter>& parameters,
                          bool is_method) {
   static const std::map<Kind, std::string_view> kTypes = {
-      {Kind::Tensor, "Value | Size | complex"},
+      {Kind::Tensor, "Value | Size | float | typing.SupportsComplex"},
       {Kind::Tensors, "collections.abc.Sequence[Value]"},
       {Kind::Integer, "int | Size"},
       {Kind::Integers, "collections.abc.Sequence[int | Size] | int"},
@@ -105,9 +108,13 @@ std::string signature_of(std::string_view name, const std::vector<Parameter>& pa
   for (size_t k = is_method ? 1 : 0; k < parameters.size(); ++k) {
     const auto& [own, kind, by_default, is_optional] = parameters[k];
     text += fmt::format("{}{}: {}{}", text.empty() ? "" : ", ", own, kTypes.at(kind),
-                        is_optional  ? " | None = None"
-                        : by_default ? fmt::format(" = {}", *by_default)
-                                     : "");
+                        is_optional ? " | None" : "");
+    // Python has no default before a parameter without one.
+    const auto is_needed = [](const Parameter& later) {
+      return !later.is_optional && !later.by_default;
+    };
+    if (std::ranges::none_of(std::span(parameters).subspan(k), is_needed))
+      text += is_optional ? " = None" : fmt::format(" = {}", *by_default);
   }
   return fmt::format("def {}({}) -> Value", name, text);
 }
@@ -172,8 +179,8 @@ Value indexed(Value a, nb::handle key) {
 void bind_operators(nb::class_<Value>& value) {
   const auto bind = [&](const std::string& method, const char* op, bool is_reflected) {
     const std::string name = fmt::format("__{}{}__", is_reflected ? "r" : "", method);
-    const std::string signature =
-        fmt::format("def {}(self, other: Value | Size | complex, /) -> Value", name);
+    const std::string signature = fmt::format(
+        "def {}(self, other: Value | Size | float | typing.SupportsComplex, /) -> Value", name);
     value.def(
         name.c_str(),
         [=](nb::handle a, nb::handle b) {

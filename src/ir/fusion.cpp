@@ -13,11 +13,20 @@
 namespace meshfuse {
 namespace {
 
+// Layouts come from tensors and from other programs too, whose meshes may have any name.
+Mesh under_free_name(const Graph& graph, const Mesh& mesh) {
+  std::string name = mesh.name();
+  const auto is_taken = [&](const Mesh& known) { return known.name() == name && known != mesh; };
+  for (int k = 2; std::ranges::any_of(graph.meshes, is_taken); ++k)
+    name = fmt::format("{}_{}", mesh.name(), k);
+  return name == mesh.name() ? mesh : Mesh(name, mesh.axes(), mesh.listed_ranks());
+}
+
 Layout admit(Graph& graph, const Layout& layout, size_t dimensions, bool is_input) {
   MF_USER_CHECK(is_input || (layout.strides.empty() && layout.offset.is(0)),
                 "only an input can have strides(..) or offset(..)");
   Layout checked = checked_layout(layout, dimensions);
-  if (layout.mesh) graph.declare(*layout.mesh);
+  if (layout.mesh) graph.declare(checked.mesh.emplace(under_free_name(graph, *layout.mesh)));
   return checked;
 }
 

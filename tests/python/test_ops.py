@@ -33,6 +33,9 @@ def alike(names, *inputs):
     }
 
 
+RIMMED = mf.on(mf.Mesh({"x": 1}), "[x, _] halo(1, 0)")
+
+
 def along(name, theirs, *arguments, x=A):
     return {name: (lambda a: getattr(mf, name)(a, *arguments), theirs, [x])}
 
@@ -59,7 +62,7 @@ CASES = {
     **along("pad", lambda a: F.pad(a, (2, -1), value=1.5), 1, 2, -1, 1.5),
     **along("flip", lambda a: a.flip(0), 0),
     **along("roll", lambda a: a.roll(-5, 1), 1, -5),
-    **along("update_halo", lambda a: a.clone(), [0]),
+    "update_halo": (lambda a: mf.update_halo((a + 1).pin(RIMMED), [0]), lambda a: a + 1, [WHOLE]),
     **along("sum", lambda a: a.sum((0, 2), keepdim=True), [0, 2], True, x=Q),
     **along("mean", lambda a: a.mean(1), 1),
     **along("prod", lambda a: a.prod(0), [0]),
@@ -141,7 +144,7 @@ def test_no_op_is_left_out():
 def test_op_and_its_gradient(name):
     ours, theirs, inputs = CASES[name]
     results = []
-    for function in (mf.fuse(lambda *given: ours(*given)), theirs):
+    for function in (mf.fuse(ours), theirs):
         leaves = [x.clone().requires_grad_(x.is_floating_point() or x.is_complex()) for x in inputs]
         y = function(*leaves)
         if y.requires_grad:
