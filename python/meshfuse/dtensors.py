@@ -97,7 +97,8 @@ def layout_of(device_mesh: DeviceMesh, placements: Sequence[Placement], dimensio
             pending.append(axis)
         elif type(placement) is not Replicate:
             raise UsageError(
-                f"meshfuse has no layout for {placement!r} on {dimensions} dimensions; it takes Shard, Replicate and Partial sums"
+                f"meshfuse has no layout for {placement!r} on {dimensions} dimensions; "
+                "it takes Shard, Replicate and Partial sums"
             )
     dims = ", ".join("*".join(axes) or "_" for axes in splits)
     return on(

@@ -81,7 +81,7 @@ class Module(torch.nn.Module):
         return self._run(fusion, tensor.detach())
 
     def whole(self, name: str, share: torch.Tensor | None = None) -> torch.Tensor:
-        """A parameter gathered on every rank, or another share of its shape, such as its gradient."""
+        """A parameter gathered on every rank; or a share like its own, such as its gradient."""
         return self._moved(name, self.get_parameter(name) if share is None else share, gathers=True)
 
     @torch.no_grad()

@@ -106,7 +106,8 @@ class TorchTensors(Arrays):
         if wanted := [k for k, leaf in enumerate(leaves) if needs_gradient(leaf)]:
             if trace.written:
                 raise UsageError(
-                    "a function that overwrites an argument has no gradient; call it under torch.no_grad()"
+                    "a function that overwrites an argument has no gradient; "
+                    "call it under torch.no_grad()"
                 )
             passes = Passes(trace, wanted, boundary)
             return lambda *given: Fused.apply(passes, *given), None
@@ -118,7 +119,8 @@ class TorchTensors(Arrays):
             for k in trace.written.values():
                 if given[k].is_conj() or given[k].is_neg():
                     raise UsageError(
-                        f"{trace.arguments[k]} is conjugated or negated lazily, so it cannot be written"
+                        f"{trace.arguments[k]} is conjugated or negated lazily, "
+                        "so it cannot be written"
                     )
                 torch.autograd.graph.increment_version(given[k])
             shares = call(*map(boundary.share, given))

@@ -31,7 +31,7 @@ def _no_call(*_: object) -> None:
 
 
 class Function:
-    """A function of values, which is traced and compiled for each kind of arguments that it meets."""
+    """A function of values, traced and compiled for each kind of arguments that it meets."""
 
     def __init__(
         self,
@@ -181,7 +181,8 @@ class Function:
             k.precedence for k in kinds
         } >= {2, 3}:
             raise UsageError(
-                f"{', '.join(arrays)} are arrays of several libraries; convert them with from_dlpack"
+                f"{', '.join(arrays)} are arrays of several libraries; "
+                "convert them with from_dlpack"
             )
         trace = Trace(fusion, self._world_for(arrays), arguments, {}, {})
         returned: list[Any] = []

@@ -80,7 +80,8 @@ class ClusterTest(ProgramTest):
     def test_explain_draws_owners_and_the_plan(self):
         self.write(
             "p.mf",
-            b"mesh m = (y: 2, x: 2)\ninput a: f32[3, 5] on m[y, x:cyclic(2)]\nb = sum(a, [1])\noutput b on m[y]",
+            b"mesh m = (y: 2, x: 2)\ninput a: f32[3, 5] on m[y, x:cyclic(2)]\n"
+            b"b = sum(a, [1])\noutput b on m[y]",
         )
         lines = self.call("explain p.mf --draw a,b").stdout.splitlines()
         cells = [line.replace("|", " ").split() for line in lines if "|" in line]

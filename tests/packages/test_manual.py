@@ -1,7 +1,7 @@
 """The manual's examples, against an archive that is unpacked somewhere else.
 
-A block whose first line names a file is saved as that. `sh run` blocks are run in order. All programs are planned, and
-the other Python and C++ blocks of a page are run as one, the latter with a `world`.
+A block whose first line names a file is saved as that. `sh run` blocks are run in order. Programs
+are planned, other Python blocks are run, and a page's other C++ blocks are run as one, in a world.
 """
 
 import os
@@ -113,7 +113,8 @@ def test_the_cpp_fragments(tmp_path, environment):
     )
     library = '"$(echo "$MESHFUSE_PREFIX"/lib*/libmeshfuse.so)"'
     run(
-        f'c++ -std=c++20 -I"$MESHFUSE_PREFIX/include" all.cpp {library} && LD_LIBRARY_PATH=$(dirname {library}) ./a.out',
+        f'c++ -std=c++20 -I"$MESHFUSE_PREFIX/include" all.cpp {library}\n'
+        f"LD_LIBRARY_PATH=$(dirname {library}) ./a.out",
         tmp_path,
         environment,
     )
@@ -138,5 +139,6 @@ def test_pip_from_git(tmp_path, environment):
         python -m venv fresh && . fresh/bin/activate
         pip wheel -q git+{ROOT.as_uri()} && pip install -q numpy meshfuse-*.whl
         test -e fresh/lib/*/site-packages/meshfuse/_core.pyi
-        mpirun -np 2 python turn.py && mpirun -np 2 fresh/bin/meshfuse run turn.mf --set N=9 --check"""
+        mpirun -np 2 python turn.py
+        mpirun -np 2 fresh/bin/meshfuse run turn.mf --set N=9 --check"""
     run(script, tmp_path, environment | {"PYTHONPATH": ""})

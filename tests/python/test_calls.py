@@ -11,7 +11,10 @@ import torch
 from support import DEVICE, drawn
 
 on_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="it needs a GPU")
-TYPES = "bool int8 uint8 int16 int32 int64 float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64 complex64 complex128"
+TYPES = (
+    "bool int8 uint8 int16 int32 int64 float8_e4m3fn float8_e5m2 "
+    "float16 bfloat16 float32 float64 complex64 complex128"
+)
 
 
 @pytest.mark.parametrize("library", ["numpy", "jax.numpy", pytest.param("cupy", marks=on_gpu)])
