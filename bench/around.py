@@ -1,17 +1,17 @@
 """Times what surrounds the kernels on one GPU: first calls, warm calls and sharded work."""
 
-import argparse
+import itertools
 import json
 import os
 import statistics
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
-import fusions
-import reductions
-import transposes
+import meshfuse as mf
+import numpy as np
+import table
+from timing import time_local
 
 ROOT = Path(__file__).parents[1]
 MLP = """input x: bf16[8, 4096]
@@ -33,7 +33,9 @@ output y
 SHAPES = ["8192x8192", "8191x8197", "16384x16384", "16383x16385", "512x512x256", "383x389x771"]
 
 
-class Bench:
+class Around:
+    GROUPS = ("calls", "small", "large", "moved")
+
     def __init__(self, programs: Path, folder: Path) -> None:
         self.programs, self.folder = programs, folder
 
@@ -52,8 +54,7 @@ class Bench:
         return json.loads(text)["microseconds"]
 
     def calls(self) -> None:
-        table = [*transposes.TRANSPOSES, *fusions.FUSIONS, *reductions.REDUCTIONS]
-        paths = [self.saved(workload.program) for workload in table]
+        paths = [self.saved(str(workload.fusion())) for workload in table.TABLE]
         print("| Work | meshfuse |\n|---|--:|")
         for state in ("nothing cached", "from the disk cache"):
             lines = self.run("calls", "prepare", *paths, cache=self.folder / "cache").splitlines()
@@ -62,11 +63,9 @@ class Bench:
             print(f"| First call, {state}: median and worst ms a kernel | {figures} |")
         print(self.run("calls", "warm"), end="")
         print(f"| One rank's share of an 8-way MLP, us | {self.microseconds(MLP):.1f} |")
-
-    def peers(self) -> None:
-        from peers import time_peers
-
-        print(time_peers(reductions.add_rms_norm(8, 4096)))
+        times = time_local(table.add_rms_norm(8, 4096), with_peers=True, rate=1).times
+        for name, time in times.items():
+            print(f"| Warm add + RMSNorm 8x4096 from Python under {name}, us | {time:.1f} |")
 
     def small(self) -> None:
         print("| 8 thread ranks | Calls | Captured |\n|---|--:|--:|")
@@ -102,17 +101,27 @@ class Bench:
                 if peer["wire_bytes"] > 0:
                     print(f"| {name} | {ranks} | {cells} | {copy['microseconds'] / time:.2f} |")
 
+    def moved(self) -> None:
+        """Every pair of block splits of 64^3 on a 2x4 mesh, against a count of what ranks lack."""
+        mesh, ratios = mf.Mesh({"a": 2, "b": 4}), []
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="+", choices=["calls", "peers", "small", "large"])
-    parser.add_argument("--programs", type=Path, default=ROOT / "build/release/bin")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for group in args.groups:
-            getattr(Bench(args.programs, Path(folder)), group)()
-            print(flush=True)
+        def layout(dims: Any) -> Any:
+            axes = [
+                [axis for axis, dim in zip("ab", dims, strict=True) if dim == k] for k in range(3)
+            ]
+            return mesh[", ".join("*".join(own) or "_" for own in axes)]
 
+        def held(dims: Any, rank: int) -> Any:
+            part = np.arange(8**3).reshape(8, 8, 8)
+            for dim, count, place in zip(dims, (2, 4), divmod(rank, 4), strict=True):
+                part = part if dim is None else np.split(part, count, dim)[place]
+            return set(part.flat)
 
-if __name__ == "__main__":
-    main()
+        for before, after in itertools.permutations(
+            itertools.product([None, 0, 1, 2], repeat=2), 2
+        ):
+            if least := sum(len(held(after, rank) - held(before, rank)) for rank in range(8)):
+                fusion = mf.Fusion()
+                fusion.output("y", fusion.input("x", "i8", [64] * 3, layout(before)), layout(after))
+                ratios.append(mf.explain(fusion).wire_bytes / (least * 8**3))
+        print(f"Bytes moved over the least, in {len(ratios)} reshards: at most {max(ratios):.2f}")

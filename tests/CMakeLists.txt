@@ -55,7 +55,8 @@ function(add_rank_test device kind ranks transport)
   else()
     add_test(NAME ${name} COMMAND ${mpirun} ${ranks} ${command})
   endif()
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS ${device})
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU" LABELS ${device}
+                                          PROCESSORS ${ranks})
 endfunction()
 
 # These take long on the host, and are about a rank's own kernels. It runs them, and the
@@ -84,6 +85,7 @@ if(meshfuse_has_nccl)
   endforeach()
 endif()
 add_test(NAME soak.host COMMAND rank_tests --device=host --ranks=2 --soak=100000 --gtest_filter=Peer.ManyCalls*)
+set_tests_properties(soak.host PROPERTIES PROCESSORS 2)
 
 # The sanitizers slow the host executor down tenfold, so they get fewer random cases.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)

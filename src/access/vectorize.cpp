@@ -130,7 +130,14 @@ VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
     access.limit = access.width == 1 ? "a thread's lanes all read one element" : failed.limit;
     const int64_t alignment =
         std::gcd<int64_t>(residue(access.address, access.width).known_divisor(), access.width);
-    if (alignment == access.width) return access;
+    if (alignment == access.width) {
+      // A part of a vector is read by element, and the whole warp waits for that.
+      if (scalar.lowest && (!access.heads.empty() || !access.tails.empty())) {
+        access.widen_to_all_lanes();
+        access.keep_within(scalar.lowest, scalar.highest);
+      }
+      return access;
+    }
     // Two whole loads beat four or more narrow ones.
     if (scalar.lowest && lanes == full && 4 * alignment <= lanes) {
       realign(access, scalar);

@@ -38,8 +38,11 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
   // Pieces of about one size get as many blocks each, so that a division finds a block's piece.
   const auto pieces = static_cast<int64_t>(table.pieces());
   const bool are_alike = 8 * total >= 7 * most * pieces;
+  // Unlike ones can keep step too, if the shorter leave some of their turns out.
+  take_turns =
+      take_turns && (are_alike || 8 * total >= most * pieces) && most * pieces <= kMax32 / 2;
   const bool are_padded = are_alike && most * pieces > total;
-  if (are_alike) total = most * pieces;
+  if (are_alike || take_turns) total = most * pieces;
   const Int start(std::exchange(lowered.blocks, lowered.blocks + total), /*is_run_time=*/true);
   MF_USER_CHECK(lowered.blocks <= kMax32, "a kernel needs {} blocks, more than a GPU can launch",
                 lowered.blocks);
@@ -59,6 +62,14 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
     row_ = emit(take_turns ? own % step : own / step);
     known_.integers[block_] = integer(take_turns ? own / step : own % step);
     if (are_padded) open_section(blocks - block_ - 1);
+  } else if (take_turns) {
+    const Int step(pieces, /*is_run_time=*/true);
+    const Int turns(most, /*is_run_time=*/true);
+    row_ = emit(own % step);
+    const Expr progress =
+        variable(emit(own / step), block_.range()) * variable(emit(blocks), blocks.range());
+    known_.integers[block_] = {emit(progress / turns), block_.range()};
+    open_section(blocks - progress % turns - 1);
   } else {
     const Register rows = argument(DType::I32, std::ssize(first_blocks));
     row_ = emit({Opcode::Search,

@@ -16,7 +16,7 @@ DType index_type(Range range);
 class Emitter {
  public:
   /// Takes the kernel's next blocks, `blocks` for each piece, in a section unless they are the
-  /// last. With `take_turns`, pieces of about one size advance side by side.
+  /// last. With `take_turns`, the pieces advance side by side.
   Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, bool is_last,
           bool take_turns);
 

@@ -103,21 +103,29 @@ std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Sub
   const int64_t ahead = vectors_ahead * vector.width;
   Conditions conditions = vector.conditions;
   if (vector.shift && vectors_ahead > 0) conditions.push_back(vector.shift - 1);
-  const std::optional<Register> happens = guard(conditions, at);
-  if (!happens) return std::nullopt;
+  // A bound that falls between vectors is a plain condition.
   const auto unproved = [&](const std::vector<Expr>& bounds, int64_t offset, int64_t margin) {
     std::vector<Expr> left;
     for (const Expr& bound : bounds) {
-      if (at(bound + offset).range().low < margin) left.push_back(at(bound + offset));
+      const Expr room = at(bound + (offset - margin));
+      if (room.known_divisor() % vector.width == 0) {
+        conditions.push_back(bound + (offset - margin));
+      } else if (room.range().low < 0) {
+        left.push_back(room + margin);
+      }
     }
-    return emitter_.emit_joined(Opcode::Minimum, left);
+    return left;
   };
+  const std::vector<Expr> heads = unproved(vector.heads, ahead, 0);
+  const std::vector<Expr> tails = unproved(vector.tails, -ahead, vector.width - 1);
+  const std::optional<Register> happens = guard(conditions, at);
+  if (!happens) return std::nullopt;
   const Access& global = body_.accesses[access];
   Instruction instruction = {opcode, global.type};
   instruction.width = vector.width;
   instruction.guard = *happens;
-  instruction.head = unproved(vector.heads, ahead, 0);
-  instruction.tail = unproved(vector.tails, -ahead, vector.width - 1);
+  instruction.head = emitter_.emit_joined(Opcode::Minimum, heads);
+  instruction.tail = emitter_.emit_joined(Opcode::Minimum, tails);
   instruction.place = {opcode == Opcode::Load && planned.shared_array,
                        {},
                        kNone,

@@ -208,9 +208,11 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
   shared.graph =
       checked("reshard", absorb_copies(insert_reshards(fill_halos(share_windows(shared.graph)))));
   shared.graph = checked("settle", with_local_moves(settle_transforms(shared.graph), machine));
-  if (machine.islands)
+  if (machine.islands) {
     shared.graph =
         checked("put off", put_off_moves(split_all_reduces(shared.graph, machine), machine));
+    shared.graph = checked("advance", advance_moves(shared.graph, machine));
+  }
   verify_operands_are_local(shared.graph);
   shared.segments = segment(shared.graph, machine.gpu);
   dump("segment", [&] { return to_string(shared.segments, shared.graph); });

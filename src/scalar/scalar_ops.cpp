@@ -104,6 +104,8 @@ constexpr ScalarOp kOps[] = {
                         FORM(a != b, "$T{(float)($0.re != $1.re || $0.im != $1.im), 0}")},
   {"bitwise_and", 2, Same, FORM(a & b, "$0 & $1"), {}, {}},
   {"bitwise_or", 2, Same, FORM(a | b, "$0 | $1"), {}, {}},
+  // Argmax's own: an element in the high bits, and its place in the low ones.
+  {"<key>", 2, Same, FORM(a | b, "$0 | $1"), {}, {}},
   {"bitwise_xor", 2, Same, FORM(a ^ b, "$0 ^ $1"), {}, {}},
   {"bitwise_not", 1, Same, FORM(~a, "~$0"), {}, {}},
   // A negative count, or one past the width, shifts every bit out.

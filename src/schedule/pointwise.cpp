@@ -20,6 +20,23 @@ bool is_unit_stride(const Geometry& geometry, const Geometry::Walk& walk) {
   return inner_dim(geometry) >= 0 && std::abs(walk.strides[inner_dim(geometry)]) == 1;
 }
 
+// The main store's innermost dims.
+struct Run {
+  int64_t length = 1, alignment = 1;
+  bool is_aligned = false, starts_afresh = false;
+};
+
+Run run_of(const Geometry& geometry, size_t count) {
+  const Geometry::Walk& store = geometry.walks()[geometry.main_store()];
+  const std::vector<int> dims(store.order.begin(), store.order.begin() + count);
+  Run run = {1, geometry.alignment_across(geometry.main_store(), dims)};
+  for (const int dim : dims) run.length *= geometry.dims()[dim].extent;
+  run.is_aligned = run.alignment * store.element_bytes % kVectorBytes == 0;
+  run.starts_afresh =
+      count > 0 && (run.is_aligned || run.length * store.element_bytes >= kShortestAlignedRowBytes);
+  return run;
+}
+
 // Enough for the narrowest type to fill a vector, so that no access limits another.
 int64_t lanes_of(const Geometry& geometry) {
   int narrowest = geometry.walks()[geometry.main_store()].element_bytes;
@@ -27,7 +44,13 @@ int64_t lanes_of(const Geometry& geometry) {
     if (is_unit_stride(geometry, walk) && !geometry.stores_to_peers())
       narrowest = std::min(narrowest, walk.element_bytes);
   }
-  return kVectorBytes / narrowest;
+  // Short rows that are misaligned are stored by element, and neighbours must share the sectors.
+  const Geometry::Walk& store = geometry.walks()[geometry.main_store()];
+  if (store.contiguous == store.order.size()) return kVectorBytes / narrowest;
+  const Run run = run_of(geometry, store.contiguous);
+  return run.starts_afresh
+             ? kVectorBytes / narrowest
+             : std::gcd<int64_t>(std::gcd(run.alignment, run.length), kVectorBytes / narrowest);
 }
 
 bool fills_gpu(const Geometry& geometry, const GpuProperties& gpu) {
@@ -99,19 +122,12 @@ class PointwiseScheduler {
 
   // Replaces the store's last `run_dims` axes by an axis of vectors, and returns the axis of lanes.
   AxisId cut_into_vectors(size_t run_dims) {
-    const std::vector<int> dims(store_.order.begin(), store_.order.begin() + run_dims);
-    int64_t length = 1;
-    for (const int dim : dims) length *= geometry_.dims()[dim].extent;
-    const int64_t bytes = length * store_.element_bytes;
-    const int64_t alignment = geometry_.alignment_across(geometry_.main_store(), dims);
-    const bool aligned = alignment * store_.element_bytes % kVectorBytes == 0;
-    // Short rows are not worth starting afresh.
-    const bool by_rows = run_dims > 0 && (aligned || bytes >= kShortestAlignedRowBytes);
+    const auto [length, alignment, aligned, by_rows] = run_of(geometry_, run_dims);
     const size_t merged = by_rows ? run_dims : axes_.size();
     AxisId run = loop_.merge({axes_.end() - merged, axes_.end()});
     axes_.resize(axes_.size() - merged);
     if (by_rows && !aligned && !geometry_.body().scatters) {
-      const int64_t unit = row_alignment(bytes) / store_.element_bytes;
+      const int64_t unit = row_alignment(length * store_.element_bytes) / store_.element_bytes;
       run = loop_.align(run, geometry_.body().accesses[geometry_.main_store()].address, unit);
       const LoopDomain::Parts units = loop_.split(run, std::max(unit, lanes_));
       axes_.push_back(units.outer);

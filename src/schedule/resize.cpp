@@ -7,6 +7,8 @@ namespace {
 
 // Parts run far apart in time, so each must write whole stretches of memory by itself.
 constexpr int64_t kShortestRunBytes = 2048;
+// In such a row, a part of that length around each seam is little.
+constexpr int64_t kLongRowBytes = 16 * kShortestRunBytes;
 // Below this, testing for the source costs less than having more code.
 constexpr int64_t kFewestPoints = int64_t{1} << 12;
 constexpr int64_t kMostUnrolledParts = 4;
@@ -24,9 +26,14 @@ std::vector<Task> cut_at_seams(const Task& task, const Body& body) {
     const auto seams = body.seams.find(main.axes[dim]);
     if (seams == body.seams.end()) continue;
     const Piece::Dim& stored = main.storage[0].dims[dim];
+    // Along the outermost dimension even a short part is written only once.
+    const int64_t step_bytes = std::abs(stored.stride.value) * element_bytes;
+    const bool outermost =
+        step_bytes * stored.span.length >= elements_in(main.storage) * element_bytes;
     // Every part starts on a cache line, so a seam within one gets a short part around it.
-    const int64_t unit =
-        kCacheLineBytes / std::gcd<int64_t>(kCacheLineBytes, stored.stride.value * element_bytes);
+    int64_t unit = kCacheLineBytes / std::gcd<int64_t>(kCacheLineBytes, step_bytes);
+    const bool is_long = step_bytes * stored.span.length >= kLongRowBytes;
+    if (!outermost && is_long) unit = round_up(ceil_div(kShortestRunBytes, step_bytes), unit);
     const int64_t last = floor_div(stored.span.length - unit, unit) * unit;
     std::set<int64_t> ends;
     for (const int64_t seam : seams->second) {
@@ -38,11 +45,7 @@ std::vector<Task> cut_at_seams(const Task& task, const Body& body) {
     std::vector<Task> parts;
     int64_t start = 0;
     for (const int64_t end : ends) {
-      // Along the outermost dimension even a short part is written only once.
-      const bool outermost =
-          std::abs(stored.stride.value) * stored.span.length >= elements_in(main.storage);
-      if (!outermost &&
-          (end - start) * std::abs(stored.stride.value) * element_bytes < kShortestRunBytes) {
+      if (!outermost && (end - start) * step_bytes < kShortestRunBytes) {
         parts.clear();
         break;
       }

@@ -18,6 +18,7 @@ namespace {
 // What NVLink carries in about the time of a second wait.
 constexpr int64_t kMostBytesInOneShot = 2 << 20;
 constexpr size_t kMostOpsPassed = 128;
+constexpr int64_t kLongRunBytes = 32 << 10;
 
 bool stays_on_islands(const Layout& from, const Layout& to, const Islands& islands) {
   const Mesh& mesh = *from.mesh;
@@ -40,16 +41,21 @@ bool stays_on_islands(const Layout& from, const Layout& to, const Islands& islan
   return stays;
 }
 
+// An output counts among its own.
+std::vector<std::set<ValueId>> users_of(const Graph& graph) {
+  std::vector<std::set<ValueId>> users(graph.size());
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    for (const ValueId operand : graph[id].operands) users[operand].insert(id);
+  }
+  for (const Output& output : graph.outputs) users[output.value].insert(output.value);
+  return users;
+}
+
 // The ops that follow a move, as far as they can be placed as its source is.
 class Followers {
  public:
   Followers(const Graph& graph, const Machine& machine)
-      : graph_(graph), machine_(machine), users_(graph.size()), is_output_(graph.size()) {
-    for (ValueId id = 0; id < graph.size(); ++id) {
-      for (const ValueId operand : graph[id].operands) users_[operand].insert(id);
-    }
-    for (const Output& output : graph.outputs) is_output_[output.value] = true;
-  }
+      : graph_(graph), machine_(machine), users_(users_of(graph)) {}
 
   // The last of them is the only one that other ops use. Just the move if there are none.
   std::map<ValueId, Placement> of(ValueId move) const {
@@ -59,7 +65,8 @@ class Followers {
     placed[move].layout.order = allocation_order(source, source.splits.size());
     ValueId end = move;
     std::set<ValueId> waiting;
-    for (ValueId id = move; !is_output_[id] && !graph_[id].cut && placed.size() < kMostOpsPassed;) {
+    for (ValueId id = move;
+         !users_[id].contains(id) && !graph_[id].cut && placed.size() < kMostOpsPassed;) {
       waiting.insert(users_[id].begin(), users_[id].end());
       if (waiting.empty()) break;
       id = waiting.extract(waiting.begin()).value();
@@ -111,8 +118,43 @@ class Followers {
   const Graph& graph_;
   const Machine& machine_;
   std::vector<std::set<ValueId>> users_;
-  std::vector<bool> is_output_;
 };
+
+// The ops from an input to a move's source, placed as its result is. None if anything else uses one
+// of them, or they use anything else.
+std::map<ValueId, Placement> leaders_to(ValueId move, const Graph& graph,
+                                        const std::vector<std::set<ValueId>>& users) {
+  using enum OpKind;
+  std::map<ValueId, Placement> placed;
+  std::map<ValueId, Layout> wanted = {{graph[move].operands[0], ownership_of(graph[move].layout)}};
+  while (wanted.size() > 1 || graph[wanted.begin()->first].op->kind != Input) {
+    const auto entry = wanted.extract(std::prev(wanted.end()));
+    const Node& node = graph[entry.key()];
+    const OpKind kind = node.op->kind;
+    const auto is_placed = [&](ValueId user) { return user == move || placed.contains(user); };
+    if ((kind != Elementwise && kind != Cast && kind != Where && kind != Move) || node.is_pinned ||
+        node.cut || !node.schedule.empty() || placed.size() >= kMostOpsPassed ||
+        !std::ranges::all_of(users[entry.key()], is_placed))
+      return {};
+    Offer offer;
+    offer.wanted = &entry.mapped();
+    for (const ValueId operand : node.operands) offer.operands.push_back(&graph[operand].layout);
+    offer.leader = leaders_of(node, graph, offer.operands).at(0);
+    const std::optional<Placement> placement = place(node, graph, offer);
+    if (!placement) return {};
+    for (size_t k = 0; k < node.operands.size(); ++k) {
+      if (offer.operands[k]->mesh)
+        wanted.emplace(node.operands[k], ownership_of(placement->needs[k]));
+    }
+    placed.emplace(entry.key(), *placement);
+  }
+  Node input = graph[wanted.begin()->first];
+  const Layout stored = std::exchange(input.layout, wanted.begin()->second);
+  const bool suits =
+      stored.strides.empty() && partial_axes(stored).empty() &&
+      wire_bytes(stored, input) <= wire_bytes(graph[graph[move].operands[0]].layout, graph[move]);
+  return suits ? placed : std::map<ValueId, Placement>();
+}
 
 }  // namespace
 
@@ -134,6 +176,24 @@ bool is_direct(ValueId id, const Graph& graph, const Machine& machine) {
   const Node& node = graph[id];
   return node.op->kind == OpKind::Reshard &&
          is_direct(graph[node.operands[0]].layout, node, machine);
+}
+
+bool shares_sectors(ValueId reshard, const Graph& graph) {
+  const Node& target = graph[reshard];
+  const Node& source = graph[target.operands[0]];
+  const std::optional<int> dim = innermost_dim(target);
+  if (!dim) return false;
+  const int64_t size = size_of(target.type);
+  const int64_t row = largest_share(target)[*dim] * size;
+  int64_t run = largest_share(source)[*dim] * size;
+  for (const Split& split : source.layout.splits[*dim]) {
+    if (split.kind == Split::Kind::Cyclic) run = std::min(run, split.arguments[0].value() * size);
+  }
+  const auto bytes_in = [&](const std::vector<Size>& cells) {
+    return cells.empty() ? 0 : cells[*dim].value() * size;
+  };
+  const int64_t edges = run | row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
+  return run < std::min(row, kLongRunBytes) && edges % kSectorBytes != 0;
 }
 
 Graph split_all_reduces(const Graph& graph, const Machine& machine) {
@@ -195,6 +255,38 @@ Graph put_off_moves(const Graph& graph, const Machine& machine) {
     moved.name.clear();
     moved.cut = false;
     return result.append(as_copy_of(std::move(node), result.append(std::move(moved))));
+  });
+  return insert_reshards(result);
+}
+
+Graph advance_moves(const Graph& graph, const Machine& machine) {
+  const std::vector<std::set<ValueId>> users = users_of(graph);
+  std::map<ValueId, Placement> later;
+  std::set<ValueId> moves;
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (!is_direct(id, graph, machine) || node.layout.preimage ||
+        node.layout.mesh != graph[node.operands[0]].layout.mesh ||
+        (users[id].contains(id) && !shares_sectors(id, graph)))
+      continue;
+    std::map<ValueId, Placement> placed = leaders_to(id, graph, users);
+    // A view is loaded from where it lies in any case.
+    const auto computes = [&](const auto& entry) {
+      return graph[entry.first].op->kind != OpKind::Move;
+    };
+    if (std::ranges::none_of(placed, computes)) continue;
+    moves.insert(id);
+    later.merge(placed);
+  }
+  Graph result;
+  ValueId id = 0;
+  rewrite(graph, result, [&](Node node) {
+    if (const auto found = later.find(id); found != later.end()) {
+      node.layout = found->second.layout;
+      node.needs = found->second.needs;
+      node.reason += "; computed after the move that follows";
+    }
+    return result.append(moves.contains(id++) ? as_copy_of(node, node.operands[0]) : node);
   });
   return insert_reshards(result);
 }

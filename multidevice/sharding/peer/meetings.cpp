@@ -13,8 +13,6 @@
 namespace meshfuse {
 namespace {
 
-constexpr int64_t kLongRunBytes = 32 << 10;
-
 Layout as_shown(const Node& node) {
   Layout layout;
   std::tie(layout.order, layout.halo, layout.padding) =
@@ -39,8 +37,9 @@ class MeetingPlanner {
                           result_.during[*reader].size() < kMostWindows;
     // A move is loaded only where storing it would take a pass more, or break sectors.
     if (can_pull && window.source && graph_[window.source->tensor].layout.strides.empty() &&
-        (!outputs_.contains(reshard) || ((hidden_.contains(reshard) || shares_sectors(reshard)) &&
-                                         !hidden_.contains(window.source->tensor))))
+        (!outputs_.contains(reshard) ||
+         ((hidden_.contains(reshard) || shares_sectors(reshard, graph_)) &&
+          !hidden_.contains(window.source->tensor))))
       window.is_pulled = true;
     if (!window.is_pulled && result_.during[phase].size() < kMostWindows)
       return result_.during[phase].push_back(window);
@@ -86,22 +85,6 @@ class MeetingPlanner {
       return graph_[value].op->kind == OpKind::Input || outputs_.contains(value) ||
              segments_.cuts.contains(value);
     });
-  }
-
-  // Whether senders would each write part of many sectors. Memory takes as long for such a part as
-  // for ten whole ones, unless the rest follows while it is in cache.
-  bool shares_sectors(ValueId reshard) const {
-    const Node& target = graph_[reshard];
-    const std::optional<int> dim = innermost_dim(target);
-    if (!dim) return false;
-    const int64_t row = largest_share(target)[*dim] * size_of(target.type);
-    const int64_t run = largest_share(graph_[target.operands[0]])[*dim] * size_of(target.type);
-    const auto bytes_in = [&](const std::vector<Size>& cells) {
-      return cells.empty() ? 0 : cells[*dim].value() * size_of(target.type);
-    };
-    const int64_t edges =
-        run | row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
-    return run < std::min(row, kLongRunBytes) && edges % kSectorBytes != 0;
   }
 
   // The phase of the one kernel that reads it as it arrives, if that needs each element once.

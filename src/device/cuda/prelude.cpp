@@ -100,13 +100,18 @@ INLINE void admit_next_kernel() {
     {"f16_to_f32",
      R"(INLINE f32 f16_to_f32(f16 a) { f32 r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r; }
 )"},
-    {"f32_to_f16",
-     R"(INLINE f16 f32_to_f16(f32 a) { f16 r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r; }
+    // Rounding a pair is four times as fast as rounding one number.
+    {"two_f16",
+     R"(INLINE u32 two_f16(f32 low, f32 high) { u32 r; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
+)"},
+    {"two_bf16",
+     R"(INLINE u32 two_bf16(f32 low, f32 high) { u32 r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
+)"},
+    {"f32_to_f16", R"(INLINE f16 f32_to_f16(f32 a) { return two_f16(a, 0); }
 )"},
     {"bf16_to_f32", R"(INLINE f32 bf16_to_f32(bf16 a) { return __uint_as_float((u32)a << 16); }
 )"},
-    {"f32_to_bf16",
-     R"(INLINE bf16 f32_to_bf16(f32 a) { bf16 r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r; }
+    {"f32_to_bf16", R"(INLINE bf16 f32_to_bf16(f32 a) { return two_bf16(a, 0); }
 )"},
     {"f8e5m2_to_f32", R"(INLINE f32 f8e5m2_to_f32(u8 a) { return f16_to_f32(a << 8); }
 )"},
@@ -173,12 +178,6 @@ INLINE f32 minimum(f32 a, f32 b) { f32 r; asm("min.NaN.f32 %0, %1, %2;" : "=f"(r
   return whole == 0 ? copysign((T)0, a / b) : whole;
 }
 )"},
-    {"two_f16",
-     R"(INLINE u32 two_f16(f32 low, f32 high) { u32 r; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
-)"},
-    {"two_bf16",
-     R"(INLINE u32 two_bf16(f32 low, f32 high) { u32 r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r; }
-)"},
     {"search", R"(INLINE i32 search(const i64* entries, i32 count, i32 key) {
   i32 last = 0;
   for (; count > 1; count -= count / 2) if (entries[last + count / 2] <= key) last += count / 2;
@@ -231,10 +230,13 @@ template <> __device__ __forceinline__ c128 shuffle(c128 a, int bits) { return {
     {"load_lanes",
      R"(template <class V, class T, class I, class J> INLINE V load_lanes(const T* from, I head, J tail) {
   constexpr int width = sizeof(V) / sizeof(T);
-  if (head >= 0 && tail >= width - 1) return *(const V*)from;
   Lanes<T, V> lanes = {};
+#pragma unroll 1
+  for (int k = 0; k < width; ++k) {
 #pragma unroll
-  for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) lanes.at[k] = from[k];
+    for (int j = 1; j < width; ++j) lanes.at[j - 1] = lanes.at[j];
+    lanes.at[width - 1] = head >= -k && tail >= k ? from[k] : T{};
+  }
   return lanes.all;
 }
 )"},

@@ -1,5 +1,6 @@
 #include "device/cuda/printer.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -89,6 +90,11 @@ std::string spell_cast(DType from, DType to, const std::string& value) {
   return fmt::format("({}){}", name_of(to), value);
 }
 
+bool is_extreme(const Instruction& instruction) {
+  return instruction.opcode == Opcode::Compute &&
+         (instruction.op->name == "maximum" || instruction.op->name == "minimum");
+}
+
 class Printer {
  public:
   explicit Printer(const Kernel& kernel) : kernel_(kernel), values_(kernel.registers.size()) {
@@ -140,6 +146,8 @@ class Printer {
     int byte = 0;
     // The f32 that an f16 or bf16 was rounded from.
     std::string unrounded{};
+    // Whether ptxas might take it for a negation, which `pick` is there to guard against.
+    bool may_be_negated = false;
   };
 
   std::string attributes() const {
@@ -174,6 +182,11 @@ class Printer {
   const std::string& text(Register reg) const { return values_[reg].text; }
 
   void print(const Instruction& instruction) {
+    const auto is_loaded = [&](Register reg) { return !values_[reg].words.empty(); };
+    if (instruction.opcode != Opcode::Load && instruction.opcode != Opcode::Realign &&
+        (instruction.opcode >= Opcode::Shuffle ||
+         std::ranges::any_of(instruction.operands, is_loaded)))
+      finish_loads();
     // As late as can be, so that other loads do not wait for the answer.
     if (instruction.opcode == Opcode::Section) may_use_windows_ = false;
     if (instruction.place.window != kNone && !kernel_.opens &&
@@ -231,9 +244,23 @@ class Printer {
             (instruction.type == DType::F16 || instruction.type == DType::BF16)) {
           values_[instruction.result].unrounded = text(instruction.operands[0]);
         }
+        values_[instruction.result].may_be_negated = may_be_negated(instruction);
         line(fmt::format("const {} r{} = {};", cuda_type(instruction.type), instruction.result,
                          expression(instruction)));
     }
+  }
+
+  bool has_negated_operand(const Instruction& instruction) const {
+    return std::ranges::any_of(instruction.operands,
+                               [&](Register reg) { return values_[reg].may_be_negated; });
+  }
+
+  bool may_be_negated(const Instruction& instruction) const {
+    if (instruction.opcode == Opcode::Shuffle) return false;
+    if (instruction.opcode == Opcode::Compute && instruction.op->name == "<key>") return false;
+    const bool passes_on = instruction.opcode == Opcode::Cast ||
+                           instruction.opcode == Opcode::Select || is_extreme(instruction);
+    return !passes_on || has_negated_operand(instruction);
   }
 
   std::string expression(const Instruction& instruction) const {
@@ -280,6 +307,9 @@ class Printer {
       default: break;
     }
     MF_ASSERT(instruction.opcode == Opcode::Compute);
+    if (instruction.type == DType::I32 && is_extreme(instruction) &&
+        !has_negated_operand(instruction))
+      return fmt::format("{}({}, {})", instruction.op->name.substr(0, 3), operand(0), operand(1));
     const std::string_view pattern = instruction.op->cuda(instruction.type);
     std::string spelled;
     for (size_t i = 0; i < pattern.size(); ++i) {
@@ -320,25 +350,49 @@ class Printer {
 
   void load(const Instruction& instruction) {
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
-    const std::string bounds = lane_bounds(instruction);
     const std::string name = fmt::format("v{}", instruction.result);
-    const std::string value =
-        bounds.empty()
-            ? fmt::format("*(const {}*)({})", type, pointer(instruction.place))
-            : fmt::format("load_lanes<{}>({}, {})", type, pointer(instruction.place), bounds);
-    line(instruction.guard == kNone
-             ? fmt::format("const {} {} = {};", type, name, value)
-             : fmt::format("{0} {1} = {{}}; {2}{1} = {3};", type, name, guard(instruction), value));
+    const std::string value = fmt::format("*(const {}*)({})", type, pointer(instruction.place));
+    std::vector<std::string> whole;
+    if (instruction.head != kNone) whole.push_back(text(instruction.head) + " >= 0");
+    if (instruction.tail != kNone)
+      whole.push_back(fmt::format("{} >= {}", text(instruction.tail), instruction.width - 1));
+    const std::string happens =
+        instruction.guard == kNone ? "true" : text(instruction.guard) + " >= 0";
+    if (!whole.empty()) {
+      line(fmt::format("{0} {1} = {{}}; if ({2} && {3}) {1} = {4};", type, name, happens,
+                       join(whole, " && "), value));
+      cut_vectors_.emplace_back(fmt::format("({} && !({}))", happens, join(whole, " && ")),
+                                fmt::format("{} = load_lanes<{}>({}, {});", name, type,
+                                            pointer(instruction.place), lane_bounds(instruction)));
+    } else if (instruction.guard != kNone) {
+      line(fmt::format("{0} {1} = {{}}; if ({2}) {1} = {3};", type, name, happens, value));
+    } else {
+      line(fmt::format("const {} {} = {};", type, name, value));
+    }
     unpack(instruction, name);
+  }
+
+  // The rare vectors that a buffer's end cuts wait for a run of loads to end, since a branch
+  // between loads keeps them from being in flight together.
+  void finish_loads() {
+    if (!cut_vectors_.empty()) {
+      line(fmt::format("if ({}) {{",
+                       join(cut_vectors_, " | ", [](const auto& cut) { return cut.first; })));
+      for (const auto& [is_cut, load] : cut_vectors_) line(fmt::format("  if {} {}", is_cut, load));
+      line("}");
+    }
+    for (const std::string& realignment : realignments_) line(realignment);
+    cut_vectors_.clear();
+    realignments_.clear();
   }
 
   void realign(const Instruction& instruction) {
     const Register* operands = instruction.operands.data();
     const std::string name = fmt::format("v{}", instruction.result);
-    line(fmt::format("const uint4 {} = realign<{}>({}, {}, {});", name, size_of(instruction.type),
-                     vector_of(instruction, operands),
-                     vector_of(instruction, operands + instruction.width),
-                     text(instruction.operands.back())));
+    realignments_.push_back(fmt::format("const uint4 {} = realign<{}>({}, {}, {});", name,
+                                        size_of(instruction.type), vector_of(instruction, operands),
+                                        vector_of(instruction, operands + instruction.width),
+                                        text(instruction.operands.back())));
     unpack(instruction, name);
   }
 
@@ -433,6 +487,9 @@ class Printer {
   std::vector<Value> values_;
   bool copies_are_unguarded_ = true;
   bool may_use_windows_ = false;
+  // For each, whether it is cut, and how to read it then.
+  std::vector<std::pair<std::string, std::string>> cut_vectors_;
+  std::vector<std::string> realignments_;
   std::string body_;
   std::vector<std::string> endings_;
 };

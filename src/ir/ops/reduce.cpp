@@ -142,6 +142,17 @@ Factors reduce_factors(const Node& node, const Graph& graph, size_t operand) {
   return factors;
 }
 
+std::optional<int> narrow_bits(const Value& a) {
+  const Graph& graph = *a.graph();
+  ValueId id = a.id();
+  while (!is_floating(graph[id].type) && graph[id].op->kind == OpKind::Cast) {
+    id = graph[id].operands[0];
+    if (!is_floating(graph[id].type) && size_of(graph[id].type) < 4)
+      return 8 * size_of(graph[id].type);
+  }
+  return std::nullopt;
+}
+
 Number identity_of(const ScalarOp& op, DType type) {
   if (op.name == "add" || op.name == "mul")
     return round_to(type, int64_t{op.name == "mul" ? 1 : 0});

@@ -36,6 +36,9 @@ Value expand_reduce(const std::shared_ptr<Graph>& graph, const Op& op, const Arg
 
 Factors reduce_factors(const Node& node, const Graph& graph, size_t operand);
 
+/// The bits of the integer type, narrower than i32, from which casts have made a value.
+std::optional<int> narrow_bits(const Value& a);
+
 /// What a reduction by `op` gives for no elements.
 Number identity_of(const ScalarOp& op, DType type);
 /// The op that does a Reduce or Segments op in parts.

@@ -99,11 +99,25 @@ void evaluate_position(const Node& node, const Graph& graph, const std::vector<A
   });
 }
 
+// One pass, for narrow integers: the largest key has the extreme, and the least index.
+Value position_by_keys(const Value& a, int bits, bool largest, const Rows& rows) {
+  const bool is_short = rows.count().value() <= int64_t{1} << (31 - bits);
+  const DType type = is_short ? DType::I32 : DType::I64;
+  const int64_t places = int64_t{1} << (is_short ? 31 - bits : 32);
+  const auto backwards = [&](const Value& index) { return bitwise_xor(index, places - 1); };
+  const Value keys = elementwise("<key>", {as_type(largest ? a : -a, type) * places,
+                                           backwards(as_type(rows.indices(), type))});
+  const Value best = rows.finish("max", rows.part("max", keys));
+  return as_type(backwards(bitwise_and(best, places - 1)), DType::I64);
+}
+
 // The least index at which the extreme occurs. A NaN is the extreme of any row that has one.
 template <bool kLargest>
 Value decompose_position(const Node& /*node*/, const std::vector<Value>& operands,
                          const Rows& rows) {
   const Value& a = operands[0];
+  const std::optional<int> bits = narrow_bits(a);
+  if (bits && rows.count().value() <= INT32_MAX) return position_by_keys(a, *bits, kLargest, rows);
   const char* const extreme = kLargest ? "max" : "min";
   const auto only_where = [&](const Value& x, const Value& best, const Value& indices) {
     return where(logical_or(eq(x, best), ne(x, x)), indices, rows.count());

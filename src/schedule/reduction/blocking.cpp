@@ -16,6 +16,8 @@ constexpr int64_t kManyThreads = 512;
 constexpr int64_t kLongestInRegisters = 8192;
 // Threads on each multiprocessor that keep memory busy.
 constexpr int64_t kBusyThreads = 768;
+// What a thread loads of each tensor at once, if it also keeps totals of columns.
+constexpr int64_t kBytesBesideTotals = 64;
 // The shared memory in which a block's threads may exchange totals.
 constexpr int64_t kBytesForTotals = int64_t{32} << 10;
 
@@ -75,7 +77,12 @@ class BlockingChooser {
     // Rows that are written need longer runs than rows that are only read.
     const int64_t wanted = is_narrow ? kWarpSize : rows_.passes > 1 ? 16 : 4;
     int64_t threads = std::min(power_of_two_from(length_), wanted);
-    while (is_narrow && 7 * round_up(length_, threads) > 10 * length_) threads /= 2;
+    const int64_t vector_bytes = rows_.lanes * rows_.narrowest_bytes;
+    const auto least_busy_tenths = [&] {
+      return threads / 2 * vector_bytes >= kVectorBytes ? 8 : 7;
+    };
+    while (is_narrow && least_busy_tenths() * round_up(length_, threads) > 10 * length_)
+      threads /= 2;
     spread_along(length_, std::min(most_unroll_, ceil_div(length_, threads)));
     // A few rows are done sooner by more threads.
     if (is_short_of_threads() && along().threads >= kWarpSize)
@@ -152,8 +159,12 @@ class BlockingChooser {
                                  kept_bytes_in_block(gpu_) / 2 / totals});
     across().threads =
         round_up(std::max<int64_t>(across().threads, 1), ceil_div(kWarpSize, along().threads));
-    across().unroll = std::clamp<int64_t>(rows / across().threads, 1,
-                                          std::max<int64_t>(1, most_unroll_ / along().unroll));
+    // Each row also takes registers for its addresses and its totals, of which two blocks have few.
+    const int64_t vector_bytes = rows_.lanes * rows_.narrowest_bytes;
+    const int64_t held = std::min(most_unroll_, kBytesBesideTotals / vector_bytes);
+    const int64_t most_rows = std::clamp<int64_t>(
+        held / along().unroll, 1, resident > 1 && vector_bytes == kVectorBytes ? 2 : 8);
+    across().unroll = std::clamp<int64_t>(rows / across().threads, 1, most_rows);
     blocking_.least_resident_blocks = static_cast<int>(resident);
   }
 
@@ -200,8 +211,13 @@ class BlockingChooser {
         line;
     while (along().threads < most_threads && steps() > (is_short_of_threads() ? 1 : 4))
       along().threads *= 2;
-    fill_across(std::max(
-        line, std::min(power_of_two_from(rows_.extents.across), kUsualThreads / along().threads)));
+    int64_t across =
+        std::min(power_of_two_from(rows_.extents.across), kUsualThreads / along().threads);
+    const int64_t kept_by_thread = steps() * along().unroll * rows_.lanes * rows_.kept_bytes;
+    const int64_t most_kept = gpu_.shared_bytes_per_multiprocessor / 4;
+    while (steps() > 1 && across > line && across * along().threads * kept_by_thread > most_kept)
+      across /= 2;
+    fill_across(std::max(line, across));
     keep_if_it_fits(kept_bytes_in_block(gpu_) - 2 * kBytesForTotals);
   }
 

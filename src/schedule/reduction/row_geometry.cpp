@@ -80,6 +80,7 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
   const std::vector<int> order = axes_in_order(body, task, main);
   if (is_fixed) main = as_if_dense(body, order);
   const std::vector<Dependence> dependences = dependences_of(body);
+  while (!work_along_rows(body, dependences, passes).empty()) ++passes;
   if (!order.empty() && !has_columns) inner = body.axes[order.back()].role;
 
   // The run is the innermost axes, as far as they follow each other in memory.
@@ -125,6 +126,17 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
   if (length.range().high < fewest_ragged * lanes) {
     lanes = std::gcd(lanes, length.known_divisor());
   }
+  // Narrow accesses only fill sectors if neighbouring threads take neighbouring elements.
+  int64_t aligned = lanes;
+  for (const int axis : order) {
+    if (std::ranges::find(run, axis) == run.end())
+      aligned = std::gcd(aligned, body.stride(main, axis).known_divisor());
+  }
+  const bool are_words = aligned * narrowest_bytes >= 4;
+  if (inner == Role::Across && (passes > 1 || are_words)) lanes = aligned;
+  // Realigning a weight to each row costs more than reading pairs does.
+  const bool has_weights = fewest_ragged == kFewestRaggedWithWeights;
+  if (has_weights && are_words && aligned > 1 && narrowest_bytes < 4) lanes = aligned;
   if (lanes > 1 && length.range().high * narrowest_bytes >= kFewestRaggedLoads * kVectorBytes &&
       lanes * narrowest_bytes == kVectorBytes && inner == Role::Along &&
       (!is_fixed || task.reductions.needs_whole_tensors) &&
@@ -151,7 +163,6 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
     }
     if (inner == Role::Across) extents.across = ceil_div(extents.across, lanes);
   }
-  while (!work_along_rows(body, dependences, passes).empty()) ++passes;
 }
 
 }  // namespace meshfuse

@@ -40,12 +40,13 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
       return split.inner;
     };
     const auto literal = [&](int64_t size) { return body.pool->constant(size); };
-    // For columns the parts come first, so that a block's rows are all aligned alike.
-    if (role == in_parts && role == Role::Across) parts = take(body.parts());
+    // The parts of columns may come first, so that a block's rows are all aligned alike.
+    const bool parts_lead = role == Role::Across && rows.is_aligned_by_row;
+    if (role == in_parts && parts_lead) parts = take(body.parts());
     loop.bind(take(literal(blocking.sides[role].threads)), Binding::Thread);
     if (role == Role::Along) loop.bind(take(literal(blocking.cluster)), Binding::Cluster);
     loop.bind(take(literal(blocking.sides[role].unroll)), Binding::Unroll);
-    if (role == in_parts && role == Role::Along) parts = take(body.parts());
+    if (role == in_parts && !parts_lead) parts = take(body.parts());
     if (role == Role::Across && role != in_parts) {
       across_blocks = left;
     } else {

@@ -139,11 +139,28 @@ class CandidateSearch {
           tiling.axes.push_back({{dim}, extent_of({dim}), extent_of({dim})});
         if (!in.cut.empty()) tiling.axes.push_back({in.cut, extent_of(in.cut), in_tile});
         if (!out.cut.empty()) tiling.axes.push_back({out.cut, extent_of(out.cut), out_tile});
+        stack_if_small(tiling);
         std::sort(tiling.axes.begin(), tiling.axes.end(), [](const TileAxis& a, const TileAxis& b) {
           return a.dims.back() < b.dims.back();
         });
         if (is_new(tiling)) add_with_and_without_shift(std::move(tiling));
       }
+    }
+  }
+
+  // Where both runs end too soon to fill a tile, it takes several along the nearest other dim.
+  void stack_if_small(Tiling& tiling) const {
+    const int64_t times = 4 * kSmallestTileBytes / (points(tiling) * point_bytes_);
+    const auto is_cut = [](const TileAxis& axis) { return axis.tile < axis.extent; };
+    if (times < 4 || std::ranges::any_of(tiling.axes, is_cut)) return;
+    for (const int dim : geometry_.walks()[store_].order) {
+      const auto holds = [&](const TileAxis& axis) {
+        return std::ranges::count(axis.dims, dim) > 0;
+      };
+      const int64_t extent = extent_of({dim});
+      if (extent < times || std::ranges::any_of(tiling.axes, holds)) continue;
+      return tiling.axes.push_back(
+          {{dim}, extent, static_cast<int64_t>(std::bit_floor<uint64_t>(times))});
     }
   }
 

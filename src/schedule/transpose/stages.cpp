@@ -37,6 +37,17 @@ class StageBuilder {
       std::erase(blocks, across[axis]);
       blocks.push_back(across[axis]);
     }
+    // Tiles that share cache lines must run together.
+    for (const int dim : sequence(geometry.dims().size())) {
+      const auto is_near = [&](int access) {
+        const Geometry::Walk& walk = geometry.walks()[access];
+        return walk.strides[dim] != 0 &&
+               std::abs(walk.strides[dim]) * walk.element_bytes <= kCacheLineBytes;
+      };
+      const AxisId axis = geometry.dims()[dim].axis;
+      if ((is_near(crossing) || is_near(geometry.main_store())) && std::erase(blocks, axis) > 0)
+        blocks.push_back(axis);
+    }
     for (const AxisId axis : blocks) {
       if (axis >= 0) tiled_.bind(axis, Binding::Block);
     }
