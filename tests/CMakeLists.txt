@@ -61,7 +61,7 @@ endfunction()
 
 # These take long on the host, and are about a rank's own kernels. It runs them, and the
 # full count of random cases, on few threads.
-set(slow_on_host Rows.AndColumns*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*)
+set(slow_on_host Rows.AndColumns*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*:Lookups.OfManyRows*)
 foreach(device ${devices})
   set(slow None)
   set(quick)
@@ -90,11 +90,17 @@ set_tests_properties(soak.host PROPERTIES PROCESSORS 2)
 # The sanitizers slow the host executor down tenfold, so they get fewer random cases.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
   set(quick $<TARGET_FILE:rank_tests> --quick --gtest_brief=1)
-  add_test(NAME sanitized.peer COMMAND ${quick} --ranks=3 --transport=peer --soak=500
-           --gtest_filter=-${slow_on_host}:*Billion*:*Measurement*)
+  foreach(half 0 1)
+    add_test(NAME sanitized.peer.${half} COMMAND ${quick} --ranks=3 --transport=peer --soak=500
+             --gtest_filter=-${slow_on_host}:*Billion*:*Measurement*)
+    set_tests_properties(sanitized.peer.${half} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
+  endforeach()
   add_test(NAME sanitized.copy COMMAND ${quick} --ranks=2 --transport=copy
            --gtest_filter=Transport.*:Collectives.*:Chains.*:InPlace.*:Halo.*:Disagreement.*:Errors.*:Threads.*-*Billion*)
-  add_test(NAME sanitized.unit COMMAND unit_tests --gtest_brief=1 --gtest_filter=-*EveryCandidate*:*PastItsLimits)
+  # The unit tests run on one thread.
+  if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize=thread)
+    add_test(NAME sanitized.unit COMMAND unit_tests --gtest_brief=1 --gtest_filter=-*EveryCandidate*:*PastItsLimits)
+  endif()
 endif()
 
 # The transports' own tests, on those that are no default.

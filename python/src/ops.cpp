@@ -75,7 +75,7 @@ Arguments argument_of(const Parameter& parameter, nb::handle object, const Graph
 }
 
 Value call_op(std::string_view name, const nb::tuple& given, const nb::dict& keywords = {}) {
-  const bool names_fusion = given.size() > 0 && nb::isinstance<Fusion>(given[0]);
+  const bool names_fusion = !given.empty() && nb::isinstance<Fusion>(given[0]);
   GraphPointer graph = names_fusion ? nb::cast<const Fusion&>(given[0]).graph() : graph_in(given);
   if (!graph) graph = graph_in(keywords.values());
   if (!graph)

@@ -29,11 +29,15 @@ void note_widths(const Body& body, const Stage& stage, const PlannedStage& plann
 
 // Then the cache can join the parts, if they come at about the same time.
 bool pieces_share_sectors(const Body& body) {
-  Substitution at_origin;
-  for (const Body::Axis& axis : body.axes) at_origin.set(axis.variable, body.pool->constant(0));
   return std::ranges::any_of(body.accesses, [&](const Access& access) {
+    Substitution at_start_of_row;
+    for (const int axis : sequence(body.axes.size())) {
+      if (body.stride(access, axis).is(1))
+        at_start_of_row.set(body.axes[axis].variable, body.pool->constant(0));
+    }
     return access.is_store && !access.is_in_window &&
-           at_origin(access.address).known_divisor() * size_of(access.type) % kSectorBytes != 0;
+           at_start_of_row(access.address).known_divisor() * size_of(access.type) % kSectorBytes !=
+               0;
   });
 }
 

@@ -76,7 +76,7 @@ std::string save(Fusion& fusion, ValueId id) {
   const Graph& graph = *fusion.graph();
   const auto known = std::ranges::find(graph.outputs, id, &Output::value);
   if (known != graph.outputs.end()) return known->name;
-  const std::string name = fmt::format("saved_{}", id);
+  std::string name = fmt::format("saved_{}", id);
   fusion.graph()->nodes[id].name = name;
   fusion.output(name, {fusion.graph(), id}, ownership_of(graph[id].layout));
   return name;

@@ -46,6 +46,9 @@ MESHFUSE_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
               t = copy(a) on m[_, x]
               b = t + c
               output b)",
+        // The move goes first: where senders would share sectors, and where a result is wider.
+        "input a: i8[64, 175] on m[_, x:cyclic(13)]\nb = maximum(a, 0)\noutput b on m[x, _]",
+        "input a: bf16[64, 256] on m[x, _]\nb = cast(silu(a), f32)\noutput b on m[_, x]",
         "input a: bf16[64, 256] on m[x, _]\nb = rms_norm(a, 1, 1e-5)\noutput b on m[_, _]",
         "input a: f32[64, 256] on m[_, _] partial(x)\nb = tanh(a)\noutput b on m[x, _]"}) {
     const Plan plan = run_checked(world, kLine + statements);

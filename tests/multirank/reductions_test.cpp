@@ -209,6 +209,39 @@ MESHFUSE_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
           "b = index_add(a, 1, i, u)\noutput b");
 }
 
+MESHFUSE_TEST(Reductions, FindTheFirstExtremeOfNarrowIntegersInOnePass) {
+  // The longer rows of i16 need keys of 64 bits.
+  for (const auto& [type, least, most] :
+       {std::tuple(DType::I8, -128, 127), std::tuple(DType::U8, 0, 255),
+        std::tuple(DType::I16, -32768, 32767)}) {
+    for (const int64_t length : {7, 32768, 32769}) {
+      const Array a = array_of(type, {length}, {1});
+      for (const int64_t last : {length - 1, length - 3}) {
+        a.set(last, most);
+        a.set(last - 1, least);
+      }
+      const std::string text = fmt::format(
+          "{}input a: {}[{}] on m[x:cyclic(2)]\nb = argmax(a, 0)\nc = argmin(a, 0)\noutput "
+          "b\noutput c",
+          kLine, name_of(type), length);
+      const Arrays results = run_on(world, text, {{"a", a}});
+      EXPECT_THAT(elements_of(results.at("b")), ElementsAre(length - 3));
+      EXPECT_THAT(elements_of(results.at("c")), ElementsAre(length - 4));
+      EXPECT_THAT(step_names(explain_text(text)), Not(HasSubstr("normalization")));
+    }
+  }
+}
+
+MESHFUSE_TEST(Reductions, SumNarrowIntegersPastThirtyTwoBits) {
+  for (const int64_t length : {32768, 70000}) {
+    const std::string text =
+        fmt::format("{}input a: i16[2, {}] on m[x, _]\nb = sum(a, [1])\noutput b", kLine, length);
+    const Arrays results =
+        run_on(world, text, {{"a", array_of(DType::I16, {2, length}, {-32768})}});
+    EXPECT_THAT(elements_of(results.at("b")), ElementsAre(-32768 * length, -32768 * length));
+  }
+}
+
 MESHFUSE_TEST(Reductions, ReportABadId) {
   const Arrays inputs = {{"a", iota_array(DType::F32, {2, 5})},
                          {"i", array_of(DType::I64, {2}, {1, 7})}};

@@ -114,7 +114,7 @@ MESHFUSE_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
                                          {{"N", length}, {"R", 150000 / length}})
                                  .explain();
     EXPECT_THAT(step_names(plan), ::testing::StartsWith("normalization reduction"));
-    EXPECT_EQ(plan.steps.at(0).vector.at("da"), 8);
+    EXPECT_EQ(plan.steps.at(0).vector.at("da"), length % 2 == 0 ? 8 : 4);
     for (size_t i = 1; i < plan.steps.size(); ++i)
       EXPECT_THAT(plan.steps[i].reads, Not(::testing::Contains("g")));
   }

@@ -154,6 +154,16 @@ MESHFUSE_TEST(Scalars, ChangeBetweenCallsWithNoNewKernel) {
               HasSubstr("scalar count is i8, which cannot hold 300"));
 }
 
+MESHFUSE_TEST(Lookups, OfManyRowsThatLieAcrossMemoryTurnTheTableFirst) {
+  const std::string text = kLine + R"(input a: i8[1100, 1000] on m[x, _]
+      input ids: i64[N]
+      b = index_select(transpose(a, 0, 1), 0, ids)
+      output b)";
+  EXPECT_EQ(step_names(explain_text(text, 1, {{"N", 1000}})), "transpose pointwise");
+  EXPECT_EQ(step_names(explain_text(text, 1, {{"N", 10}})), "pointwise");
+  run_checked(world, text, {{"N", 1000 * std::min(world.size(), 2)}});
+}
+
 MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
   const Fusion fusion = Fusion::parse(kLine +
                                       "input table: f32[10, 8]\ninput ids: i64[4 * x] on m[x]\nb = "

@@ -129,14 +129,14 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
   // Narrow accesses only fill sectors if neighbouring threads take neighbouring elements.
   int64_t aligned = lanes;
   for (const int axis : order) {
-    if (std::ranges::find(run, axis) == run.end())
+    if (!is_fixed && std::ranges::find(run, axis) == run.end())
       aligned = std::gcd(aligned, body.stride(main, axis).known_divisor());
   }
   const bool are_words = aligned * narrowest_bytes >= 4;
   if (inner == Role::Across && (passes > 1 || are_words)) lanes = aligned;
-  // Realigning a weight to each row costs more than reading pairs does.
-  const bool has_weights = fewest_ragged == kFewestRaggedWithWeights;
-  if (has_weights && are_words && aligned > 1 && narrowest_bytes < 4) lanes = aligned;
+  // Realigning a weight to each row costs more than reading it in pairs, or by element.
+  const bool has_short_weights = fewest_ragged == kFewestRaggedWithWeights && narrowest_bytes == 2;
+  if (has_short_weights && are_words) lanes = aligned;
   if (lanes > 1 && length.range().high * narrowest_bytes >= kFewestRaggedLoads * kVectorBytes &&
       lanes * narrowest_bytes == kVectorBytes && inner == Role::Along &&
       (!is_fixed || task.reductions.needs_whole_tensors) &&
@@ -146,8 +146,9 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
         LoopDomain(domain).align(along_run, main.address, kVectorBytes / size) != along_run;
     const int64_t unit = has_columns ? kVectorBytes : row_alignment(length.range().high * size);
     if (is_aligned_by_row) along_run = domain.align(along_run, main.address, unit / size);
+    if (is_aligned_by_row && has_short_weights) lanes /= 2;
   }
-  is_ragged = length.known_divisor() % lanes != 0;
+  is_ragged = !is_fixed && length.known_divisor() % lanes != 0;
   const LoopDomain::Parts vectors = domain.split(along_run, lanes);
   outer[inner].push_back(vectors.outer);
   lane = vectors.inner;
