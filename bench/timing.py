@@ -1,4 +1,4 @@
-"""Times a workload under meshfuse, torch.compile and XLA alike, and verifies each against PyTorch."""
+"""Times a workload under meshfuse, torch.compile and XLA alike, each verified against PyTorch."""
 
 import collections
 import itertools

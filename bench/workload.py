@@ -1,4 +1,4 @@
-"""What a benchmark times: one function, which meshfuse and its peers each run with their own ops."""
+"""What a benchmark times: one function, which meshfuse and each peer run with their own ops."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

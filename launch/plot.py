@@ -25,7 +25,7 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def curves_of(rows: list[Row], across: str) -> dict[str, list[Row]]:
-    """The steps of a pencil cycle that exchange data make one curve each."""
+    """Each step of a pencil cycle makes a curve."""
     curves = defaultdict(list)
     for row in rows:
         # A weak sweep's shapes differ, but not its shares.

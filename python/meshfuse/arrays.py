@@ -44,13 +44,21 @@ def replicated(mesh: Mesh, dimensions: int) -> Layout:
 class Arrays:
     """Those of a library with DLPack. Every rank holds the whole of one."""
 
-    # A call returns the kind that is highest among its arguments.
-    precedence = 0
-    # Attributes that are true of an array that needs more than a plain call.
-    flags: Sequence[str] = ()
+    # Beside plain arrays, a call returns the sharded kind.
+    is_sharded = False
 
     def __init__(self, framework: Framework) -> None:
         self.framework = framework
+
+    def check_plain(self, array: Any) -> None:
+        """Refuses one whose memory does not hold its elements as they are."""
+
+    def shortcut(
+        self, call: Call, arguments: tuple[Any, ...], is_single: bool
+    ) -> Callable[..., Any]:
+        """A call on arguments like these, which returns None for any others."""
+        call.expect(arguments, is_single, ())
+        return call.attempt
 
     def key(self, array: Any) -> Hashable:
         """Arrays with one key share a plan."""
@@ -78,10 +86,7 @@ class Arrays:
 
 
 class Tensors(Arrays):
-    precedence = 2
-
-    def __init__(self) -> None:
-        pass
+    is_sharded = True
 
     def key(self, array: Tensor) -> Hashable:
         return self.held(array)
@@ -114,7 +119,7 @@ def _library(name: str) -> Arrays:
 def kind_of(array_type: type) -> Arrays | None:
     """None for what is no array."""
     if issubclass(array_type, Tensor):
-        return Tensors()
+        return Tensors(Framework(Tensor, lambda tensor: tensor, None))
     if not hasattr(array_type, "__dlpack__"):
         return None
     roots = {base.__module__.partition(".")[0] for base in array_type.__mro__}
@@ -122,6 +127,8 @@ def kind_of(array_type: type) -> Arrays | None:
         from . import dtensors, pytorch
 
         return dtensors.KIND if issubclass(array_type, dtensors.DTensor) else pytorch.KIND
+    if any(base.__name__ == "MaskedArray" for base in array_type.__mro__):
+        raise UsageError("a masked array would lose its mask; pass its filled()")
     for root, name in (("numpy", "numpy"), ("cupy", "cupy"), ("jaxlib", "jax.numpy")):
         if root in roots:
             return _library(name)
@@ -131,10 +138,7 @@ def kind_of(array_type: type) -> Arrays | None:
 def borrow(share: Any, shape: Sequence[int], layout: Layout, world: World) -> Tensor:
     """An array as this rank's share of a tensor of that global shape, with no copy."""
     kind = kind_of(share.__class__)
-    if kind is None or kind.precedence > 1:
+    if kind is None or kind.is_sharded:
         raise UsageError(f"borrow: a {type(share).__name__} is no plain array")
-    if any(
-        value() if callable(value := getattr(share, flag)) else value for flag in kind.flags[1:]
-    ):
-        raise UsageError("borrow: the array is conjugated or negated lazily; resolve that first")
+    kind.check_plain(share)
     return kind.framework.borrow(share, shape, layout, world)

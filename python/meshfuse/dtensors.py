@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor as DTensor
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
@@ -16,7 +15,7 @@ from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 from . import worlds
 from ._core import Layout, Mesh, UsageError, Value, World, WorldOptions, explain, on
 from .arrays import Held, Trace
-from .pytorch import FRAMEWORK, Boundary, TorchTensors, needs_gradient, resolved
+from .pytorch import FRAMEWORK, Boundary, TorchTensors
 from .tracing import Function
 
 # For the worlds of device meshes. Set it before the first call.
@@ -156,10 +155,7 @@ class ShardedBoundary(Boundary):
         }
 
     def share(self, leaf: Any) -> Any:
-        if not isinstance(leaf, DTensor):
-            return super().share(leaf)
-        local = leaf._local_tensor
-        return resolved(local.wait() if isinstance(local, AsyncCollectiveTensor) else local)
+        return super().share(leaf._local_tensor if isinstance(leaf, DTensor) else leaf)
 
     def result(self, position: int, share: torch.Tensor) -> torch.Tensor:
         return self.results[position](share)
@@ -173,10 +169,10 @@ class ShardedBoundary(Boundary):
 
 
 class DTensors(TorchTensors):
-    precedence = 3
+    is_sharded = True
 
-    def key(self, array: Any) -> Hashable:
-        return array._spec, needs_gradient(array)
+    def form(self, array: Any) -> Hashable:
+        return array._spec
 
     def held(self, array: Any) -> Held:
         order = [list(entry.mesh_dims) for entry in array._spec.shard_order or ()]

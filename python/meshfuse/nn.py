@@ -1,5 +1,6 @@
 """Tensor-parallel layers as a PyTorch module."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -42,18 +43,14 @@ class Module(torch.nn.Module):
         world: World,
         parallelism: Parallelism,
         dtype: torch.dtype = torch.float32,
-        seed: int = 0,
     ) -> None:
         super().__init__()
-        self.build, self.world, self.parallelism, self.dtype, self.seed = (
-            build,
-            world,
-            parallelism,
-            dtype,
-            seed,
-        )
+        self.build, self.world, self.parallelism, self.dtype = build, world, parallelism, dtype
+        seed = self._drawn_seed() >> 20
         self._functions = [_Layered(self, has_dropout) for has_dropout in (False, True)]
-        self._functions[0].trace(seed, *examples)
+        plain, dropping = (str(own.trace(seed, *examples).fusion) for own in self._functions)
+        self._has_dropout = plain != dropping
+        self._norms: dict[tuple[str, ...], Call] = {}
         self.specs = {
             name: TensorSpec(dtype, value.shape, value.layout)
             for name, value in self._functions[0].parameters.items()
@@ -66,6 +63,18 @@ class Module(torch.nn.Module):
                 value = _core.full(fusion, spec.shape, int(name.endswith("_weight")), "f32")
             fusion.output("share", value.cast(dtype), spec.layout)
             self.register_parameter(name, torch.nn.Parameter(self._run(fusion)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Module":
+        shared = self.world, self.parallelism, self.specs, self._norms
+        memo.update({id(part): part for part in shared})
+        clone = memo[id(self)] = object.__new__(type(self))
+        clone.__dict__.update(copy.deepcopy(vars(self), memo))
+        return clone
+
+    def _drawn_seed(self) -> int:
+        """From the first rank's generator, which `manual_seed` sets and a checkpoint restores."""
+        own = int(torch.randint(1 << 62, (), device="cpu"))
+        return int(self.world.all_gather(b"%d" % own)[0])
 
     def _run(self, fusion: Fusion, *inputs: torch.Tensor) -> torch.Tensor:
         plan = Program(fusion, self.world).prepare()
@@ -91,9 +100,30 @@ class Module(torch.nn.Module):
             own = self.get_parameter(name)
             own.copy_(self._moved(name, whole.to(own), gathers=False))
 
+    def _norm_of(self, names: Sequence[str]) -> Call:
+        fusion, squares = Fusion(), []
+        for name in names:
+            spec = self.specs[name]
+            wide = fusion.input(name, self.dtype, spec.shape, spec.layout).cast("f32")
+            squares.append((wide * wide).sum(list(range(wide.ndim))))
+        fusion.output("norm", _core.sqrt(sum(squares[1:], squares[0])))
+        return Call(Program(fusion, self.world).prepare(), list(names), ["norm"], FRAMEWORK)
+
+    @torch.no_grad()
+    def clip_grad_norm_(self, most: float) -> float:
+        """As PyTorch's, which would see only this rank's shares. Returns the norm before."""
+        gradients = {
+            name: own.grad for name, own in self.named_parameters() if own.grad is not None
+        }
+        names = tuple(sorted(gradients))
+        if names and names not in self._norms:
+            self._norms[names] = self._norm_of(names)
+        norm = float(self._norms[names](*map(gradients.get, names))[0]) if names else 0.0
+        for gradient in gradients.values():
+            gradient.mul_(min(1.0, most / (norm + 1e-6)))
+        return norm
+
     def forward(self, *arguments: Any) -> Any:
-        function = self._functions[self.training]
-        self.seed += self.training
-        return function.call(
-            (self.seed, *arguments), {}, {name: getattr(self, name) for name in self.specs}
-        )
+        shares = {name: getattr(self, name) for name in self.specs}
+        seed = self._drawn_seed() if self.training and self._has_dropout else 0
+        return self._functions[self.training].call((seed, *arguments), {}, shares)

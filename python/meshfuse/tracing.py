@@ -1,5 +1,7 @@
 """Fusions from Python functions."""
 
+import dataclasses
+import enum
 import functools
 import inspect
 import numbers
@@ -10,7 +12,10 @@ from typing import Any, overload
 
 from . import _core, trees, worlds
 from ._core import Explanation, Fusion, Size, UsageError, Value, World
-from .arrays import Arrays, Held, Run, Trace, kind_of
+from .arrays import Arrays, Held, Run, Tensors, Trace, kind_of
+
+# Plans of one function, in worlds of one rank.
+_MOST_KEPT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +33,30 @@ def into(value: Value, argument: Value) -> Any:
 
 def _no_call(*_: object) -> None:
     pass
+
+
+@dataclass(frozen=True)
+class _Known:
+    world: World
+    run: Run
+    results: Hashable
+    shortcut: Callable[..., Any]
+
+
+def _constant(leaf: Any) -> Hashable:
+    """What tells it from others, even from equal ones such as objects that hold 1 and 1.0."""
+    is_fixed = isinstance(
+        leaf, type | enum.Enum | Function | functools.partial
+    ) or inspect.isroutine(leaf)
+    if (
+        leaf.__class__.__hash__ is object.__hash__
+        and hasattr(leaf, "__dict__")
+        and not (is_fixed or inspect.ismodule(leaf))
+    ):
+        raise UsageError(
+            f"a {type(leaf).__name__} could change unnoticed; pass what the function reads of it"
+        )
+    return leaf, dataclasses.is_dataclass(leaf) and repr(leaf)
 
 
 class Function:
@@ -48,7 +77,7 @@ class Function:
         if unknown := self._scalars - set(self._signature.parameters):
             raise UsageError(f"fuse: the function has no parameter {', '.join(sorted(unknown))}")
         self._names: dict[Hashable, list[tuple[str, bool]]] = {}
-        self._runs: dict[Hashable, tuple[Run, Hashable, Callable[..., Any]]] = {}
+        self._runs: dict[Hashable, _Known] = {}
         # For each input and dimension, its size so far; None once that has varied.
         self._sizes: dict[tuple[str, int], int | None] = {}
         self._latest: Callable[..., Any] = _no_call
@@ -63,7 +92,7 @@ class Function:
         leaves: list[Any] = []
         tree = trees.flatten((args, kwargs), leaves)
         if Value in map(type, leaves):
-            return self._function(*args, **kwargs)
+            return self._within_another(args, kwargs)
         names = self._names_in(tree, args, kwargs)
         key = (
             tree,
@@ -82,11 +111,41 @@ class Function:
             run, call = lead.compile(trace, [*leaves, *shares.values()])
             is_flat = tree == trees.flatten(((0,) * len(leaves), {}), []) and not shares
             is_flat &= results in (None, trees.flatten((0,) * len(trace.results), []))
-            if call and is_flat:
-                call.expect(args, results is None, lead.flags)
-            known = self._runs[key] = run, results, call.attempt if call and is_flat else _no_call
-        run, results, self._latest = known
-        return trees.rebuild(results, iter(run(*leaves, *shares.values())))
+            shortcut = lead.shortcut(call, args, results is None) if call and is_flat else _no_call
+            known = self._remember(key, _Known(trace.world, run, results, shortcut))
+        self._latest = known.shortcut
+        return trees.rebuild(known.results, iter(known.run(*leaves, *shares.values())))
+
+    def _within_another(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        returned: list[Any] = []
+        trees.flatten(result := self._function(*args, **kwargs), returned)
+        if Into in map(type, returned):
+            raise UsageError(
+                "a fused function that overwrites an argument cannot be called within another"
+            )
+        return result
+
+    def _remember(self, key: Hashable, known: _Known) -> _Known:
+        # Only a rank that is alone may plan again when it likes.
+        alone = [old for old, own in list(self._runs.items()) if own.world.size == 1]
+        for old in alone[:-_MOST_KEPT]:
+            self._runs.pop(old, None)
+        self._runs[key] = known
+        worlds.holders.add(self)
+        return known
+
+    def forget(self, world: World) -> None:
+        """Lets go of its plans in that world."""
+        self._latest = _no_call
+        for key, known in list(self._runs.items()):
+            if known.world == world:
+                self._runs.pop(key, None)
+
+    def __deepcopy__(self, _: object) -> "Function":
+        return self
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
 
     def __get__(self, owner: object, kind: type | None = None) -> Callable[..., Any]:
         return self if owner is None else functools.partial(self, owner)
@@ -116,7 +175,9 @@ class Function:
                 leaves: list[Any] = []
                 trees.flatten(nest, leaves)
                 for _ in leaves:
-                    name = re.sub(r"\W|^(?=\d)", "_", parameter, flags=re.ASCII)
+                    name = re.sub(r"\W", "_", parameter, flags=re.ASCII)
+                    # The results' own names, and the passes', start so.
+                    name = re.sub(r"^(?=[\d_]|result_|saved_)", "in_", name)
                     while name in names:
                         name += f"_{len(names)}"
                     names[name] = parameter in self._scalars
@@ -134,7 +195,7 @@ class Function:
     def _key(self, name: tuple[str, bool], leaf: Any) -> Any:
         if kind := kind_of(leaf.__class__):
             return type(leaf), kind.key(leaf)
-        return type(leaf), self._scalar_type(name[1], leaf) or leaf
+        return type(leaf), self._scalar_type(name[1], leaf) or _constant(leaf)
 
     def _input(self, fusion: Fusion, name: str, held: Held) -> Value:
         shape: list[int | Size] = []
@@ -176,10 +237,10 @@ class Function:
                 values[k], arguments[k] = fusion.scalar(name, dtype), name
         if not kinds:
             raise UsageError("a fused function needs an array among its arguments")
-        lead = max(kinds, key=lambda kind: kind.precedence)
-        if len({kind.framework for kind in kinds if kind.precedence != 2}) > 1 or {
-            k.precedence for k in kinds
-        } >= {2, 3}:
+        sharded = [kind for kind in kinds if kind.is_sharded]
+        lead = (sharded or list(kinds))[0]
+        libraries = {kind.framework for kind in kinds if not isinstance(kind, Tensors)}
+        if len(libraries) > 1 or len(sharded) > 1:
             raise UsageError(
                 f"{', '.join(arrays)} are arrays of several libraries; "
                 "convert them with from_dlpack"

@@ -1,6 +1,7 @@
 """How a Python process comes to be a rank."""
 
 import functools
+import itertools
 import os
 import sys
 import weakref
@@ -11,6 +12,8 @@ from . import _core
 from ._core import World, WorldOptions
 
 _in_use: "weakref.WeakSet[World]" = weakref.WeakSet()
+# What holds plans, and can `forget` a world's.
+holders: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 @functools.cache
@@ -52,10 +55,17 @@ def join(communicator: Any = None, **options: Any) -> World:
 def launch(body: Callable[[World], object], **options: Any) -> None:
     """Runs `body` on every rank: in each process under mpirun or srun, or on `ranks` threads."""
 
+    launched = []
+
     def run(world: World) -> None:
+        launched.append(world)
         body(world)
 
-    _core.launch(WorldOptions(**options), run)
+    try:
+        _core.launch(WorldOptions(**options), run)
+    finally:
+        for holder, world in itertools.product(holders, launched):
+            holder.forget(world)
 
 
 @functools.cache

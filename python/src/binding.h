@@ -1,6 +1,7 @@
 // What the parts of the module share.
 #pragma once
 
+#include <cxxabi.h>
 #include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 #include <nanobind/nanobind.h>
@@ -9,10 +10,12 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 template <>
 struct nanobind::detail::type_caster<meshfuse::Shape> : list_caster<meshfuse::Shape, int64_t> {};
@@ -26,7 +29,24 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 /// For whatever may wait, or take a world's lock: its holder may need the GIL.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+class GilReleased {
+ public:
+  GilReleased() = default;
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  // A Python that is ending unwinds the threads that ask for the GIL, which would abort from here.
+  ~GilReleased() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (const abi::__forced_unwind&) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+using WithoutGil = nb::call_guard<GilReleased>;
 
 /// A size as Python has it.
 using AnySize = std::variant<int64_t, std::string, Size>;

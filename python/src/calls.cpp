@@ -59,9 +59,11 @@ class Call {
   };
 
   bool is_expected(const Slot& slot, nb::handle given) const {
+    // Other things may be equal and yet differ, as objects that hold 1 and 1.0.
     if (slot.name.empty())
       return given.is(slot.expected) ||
-             (given.type().is(slot.expected.type()) && given.equal(slot.expected));
+             (PyLong_CheckExact(given.ptr()) && PyLong_CheckExact(slot.expected.ptr()) &&
+              given.equal(slot.expected));
     return given.type().is(slot.expected) &&
            (slot.spec == nullptr || std::ranges::none_of(flags_, [&](const nb::str& flag) {
               const nb::object value = given.attr(flag);
@@ -125,7 +127,10 @@ nb::object Call::run(const nb::args& arguments, bool is_attempt) {
     const nb::handle given = arguments[k];
     if (slot.spec == nullptr) {
       Scalar number;
-      if (!slot.name.empty() && !nb::try_cast(given, number))
+      if (!slot.name.empty() &&
+          (!nb::try_cast(given, number) ||
+           (PyLong_Check(given.ptr()) && !std::holds_alternative<int64_t>(number) &&
+            !PyBool_Check(given.ptr()))))
         throw UsageError(fmt::format("scalar {} cannot be {}", slot.name, nb::repr(given).c_str()));
       if (!slot.name.empty()) scalars.emplace(slot.name, number);
     } else if (!is_attempt && nb::isinstance<Tensor>(given)) {
@@ -133,8 +138,13 @@ nb::object Call::run(const nb::args& arguments, bool is_attempt) {
           inputs.emplace(slot.name, nb::cast<const Tensor&>(given)).first->second;
       if (slot.is_written) check_writable("input " + slot.name, tensor);
     } else {
-      ArrayView view =
-          framework_ ? framework_->view(given, handle) : view_by_protocol(given, handle);
+      ArrayView view;
+      try {
+        view = framework_ ? framework_->view(given, handle) : view_by_protocol(given, handle);
+      } catch (const nb::python_error&) {
+        if (is_attempt) return nb::none();
+        throw;
+      }
       if (is_attempt && (view.type != slot.spec->type || view.gpu != gpu ||
                          view.sizes != slot.sizes || !slot.form))
         return nb::none();
@@ -145,7 +155,7 @@ nb::object Call::run(const nb::args& arguments, bool is_attempt) {
   }
   Tensors outputs;
   {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     const auto turn = world_.take_turn();
     if (gpu) world_.set_stream(handle);
     outputs = plan_.run(inputs, scalars);

@@ -1,5 +1,6 @@
 // A function and a method for each row of the table of ops, and the operators.
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "binding.h"
@@ -210,8 +211,16 @@ void bind_operators(nb::class_<Value>& value) {
       .def("__invert__", bitwise_not)
       .def("__getitem__", indexed, nb::arg().none())
       .def_prop_ro(
-          "T", [](const Value& a) { return transpose(a, -1, -2); },
+          "mT", [](const Value& a) { return transpose(a, -1, -2); },
           "With the last two dimensions swapped.")
+      .def_prop_ro(
+          "T",
+          [](const Value& a) {
+            std::vector<int> dims(a.shape().size());
+            std::iota(dims.rbegin(), dims.rend(), 0);
+            return permute(a, dims);
+          },
+          "With its dimensions reversed.")
       .def("__hash__", &Value::id)
       .def("__bool__", [](const Value& /*a*/) -> bool {
         throw UsageError(

@@ -35,20 +35,23 @@ void bind_programs(nb::module_& module) {
           "sizes"_a = Sizes(), WithoutGil())
       .def("__call__", run_program, "inputs"_a = Tensors(), "scalars"_a = Scalars(),
            "sizes"_a = Sizes(), WithoutGil());
+  nb::class_<Passes>(module, "Passes", "The plans of the forward and the backward pass.")
+      .def_ro("forward", &Passes::forward)
+      .def_ro("backward", &Passes::backward)
+      .def_ro("reached", &Passes::reached);
   module.def(
       "differentiate",
-      [](const Fusion& fusion, const std::vector<std::string>& inputs, const World& world) {
-        const Passes passes = differentiate(fusion, inputs, world);
-        return std::pair(passes.forward, passes.backward);
+      [](const Fusion& fusion, const std::vector<std::string>& inputs, const World& world,
+         const std::vector<std::string>& unused) {
+        return differentiate(fusion, inputs, world, {}, {unused.begin(), unused.end()});
       },
-      "fusion"_a, "inputs"_a, "world"_a, WithoutGil(),
-      "The plans of the forward and the backward pass.");
+      "fusion"_a, "inputs"_a, "world"_a, "unused"_a = nb::tuple(), WithoutGil());
   module.def("pencil_layouts", pencil_layouts, "grid"_a);
   module.def(
       "autotune",
       [](const World& world, const Shape& shape, nb::handle given) {
         const DType type = type_of(given);
-        const nb::gil_scoped_release release;
+        const GilReleased released;
         const Trial best =
             autotune(world, [&](const Grid& grid) { return pencil_cycle(shape, type, grid); })[0];
         return std::pair(best.grid, best.transport);

@@ -18,7 +18,7 @@ Tensor borrowed(const World& world, const TensorSpec& spec, const ArrayView& vie
 }
 
 void move_to_stream(const World& world, void* stream) {
-  const nb::gil_scoped_release release;
+  const GilReleased released;
   world.set_stream(stream);
 }
 
@@ -66,7 +66,7 @@ Array to_array(nb::handle object) {
   const ArrayView view = view_by_protocol(object, std::nullopt);
   const Tensor tensor =
       borrowed(host_world(), whole_spec(view.type, {view.sizes.begin(), view.sizes.end()}), view);
-  const nb::gil_scoped_release release;
+  const GilReleased released;
   return unshard(tensor);
 }
 
@@ -128,7 +128,7 @@ void bind_tensors(nb::module_& module) {
       "shard",
       [](nb::handle whole, const Layout& layout, const World& world) {
         const Array array = to_array(whole);
-        const nb::gil_scoped_release release;
+        const GilReleased released;
         return shard(array, layout, world);
       },
       "whole"_a, "layout"_a, "world"_a,
@@ -142,7 +142,7 @@ void bind_tensors(nb::module_& module) {
          const Scalars& scalars) {
         Arrays arrays;
         for (const auto& [name, object] : inputs) arrays.emplace(name, to_array(object));
-        const nb::gil_scoped_release release;
+        const GilReleased released;
         Tensors outputs;
         for (const auto& [name, array] : reference(fusion, arrays, sizes, scalars))
           outputs.emplace(name, as_tensor(array));
@@ -154,7 +154,7 @@ void bind_tensors(nb::module_& module) {
       "expect_close",
       [](const Tensor& actual, nb::handle expected, double relative, double absolute) {
         const Array array = to_array(expected);
-        const nb::gil_scoped_release release;
+        const GilReleased released;
         testing::expect_close(actual, array, {relative, absolute, relative == 0 && absolute == 0});
       },
       "actual"_a, "expected"_a, "relative"_a = 0, "absolute"_a = 0,

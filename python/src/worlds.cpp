@@ -32,7 +32,7 @@ World join_by_store(const nb::typed<nb::object, nb::any>& given, int rank, int s
       return std::string(value.c_str(), value.size());
     });
   };
-  const nb::gil_scoped_release release;
+  const GilReleased released;
   return World::join({rank, size, put, find}, options);
 }
 
@@ -47,7 +47,7 @@ void construct_options(WorldOptions* place, int ranks, const std::string& device
 std::vector<nb::bytes> all_gather(const World& world, const nb::bytes& own) {
   std::vector<std::string> parts = {{own.c_str(), own.size()}};
   {
-    const nb::gil_scoped_release release;
+    const GilReleased released;
     parts = world.all_gather(parts[0]);
   }
   std::vector<nb::bytes> all;

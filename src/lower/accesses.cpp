@@ -64,6 +64,16 @@ class AccessPlanner {
       scalar.highest = access.highest;
     }
     VectorAccess vector = vectorize(scalar, nest.loops);
+    if (copied && stage.tile && vector.width == 1 && !access.conditions.empty() &&
+        !nest.loops.empty() && nest.loops.back().is_vector) {
+      // A tile may hold more than is needed, so the buffer's bounds can stand in for conditions.
+      std::erase_if(scalar.conditions, [&](Expr condition) {
+        return condition.depends_on(nest.loops.back().variable);
+      });
+      scalar.conditions.insert(scalar.conditions.end(),
+                               {scalar.address - access.lowest, access.highest - scalar.address});
+      if (VectorAccess wider = vectorize(scalar, nest.loops); wider.width > 1) vector = wider;
+    }
     if (vector.first_may_idle && !ids_serve_all_lanes(planned_[position], id, vector)) {
       vector = vectorize(scalar, {});
       vector.limit = "its ids are not read for whole vectors";

@@ -19,7 +19,8 @@ Fusion copy_of(const Fusion& fusion) {
 }
 
 // The graph with gradients for its only outputs.
-Fusion with_gradients(const Fusion& fusion, const std::vector<std::string>& inputs) {
+Fusion with_gradients(const Fusion& fusion, const std::vector<std::string>& inputs,
+                      const std::set<std::string>& unused) {
   Fusion joint = copy_of(fusion);
   const std::shared_ptr<Graph>& graph = joint.graph();
   graph->output_names.clear();
@@ -30,6 +31,7 @@ Fusion with_gradients(const Fusion& fusion, const std::vector<std::string>& inpu
     const Value value(graph, output.value);
     if (!is_floating(value.type())) continue;
     const Value adjoint = joint.input(output.name + "_adjoint", value.type(), value.shape());
+    if (unused.contains(output.name)) continue;
     const Value terms = category_of(value.type()) == Category::Complex ? real(value * conj(adjoint))
                                                                        : value * adjoint;
     loss = loss + sum(terms, sequence(value.shape().size()));
@@ -85,14 +87,23 @@ std::string save(Fusion& fusion, ValueId id) {
 }  // namespace
 
 Passes differentiate(const Fusion& fusion, const std::vector<std::string>& inputs,
-                     const World& world, const Sizes& sizes) {
+                     const World& world, const Sizes& sizes, const std::set<std::string>& unused) {
   Fusion forward = copy_of(fusion);
-  Graph joint = *with_gradients(fusion, inputs).graph();
   const std::set<ValueId> products = products_in(*fusion.graph());
-  const std::vector<bool> needed = needed_beside(joint, products);
+  const std::vector<bool> ever_needed =
+      needed_beside(*with_gradients(fusion, inputs, {}).graph(), products);
   std::map<ValueId, std::string> saved;
   for (const ValueId id : products) {
-    if (needed[id]) saved[id] = save(forward, id);
+    if (ever_needed[id]) saved[id] = save(forward, id);
+  }
+  Graph joint = *with_gradients(fusion, inputs, unused).graph();
+  const std::vector<bool> needed = needed_beside(joint, products);
+  std::set<std::string> reached;
+  for (const auto& [loss, adjoints] : joint.adjoints) {
+    for (const auto& [value, adjoint] : adjoints) {
+      if (loss >= fusion.graph()->size() && adjoint && joint[value].op->kind == OpKind::Input)
+        reached.insert(joint[value].name);
+    }
   }
   const Plan plan = Program(forward, world).prepare(sizes);
 
@@ -124,7 +135,7 @@ Passes differentiate(const Fusion& fusion, const std::vector<std::string>& input
     const bool stays = needed[id++] || node.op->kind == OpKind::Scalar;
     return stays ? backward.graph()->append(std::move(node)) : -1;
   });
-  return {plan, Program(backward, world).prepare(plan.sizes())};
+  return {plan, Program(backward, world).prepare(plan.sizes()), reached};
 }
 
 }  // namespace meshfuse

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
+
+#include "scalar/columns.h"
 
 namespace meshfuse {
 namespace {
@@ -46,12 +49,15 @@ struct NarrowFloat {
   uint32_t encode(float value) const {
     if (std::isnan(value)) return nan;
     const uint32_t sign_bit = std::signbit(value) ? sign : 0;
-    if (std::isinf(value)) return sign_bit | overflow;
-    const int exponent = std::max(std::ilogb(value), 1 - bias);
-    const auto digits = static_cast<uint32_t>(
-        std::nearbyint(std::ldexp(static_cast<double>(std::abs(value)), fraction - exponent)));
-    // Adding the digits carries their leading one, and any rounding, into the exponent.
-    return sign_bit | std::min(((exponent + bias - 1) << fraction) + digits, overflow);
+    // A normal number keeps its bits but for the bias, and is rounded by a carry.
+    if (const auto bits = std::bit_cast<uint32_t>(std::abs(value)); bits >= (128U - bias) << 23) {
+      const int dropped = 23 - fraction;
+      const uint32_t rounded =
+          (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+      return sign_bit | std::min(rounded - ((127U - bias) << fraction), overflow);
+    }
+    const double steps = std::ldexp(static_cast<double>(std::abs(value)), fraction + bias - 1);
+    return sign_bit | static_cast<uint32_t>(std::nearbyint(steps));
   }
 
   int fraction;
@@ -75,6 +81,17 @@ float as_float(const Number& number) {
   if (const auto* integer = std::get_if<int64_t>(&number)) return static_cast<float>(*integer);
   return static_cast<float>(as_complex(number).real());
 }
+
+// Calls `action` with the type as a constant, so that a loop in it chooses nothing.
+template <class Action, size_t... kPositions>
+void with_type(DType type, Action action, std::index_sequence<kPositions...> /*all*/) {
+  ((type == kDTypes[kPositions].type
+        ? action(std::integral_constant<DType, kDTypes[kPositions].type>())
+        : void()),
+   ...);
+}
+
+constexpr auto kAllTypes = std::make_index_sequence<std::size(kDTypes)>();
 
 }  // namespace
 
@@ -124,6 +141,33 @@ void write_number(DType type, const Number& number, std::byte* element) {
     case DType::C128: return store(element, as_complex(number));
   }
 }
+
+template <class T>
+[[gnu::flatten]] void read_column(DType type, const std::byte* elements, int64_t pitch,
+                                  std::span<T> numbers) {
+  const auto read = [&](auto known) {
+    for (int64_t i = 0; i < std::ssize(numbers); ++i)
+      numbers[i] = std::get<T>(read_number(known, elements + i * pitch));
+  };
+  with_type(type, read, kAllTypes);
+}
+
+template <class T>
+[[gnu::flatten]] void write_column(DType type, std::span<T> numbers, std::byte* elements,
+                                   int64_t pitch) {
+  const auto write = [&](auto known) {
+    for (int64_t i = 0; i < std::ssize(numbers); ++i)
+      write_number(known, numbers[i], elements + i * pitch);
+  };
+  with_type(type, write, kAllTypes);
+}
+
+template void read_column(DType, const std::byte*, int64_t, std::span<int64_t>);
+template void read_column(DType, const std::byte*, int64_t, std::span<double>);
+template void read_column(DType, const std::byte*, int64_t, std::span<Complex>);
+template void write_column(DType, std::span<int64_t>, std::byte*, int64_t);
+template void write_column(DType, std::span<double>, std::byte*, int64_t);
+template void write_column(DType, std::span<Complex>, std::byte*, int64_t);
 
 Number round_to(DType type, const Number& number) {
   std::byte element[sizeof(Complex)];

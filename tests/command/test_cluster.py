@@ -53,6 +53,11 @@ class ClusterTest(ProgramTest):
         last = report["results"][-1]
         self.assertEqual((report["modelled"], last["modelled"], last["ranks"]), (True, True, 4096))
         self.assertAlmostEqual(last["exchange_microseconds"], 7 + (4096 - 8) * 16 * 16 * 4 / 10e3)
+        # Of twelve ranks at eight to a host, the second row has two and four.
+        rows = self.results("--model --shape 60x60x60 --mesh 2x6 --ranks 12 --network-latency 900")[
+            "results"
+        ]
+        self.assertGreater(min(row["exchange_microseconds"] for row in rows), 900)
         self.assertIn("Modelled, not measured", self.call(f"transpose {line}").stdout)
 
     def test_bad_sweeps_are_refused_and_keep_an_older_file(self):
@@ -67,6 +72,19 @@ class ClusterTest(ProgramTest):
         self.assertEqual(
             [(p.name, p.read_text()) for p in self.folder.iterdir()], [("out.csv", "older")]
         )
+
+    def test_the_csv_goes_through_a_link_or_to_a_device(self):
+        self.write("older.csv", b"")
+        (self.folder / "link.csv").symlink_to("older.csv")
+        line = "transpose --model --shape 8x8 --ranks 2 --csv"
+        self.call(f"{line} link.csv")
+        self.assertIn("share_bytes", (self.folder / "older.csv").read_text())
+        os.mkfifo(self.folder / "pipe")
+        with subprocess.Popen(
+            ["timeout", "60", "cat", self.folder / "pipe"], stdout=subprocess.PIPE
+        ) as reader:
+            self.call(f"{line} pipe")
+            self.assertIn(b"share_bytes", reader.stdout.read())
 
     def test_the_doctor_tests_each_transport(self):
         for processes, usable, other in ((0, "copy", "mpi"), (2, "mpi", "copy")):

@@ -228,6 +228,13 @@ MESHFUSE_TEST(Resizes, ComposeWithLookupsAndTiles) {
               "roll(b, 1, -92)\noutput c");
 }
 
+MESHFUSE_TEST(Resizes, OfShortRowsLeaveATileItsWholeVectors) {
+  const Plan plan = run_checked(world, kLine + R"(input a: bf16[77 * x, 31, 13] on m[x, _, _]
+      b = permute(roll(a, 2, 5), [1, 2, 0])
+      output b)");
+  EXPECT_EQ(plan.explain().steps.at(0).vector.at("a"), 8);
+}
+
 MESHFUSE_TEST(Resizes, TakeEmptyTensors) {
   run_checked(
       world, "input a: f32[1, 2, 4, N]\ninput e: f32[1, 2, 4, M]\nb = cat([a * 2, e], 3)\noutput b",

@@ -121,6 +121,8 @@ def trains_layers(world, parallelism):
         close(*losses, rtol=1e-4, atol=1e-4)
         optimizer.zero_grad()
         sum(losses).backward()
+        norm = torch.nn.utils.clip_grad_norm_(wholes.values(), 0.5)
+        close(block.clip_grad_norm_(0.5), norm.item(), rtol=1e-4, atol=1e-4)
         optimizer.step()
     close({name: block.whole(name) for name in wholes}, wholes, rtol=1e-4, atol=1e-4)
     close(first, theirs, rtol=1e-4, atol=1e-4)

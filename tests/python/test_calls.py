@@ -1,14 +1,24 @@
 """Fused functions on one rank's arrays."""
 
+import copy
+import dataclasses
+import functools
 import gc
 import importlib
+import pickle
+import subprocess
+import sys
 import threading
 
 import meshfuse as mf
+import meshfuse.nn
 import numpy as np
 import pytest
 import torch
 from support import DEVICE, drawn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 on_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="it needs a GPU")
 TYPES = (
@@ -64,16 +74,98 @@ def test_one_function_meets_many_kinds_of_argument():
     assert function(backwards, 0).tolist() == (backwards.sum(0) * 2).tolist()
 
 
-def test_nests_keywords_and_methods():
-    class Scaler:
-        @mf.fuse
-        def apply(self, pair, *, by, unused=None):
-            return {"sum": pair[0] + pair[1], "rest": [doubled(by["x"])]}
+def test_nests_and_keywords():
+    @mf.fuse
+    def apply(pair, *, by, _=None):
+        return {"sum": pair[0] + pair[1], "rest": [doubled(by["x"]) + _]}
 
-    doubled = mf.fuse(lambda a: a * 2)
     a = drawn(4)
-    result = Scaler().apply((a, 1.5), by={"x": a})
-    torch.testing.assert_close(result, {"sum": a + 1.5, "rest": [a * 2]})
+    result = apply((a, 1.5), by={"x": a}, _=a)
+    torch.testing.assert_close(result, {"sum": a + 1.5, "rest": [a * 3]})
+
+
+@mf.fuse
+def doubled(a):
+    return a * 2
+
+
+def test_a_function_can_be_copied_and_pickled():
+    doubled(drawn(4))
+    assert pickle.loads(pickle.dumps(copy.deepcopy(doubled))) is doubled
+
+
+def test_constants_that_could_go_stale_are_refused_or_told_apart():
+    class Scaler(torch.nn.Module):
+        @mf.fuse
+        def forward(self, a):
+            return a * 2 if self.training else a
+
+    with pytest.raises(mf.UsageError, match="a Scaler could change"):
+        Scaler()(drawn(4))
+    settings = dataclasses.make_dataclass("Settings", ["factor"], frozen=True)
+    scaled = mf.fuse(lambda a, own: a * own.factor)
+    assert [scaled(np.arange(3), settings(x)).dtype.kind for x in (1, 1.0)] == ["i", "f"]
+
+
+def test_what_would_be_lost_is_refused():
+    a, write = drawn(4), mf.fuse(lambda a: mf.into(a + 1, a))
+    doubled(a)
+
+    def in_forward_mode():
+        with forward_ad.dual_level():
+            doubled(forward_ad.make_dual(a, a))
+
+    for words, call in [
+        ("within another", lambda: mf.fuse(lambda a: (write(a), a)[1])(a)),
+        ("mask", lambda: doubled(np.ma.array([1, 2], mask=[0, 1]))),
+        ("scalar by cannot be", lambda: mf.fuse(lambda a, by: a * by, scalars="by")(a, 2**63)),
+        ("no plain elements", lambda: doubled(a.to("meta"))),
+        ("forward mode", in_forward_mode),
+        ("tracers", lambda: make_fx(lambda x: doubled(x))(a)),
+        ("transforms", lambda: torch.vmap(doubled)(a)),
+        (
+            "second derivative",
+            lambda: torch.autograd.functional.hessian(lambda x: doubled(x).sum(), a),
+        ),
+    ]:
+        with pytest.raises(mf.UsageError, match=words):
+            call()
+
+
+def test_unused_results_and_inputs_have_no_gradient():
+    x, w, c = (torch.arange(3.0, device=DEVICE, requires_grad=k < 2) for k in range(3))
+    function = mf.fuse(lambda x, w, c: (x * 2, x.log() * w, c + 1))
+    used, _, constant = function(x, w, c)
+    # The adjoint of sgn is a tensor with no memory.
+    (used.sum() + function(x, w, c)[0].sgn().sum()).backward()
+    assert (x.grad.tolist(), w.grad, constant.requires_grad) == ([2, 2, 2], None, False)
+
+
+def test_a_module_drops_the_same_under_a_checkpoint_and_can_be_copied():
+    x, heads = drawn(2, 3, 8), mf.Heads(2, 2, 4)
+    spec = mf.BlockSpec(mf.AttentionSpec(heads), hidden=8, dropout=0.5)
+    world = mf.join(device="host" if DEVICE == "cpu" else DEVICE)
+    plain = mf.nn.Module(
+        lambda layers, x: layers.block("b", x, spec), x, world=world, parallelism=mf.Parallelism()
+    )
+    kept = copy.deepcopy(plain)
+    for call in (plain, functools.partial(checkpoint, kept, use_reentrant=False)):
+        torch.manual_seed(1)
+        call(x).square().sum().backward()
+    torch.testing.assert_close(
+        *([p.grad for p in own.parameters()] for own in (plain, kept)), rtol=0, atol=0
+    )
+    assert not torch.equal(plain(x), plain(x))
+
+
+def test_python_can_end_while_a_daemon_thread_calls():
+    script = """if True:
+        import threading, time, meshfuse as mf, numpy as np
+        def work(f=mf.fuse(mf.neg), a=np.ones(99)):
+            while True: f(a)
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_floats_and_sizes_that_vary_need_no_more_kernels():
@@ -196,7 +288,7 @@ def test_backward_does_not_repeat_products_and_notices_changes():
     x, up, down = (drawn(*shape).requires_grad_() for shape in ((4, 8), (16, 8), (8, 16)))
     mlp = mf.fuse(lambda x, up, down: x + mf.linear(mf.linear(x, up).gelu(), down))
     trace = mlp.trace(x, up, down)
-    _, backward = mf.differentiate(trace.fusion, ["x", "up", "down"], trace.world)
+    backward = mf.differentiate(trace.fusion, ["x", "up", "down"], trace.world).backward
     assert [step.name for step in backward.explain().steps].count("matmul") == 4
     y = mlp(x, up, down)
     with torch.no_grad():

@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <utility>
 
 #include "report.h"
@@ -11,7 +13,7 @@ namespace {
 
 constexpr int kMostModelledRanks = 4096;
 
-// Rank 0 has the largest share, and the groups of a grid are alike but for where hosts end.
+// For the largest share, which is rank 0's, on the rank that has the fewest neighbours.
 Json modelled(const Case& test, const std::string& transport, const Options& options) {
   const Links& links = options.links;
   const Explanation plan = meshfuse::explain(
@@ -22,7 +24,11 @@ Json modelled(const Case& test, const std::string& transport, const Options& opt
   const double pass = 2 * share / (1e3 * links.memory);
   const int group = test.grid[test.axis];
   const int step = test.axis == 0 ? test.grid[1] : 1;
-  const int near = std::min(group, (options.ranks_per_host - 1) / step + 1);
+  // The fewest members of a group that share a host.
+  std::map<std::pair<int, int>, int> together;
+  for (int rank = 0; rank < test.ranks(); ++rank)
+    ++together[{rank - rank / step % group * step, rank / options.ranks_per_host}];
+  const int near = std::ranges::min(together | std::views::values);
   double stages[3] = {};
   int stage = 0;
   for (const Explanation::Step& each : plan.steps) {

@@ -55,13 +55,16 @@ std::string csv_field(const std::string& text) {
 
 // The file appears whole. With no text, this only finds out whether it can.
 void save(const std::string& path, const std::optional<std::string>& text) {
-  const std::string partial = path + ".partial";
-  std::ofstream file(partial);
-  file << text.value_or("");
-  file.close();
-  const bool is_folder = std::filesystem::is_directory(path);
-  const bool is_saved =
-      file && !is_folder && (!text || std::rename(partial.c_str(), path.c_str()) == 0);
+  std::error_code ignored;
+  // A pipe or a device is written to, and a link is followed.
+  const bool is_stream = std::filesystem::is_other(path, ignored);
+  if (is_stream && (!text || std::ofstream(path) << *text << std::flush)) return;
+  const std::string target = std::filesystem::weakly_canonical(path, ignored);
+  const std::string partial = target + ".partial";
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  const bool is_saved = !is_stream && !is_folder && !target.empty() &&
+                        std::ofstream(partial) << text.value_or("") << std::flush &&
+                        (!text || std::rename(partial.c_str(), target.c_str()) == 0);
   const int cause = is_folder ? EISDIR : errno;
   std::remove(partial.c_str());
   if (!is_saved)

@@ -1,94 +1,16 @@
 #include "device/cuda/printer.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "base/gpu.h"
 #include "base/integer.h"
 #include "base/text.h"
 #include "device/cuda/prelude.h"
+#include "device/cuda/spelling.h"
 
 namespace meshfuse {
 namespace {
-
-std::string_view cuda_type(DType type) { return type == DType::Bool ? "u8" : name_of(type); }
-
-// The type that one instruction moves `bytes` as.
-std::string_view vector_type(int bytes) {
-  return bytes == 1   ? "u8"
-         : bytes == 2 ? "u16"
-         : bytes == 4 ? "u32"
-         : bytes == 8 ? "uint2"
-                      : "uint4";
-}
-
-bool is_narrow_float(DType type) { return is_floating(type) && size_of(type) < 4; }
-DType part_type(DType complex) { return complex == DType::C64 ? DType::F32 : DType::F64; }
-
-// An element of 4 bytes or more from its 32-bit words.
-std::string from_words(DType type, const std::string* words) {
-  switch (type) {
-    case DType::F32: return fmt::format("__uint_as_float({})", words[0]);
-    case DType::I64: return fmt::format("(i64)((u64){} << 32 | {})", words[1], words[0]);
-    case DType::F64: return fmt::format("__hiloint2double({}, {})", words[1], words[0]);
-    case DType::C64:
-    case DType::C128:
-      return fmt::format("{}{{{}, {}}}", name_of(type), from_words(part_type(type), words),
-                         from_words(part_type(type), words + size_of(type) / 8));
-    default: return fmt::format("(i32){}", words[0]);
-  }
-}
-
-void append_words(DType type, const std::string& value, std::vector<std::string>& words) {
-  if (category_of(type) == Category::Complex) {
-    append_words(part_type(type), value + ".re", words);
-    append_words(part_type(type), value + ".im", words);
-  } else if (size_of(type) == 8) {
-    const std::string bits = type == DType::F64 ? "__double_as_longlong(" + value + ")" : value;
-    words.insert(words.end(), {"(u32)" + bits, "(u32)(" + bits + " >> 32)"});
-  } else {
-    words.push_back((type == DType::F32 ? "__float_as_uint(" : "(u32)(") + value + ")");
-  }
-}
-
-std::string spell_constant(DType type, const Number& number) {
-  if (const auto* integer = std::get_if<int64_t>(&number);
-      integer != nullptr && type == DType::I32) {
-    return fmt::format(*integer == INT32_MIN ? fmt::runtime("(i32){}") : fmt::runtime("{}"),
-                       *integer);
-  }
-  std::array<uint32_t, 4> bits{};
-  write_number(type, number, reinterpret_cast<std::byte*>(bits.data()));
-  if (size_of(type) < 4) return fmt::format("({}){}", cuda_type(type), bits[0]);
-  std::array<std::string, 4> words;
-  for (size_t i = 0; i < bits.size(); ++i) words.at(i) = fmt::format("{:#x}u", bits.at(i));
-  return from_words(type, words.data());
-}
-
-std::string spell_cast(DType from, DType to, const std::string& value) {
-  if (from == to) return value;
-  if (category_of(from) == Category::Complex) {
-    if (to == DType::Bool) return fmt::format("(u8)({0}.re != 0 || {0}.im != 0)", value);
-    if (category_of(to) == Category::Complex) {
-      return fmt::format("{0}{{({1}){2}.re, ({1}){2}.im}}", name_of(to), name_of(part_type(to)),
-                         value);
-    }
-    return spell_cast(part_type(from), to, value + ".re");
-  }
-  if (from == DType::Bool) return spell_cast(DType::I32, to, fmt::format("(i32)({} != 0)", value));
-  if (is_narrow_float(from))
-    return spell_cast(DType::F32, to, fmt::format("{}_to_f32({})", name_of(from), value));
-  if (is_narrow_float(to)) return fmt::format("f32_to_{}((f32){})", name_of(to), value);
-  if (to == DType::Bool) return fmt::format("(u8)({} != 0)", value);
-  if (category_of(to) == Category::Complex)
-    return fmt::format("{}{{({}){}, 0}}", name_of(to), name_of(part_type(to)), value);
-  if (is_floating(from) && !is_floating(to))
-    return fmt::format("({})to_integer({})", name_of(to), value);
-  return fmt::format("({}){}", name_of(to), value);
-}
 
 bool is_extreme(const Instruction& instruction) {
   return instruction.opcode == Opcode::Compute &&

@@ -104,7 +104,10 @@ class BlasProduct : public LoadedCall {
 
 }  // namespace
 
-std::string blas_version() { return blas().openblas_get_config(); }
+std::string blas_version() {
+  const std::string name_and_version = blas().openblas_get_config();
+  return name_and_version.substr(name_and_version.find(' ') + 1);
+}
 
 std::shared_ptr<LoadedCall> load_on_blas(const Gemm& gemm) {
   return std::make_shared<BlasProduct>(gemm);

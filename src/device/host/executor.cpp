@@ -1,12 +1,15 @@
 #include "device/host/executor.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <random>
+#include <tuple>
 
 #include "base/host.h"
 #include "base/integer.h"
+#include "scalar/columns.h"
 #include "scalar/philox.h"
 
 namespace meshfuse {
@@ -133,14 +136,37 @@ class BlockExecutor {
     }
   }
 
-  template <class Compute>
-  void set_number(const Instruction& instruction, Compute compute) {
-    const DType type = instruction.type;
-    if (type == DType::I32 || type == DType::I64) {
-      return set_index(instruction,
-                       [&](int t) { return std::get<int64_t>(round_to(type, compute(t))); });
+  // A constant, a cast or an op, for all threads at once. T is the operands' kind of number.
+  template <class T>
+  void compute(const Instruction& instruction, ScalarForm<T> ScalarOp::*form) {
+    auto& [a, b] = std::get<std::array<std::vector<T>, 2>>(columns_);
+    const auto pitch = [](DType type) { return type == DType::C128 ? 16 : 8; };
+    const auto read = [&](Register reg, std::vector<T>& column) {
+      column.resize(threads_);
+      read_column<T>(kernel_.registers[reg], bytes(reg, 0), pitch(kernel_.registers[reg]), column);
+    };
+    if (instruction.operands.empty()) {
+      a.assign(threads_, std::get<T>(instruction.number));
+    } else {
+      read(instruction.operands[0], a);
+      spread_undefined(instruction);
     }
-    for (int t = 0; t < threads_; ++t) write_number(type, compute(t), bytes(instruction.result, t));
+    if (instruction.opcode == Opcode::Compute) {
+      read(instruction.operands.back(), b);
+      std::ranges::transform(a, b, a.begin(), (instruction.op->*form).evaluate);
+    }
+    write_column<T>(instruction.type, a, bytes(instruction.result, 0), pitch(instruction.type));
+    if (instruction.type != DType::I32) return;
+    int64_t* const result = words(instruction.result);
+    for (int64_t& word : std::span(result, threads_)) word = static_cast<int32_t>(word);
+  }
+
+  void compute(const Instruction& instruction) {
+    const size_t kind = instruction.operands.empty() ? instruction.number.index()
+                                                     : number(instruction.operands[0], 0).index();
+    kind == 0   ? compute(instruction, &ScalarOp::integer)
+    : kind == 1 ? compute(instruction, &ScalarOp::real)
+                : compute(instruction, &ScalarOp::complex);
   }
 
   int64_t table(int64_t position) const {
@@ -213,15 +239,8 @@ class BlockExecutor {
           return uint64_t{static_cast<uint32_t>(a[t])} * static_cast<uint32_t>(b[t]) >> c[t];
         });
       case Opcode::Constant:
-        return set_number(instruction, [&](int) { return instruction.number; });
       case Opcode::Cast:
-        set_number(instruction, [&](int t) { return number(operands[0], t); });
-        return spread_undefined(instruction);
-      case Opcode::Compute:
-        set_number(instruction, [&](int t) {
-          return instruction.op->evaluate(number(operands[0], t), number(operands.back(), t));
-        });
-        return spread_undefined(instruction);
+      case Opcode::Compute: return compute(instruction);
       case Opcode::Select: return select(instruction);
       case Opcode::Barrier:
       case Opcode::ClusterBarrier:
@@ -401,6 +420,9 @@ class BlockExecutor {
   std::vector<size_t> offsets_;
   std::vector<int64_t> words_;
   std::vector<uint8_t> undefined_;
+  std::tuple<std::array<std::vector<int64_t>, 2>, std::array<std::vector<double>, 2>,
+             std::array<std::vector<Complex>, 2>>
+      columns_;
   std::vector<const Instruction*> per_block_;
   // For each section or loop among those, its end.
   std::map<size_t, size_t> ends_;
