@@ -65,7 +65,8 @@ def time_group(title: str, group: Sequence[Workload], args: argparse.Namespace) 
         if "meshfuse" not in result.times:
             args.has_failed = True
             continue
-        print(f"{result.times['meshfuse']:9.1f} {share(result):.3f} {result.name}", file=sys.stderr)
+        times = " ".join(f"{time:9.1f}" for time in result.times.values())
+        print(f"{share(result):.3f} {times} {result.name}", file=sys.stderr)
         size = ("small", "middling", "large")[
             (result.bytes >= SMALL_BYTES) + (result.bytes >= LARGE_BYTES)
         ]

@@ -113,7 +113,11 @@ def time_local(workload: Workload, with_peers: bool, rate: float) -> Result:
 
     def measure(name: str, call: Any, copies: Sequence[Any], wait: Any) -> None:
         start = time.perf_counter()
-        wait(first := call(*copies[0]))
+        try:
+            wait(first := call(*copies[0]))
+        except RuntimeError as error:
+            print(f"{name} fails, and is left out: {workload.name}: {str(error)[:200]}")
+            return
         milliseconds = (time.perf_counter() - start) * 1e3
         if not agrees(first, expected, is_coarse):
             print(f"{name} differs from PyTorch, and is left out: {workload.name}")

@@ -70,7 +70,6 @@ class Decomposer {
 
   ValueId add(Node node) {
     if (node.op->kind == OpKind::Cast) narrow_product(node);
-    if (node.op->name == "index_select") turn_table(node);
     if (!works_on_rows(node)) return result_->append(std::move(node));
     const ValueId first = result_->size();
     std::vector<Value> operands;
@@ -101,31 +100,6 @@ class Decomposer {
     cast.op = product.op;
     cast.operands = product.operands;
     cast.needs = product.needs;
-  }
-
-  // Rows that lie across memory cost a sector for each element. If many are looked up, it is
-  // cheaper to store the table the other way first.
-  void turn_table(Node& lookup) const {
-    constexpr int64_t kFewestElements = 1 << 20;
-    Node table = result()[lookup.operands[0]];
-    const int dim = looked_up_dim(lookup, result());
-    const int64_t read = product(largest_share(lookup));
-    if (!table.layout.mesh || innermost_dim(table) != dim || !table.layout.splits[dim].empty() ||
-        !partial_axes(table.layout).empty())
-      return;
-    const LocalShape share = largest_share(table);
-    const int64_t row_bytes =
-        product(LocalShape(share.begin() + dim + 1, share.end())) * size_of(table.type);
-    if (row_bytes < kSectorBytes || read < kFewestElements ||
-        read * kSectorBytes < 3 * product(share) * size_of(table.type))
-      return;
-    Node turned;
-    std::tie(turned.type, turned.shape, turned.source) =
-        std::tie(table.type, table.shape, lookup.source);
-    turned.layout = ownership_of(table.layout);
-    turned.cut = turned.is_pinned = true;
-    turned.reason = "its rows are looked up";
-    lookup.operands[0] = result_->append(as_copy_of(std::move(turned), lookup.operands[0]));
   }
 
   // None for a reduction that stays as it is.

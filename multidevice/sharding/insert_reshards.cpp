@@ -53,7 +53,7 @@ class Inserter {
         Node moved = moved_node(operand, *needed, node);
         operand = are_pending_alike(result_[operand].layout, *needed)
                       ? append_reshard(std::move(moved))
-                      : add(as_copy_of(std::move(moved), operand));
+                      : add(std::move(moved));
         continue;
       }
       operand = toward(operand, *needed, node);
@@ -106,12 +106,9 @@ class Inserter {
   }
 
   Node moved_node(ValueId value, const Layout& layout, const Node& user) const {
-    Node node;
-    node.operands = {value};
-    node.type = result_[value].type;
-    node.shape = result_[value].shape;
-    node.layout = layout;
-    node.reason = fmt::format("{} needs it there", user.name.empty() ? user.op->name : user.name);
+    Node node = result_.copy_of(
+        value, layout,
+        fmt::format("{} needs it there", user.name.empty() ? user.op->name : user.name));
     node.source = user.source;
     return node;
   }

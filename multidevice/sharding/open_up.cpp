@@ -7,17 +7,6 @@
 namespace meshfuse {
 namespace {
 
-// The node without what the user said of its value.
-Node first_half(const Node& node) {
-  Node half;
-  half.op = node.op;
-  half.operands = node.operands;
-  half.type = node.type;
-  half.shape = node.shape;
-  half.source = node.source;
-  return half;
-}
-
 // Any layout can be written on merged dimensions, so a move between two of those is direct.
 void open_up_reshape(Node& node, Graph& result) {
   const std::vector<Size>& from = result[node.operands[0]].shape;
@@ -29,7 +18,7 @@ void open_up_reshape(Node& node, Graph& result) {
   };
   if (count(merged) == count(to) || count(merged) == count(values_of(from))) return;
   const bool is_named = std::any_of(from.begin(), from.end(), std::mem_fn(&Size::is_run_time));
-  Node half = first_half(node);
+  Node half = node.bare();
   half.shape.clear();
   for (const int64_t size : merged) half.shape.push_back(is_named ? Size::at_run_time(size) : size);
   half.integers = {half.shape};
@@ -38,7 +27,7 @@ void open_up_reshape(Node& node, Graph& result) {
 
 // cuBLASLt takes a bias of the result's type.
 void open_up_product(Node& node, Graph& result) {
-  Node half = first_half(node);
+  Node half = node.bare();
   half.type = DType::F32;
   if (half.operands.size() > 2) {
     Node bias = half;

@@ -69,13 +69,7 @@ class Propagation {
   }
 
   ValueId append_copy(ValueId value, const Layout& layout) {
-    Node copy;
-    copy.type = result_[value].type;
-    copy.shape = result_[value].shape;
-    copy.layout = layout;
-    copy.reason = "the next op needs it there";
-    copy.source = result_[value].source;
-    return result_.append(as_copy_of(std::move(copy), value));
+    return result_.append(result_.copy_of(value, layout, "the next op needs it there"));
   }
 
   // `wanted`, sharded as `present` if it names no mesh, or else replicated over the first.

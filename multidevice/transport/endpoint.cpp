@@ -152,7 +152,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
          {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
           &GpuProperties::shared_bytes_per_multiprocessor,
           &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks,
-          &GpuProperties::fuses_attention})
+          &GpuProperties::fuses_attention, &GpuProperties::gigabytes_per_second})
       machine_.gpu.*field = std::min(machine_.gpu.*field, other[0].*field);
   }
 }

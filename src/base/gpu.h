@@ -20,6 +20,8 @@ struct GpuProperties {
   int cluster_blocks = 8;
   /// Whether cuDNN is there for attention.
   int fuses_attention = 1;
+  /// At the memory's peak.
+  int gigabytes_per_second = 3352;
 };
 
 }  // namespace meshfuse

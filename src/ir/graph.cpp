@@ -59,6 +59,29 @@ Node as_copy_of(Node node, ValueId value) {
   return node;
 }
 
+Node Node::bare() const {
+  Node node;
+  std::tie(node.op, node.operands, node.type, node.shape, node.source) =
+      std::tie(op, operands, type, shape, source);
+  return node;
+}
+
+Node Graph::copy_of(ValueId id, Layout layout, std::string reason) const {
+  Node copy = as_copy_of(nodes[id].bare(), id);
+  copy.layout = std::move(layout);
+  copy.reason = std::move(reason);
+  return copy;
+}
+
+std::vector<std::set<ValueId>> Graph::users() const {
+  std::vector<std::set<ValueId>> all(size());
+  for (ValueId id = 0; id < size(); ++id) {
+    for (const ValueId operand : nodes[id].operands) all[operand].insert(id);
+  }
+  for (const Output& output : outputs) all[output.value].insert(output.value);
+  return all;
+}
+
 void Graph::declare(const Mesh& mesh) {
   for (const Mesh& known : meshes) {
     if (known.name() != mesh.name()) continue;

@@ -56,6 +56,8 @@ struct Node {
   /// "file:line:column" if it came from text.
   std::string source;
 
+  /// The same op on the same operands, with nothing said of its value.
+  Node bare() const;
   /// `text`, after the source if there is one.
   std::string located(const std::string& text) const {
     return source.empty() ? text : source + ": " + text;
@@ -98,6 +100,10 @@ struct Graph {
   std::vector<bool> live() const;
   /// How often each value is an output, or an operand of a live one.
   std::vector<int> live_uses() const;
+  /// For each value, the nodes that use it. An output counts among its own.
+  std::vector<std::set<ValueId>> users() const;
+  /// A node that copies a value into a layout.
+  Node copy_of(ValueId id, Layout layout, std::string reason) const;
   /// The value's name, or "%7".
   std::string label(ValueId id) const;
 };

@@ -33,8 +33,10 @@
 #include "sharding/open_up.h"
 #include "sharding/overwrites.h"
 #include "sharding/peer/direct.h"
+#include "sharding/peer/shift_moves.h"
 #include "sharding/propagate.h"
 #include "sharding/transforms.h"
+#include "sharding/turn_tables.h"
 #include "sharding/windows.h"
 #include "sharding/write_out.h"
 
@@ -204,6 +206,7 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
   shared.graph = checked("open up", open_up_ops(shared.graph));
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
+  shared.graph = checked("turn", turn_tables(shared.graph));
   shared.graph = checked("merge", merge_repeats(shared.graph));
   shared.graph =
       checked("reshard", absorb_copies(insert_reshards(fill_halos(share_windows(shared.graph)))));

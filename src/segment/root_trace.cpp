@@ -286,8 +286,7 @@ ValueId RootTracer::find_value_before_reshape(ValueId id) const {
 RootTracer::RootTracer(const Graph& graph)
     : graph_(graph), whole_(graph, std::nullopt), epilogue_(sequence(graph.size())) {
   using enum OpKind;
-  std::vector<std::set<ValueId>> users(graph.size());
-  for (const Output& output : graph.outputs) users[output.value].insert(output.value);
+  const std::vector<std::set<ValueId>> users = graph.users();
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const OpKind kind = node.op->kind;
@@ -296,10 +295,8 @@ RootTracer::RootTracer(const Graph& graph)
                        ((kind == Cast || is_view_op(node, graph)) && is_view_[node.operands[0]]));
     before_reshape_.push_back(find_value_before_reshape(id));
     bool scheduled = schedules_kernel(node.schedule);
-    for (const ValueId operand : node.operands) {
-      users[operand].insert(id);
+    for (const ValueId operand : node.operands)
       scheduled = scheduled || (follows_schedule_[operand] && !graph[operand].cut);
-    }
     follows_schedule_.push_back(scheduled && kind != Reshard && !comes_first(node));
   }
   for (ValueId id = graph.size(); id-- > 0;) {

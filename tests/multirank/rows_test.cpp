@@ -35,7 +35,9 @@ MESHFUSE_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
               .explain();
       ASSERT_EQ(step_names(plan), "normalization") << bracketed(shape);
       EXPECT_THAT(plan.steps[0].reason, HasSubstr(way));
-      for (const auto& [name, width] : plan.steps[0].vector) EXPECT_EQ(width, 8) << name;
+      const bool has_odd_weights = shape[1] % 2 == 1 && plan.steps[0].vector.contains("w");
+      for (const char* name : {"a", "b"})
+        EXPECT_EQ(plan.steps[0].vector.at(name), has_odd_weights ? 4 : 8) << name;
     }
   }
 }

@@ -84,7 +84,10 @@ class CudaDevice : public Device {
             context_->attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0
                 ? GpuProperties().cluster_blocks
                 : 1,
-            MESHFUSE_HAS_CUDNN};
+            MESHFUSE_HAS_CUDNN,
+            // Kilohertz, and bits that move twice in each cycle.
+            context_->attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1000 *
+                context_->attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 4000};
   }
 
   void* stream() override {

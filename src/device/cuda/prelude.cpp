@@ -240,14 +240,34 @@ template <> __device__ __forceinline__ c128 shuffle(c128 a, int bits) { return {
   return lanes.all;
 }
 )"},
+    // Each store of part of a sector is slow, so bytes go in as few words as can be.
+    {"store_word",
+     R"(template <class W> INLINE void store_word(void* to, uint4 value, i32& at, i32 end) {
+  if (at + (i32)sizeof(W) > end) return;
+  *(W*)((u8*)to + at) = ((u64)(at & 8 ? value.w : value.y) << 32 | (at & 8 ? value.z : value.x)) >> (at & 7) * 8;
+  at += sizeof(W);
+}
+)"},
     {"store_lanes",
      R"(template <class V, class T, class I, class J> INLINE void store_lanes(T* to, V value, I head, J tail) {
   constexpr int width = sizeof(V) / sizeof(T);
   if (head >= 0 && tail >= width - 1) { *(V*)to = value; return; }
   if (head <= -width || tail < 0) return;
-  const Lanes<T, V> lanes = {value};
+  if constexpr (sizeof(T) == 1 && sizeof(V) == 16) {
+    i32 at = head < 0 ? -head : 0;
+    const i32 end = tail < width ? tail + 1 : 16;
+    if (at & 1) store_word<u8>(to, value, at, end);
+    if (at & 2) store_word<u16>(to, value, at, end);
+    if (at & 4) store_word<u32>(to, value, at, end);
+    store_word<u64>(to, value, at, end);
+    store_word<u32>(to, value, at, end);
+    store_word<u16>(to, value, at, end);
+    store_word<u8>(to, value, at, end);
+  } else {
+    const Lanes<T, V> lanes = {value};
 #pragma unroll
-  for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) to[k] = lanes.at[k];
+    for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) to[k] = lanes.at[k];
+  }
 }
 )"},
     {"copy_async", R"(template <class V> INLINE void copy_async(void* to, const void* from) {

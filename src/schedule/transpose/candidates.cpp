@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kShortestRunBytes = 32;
 constexpr int64_t kLargestTileBytes = 64 * 1024;
 constexpr int64_t kSmallestTileBytes = 4 * 1024;
-// More than this being loaded at once by a multiprocessor only makes memory less efficient.
+// More than this being loaded at once by a multiprocessor only makes an H100's memory less
+// efficient. Faster memory takes more.
 constexpr int64_t kBytesInFlight = 80 * 1024;
 // A block that first reads its piece's row spends less of its time loading.
 constexpr int64_t kBytesInFlightWithPieces = 100 * 1024;
@@ -28,7 +29,13 @@ struct RunDims {
 class CandidateSearch {
  public:
   CandidateSearch(const Geometry& geometry, int crossing, const GpuProperties& gpu)
-      : geometry_(geometry), crossing_(crossing), store_(geometry.main_store()) {
+      : geometry_(geometry),
+        crossing_(crossing),
+        store_(geometry.main_store()),
+        in_flight_(
+            (geometry.body().table.pieces() > 1 ? kBytesInFlightWithPieces : kBytesInFlight) *
+            std::max(gpu.gigabytes_per_second, GpuProperties().gigabytes_per_second) /
+            GpuProperties().gigabytes_per_second) {
     int staged_bytes = 0;
     for (const int load : staged_loads(geometry))
       staged_bytes += geometry.walks()[load].element_bytes;
@@ -190,9 +197,7 @@ class CandidateSearch {
     const int64_t lanes = kVectorBytes / geometry_.walks()[store_].element_bytes;
     const int64_t bytes = points(tiling) * point_bytes_;
     tiling.threads = bytes <= 8 * 1024 ? 128 : bytes <= 40 * 1024 ? 256 : 512;
-    const int64_t in_flight =
-        geometry_.body().table.pieces() > 1 ? kBytesInFlightWithPieces : kBytesInFlight;
-    tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, in_flight / bytes));
+    tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, in_flight_ / bytes));
     const bool whole_vectors = overlap_of(geometry_, tiling) > 0 || out.alignment % lanes == 0;
     const int64_t vectors = ceil_div(out.run_length + (whole_vectors ? 0 : lanes - 1), lanes);
     const bool crosses =
@@ -227,6 +232,7 @@ class CandidateSearch {
   const Geometry& geometry_;
   int crossing_;
   int store_;
+  int64_t in_flight_;
   int64_t point_bytes_;
   int64_t most_points_;
   std::set<std::vector<int64_t>> seen_;
