@@ -67,8 +67,8 @@ def agrees(results: Sequence[Any], expected: Sequence[Any], is_coarse: bool) -> 
     for given, wanted in zip(map(torch.from_dlpack, results), expected, strict=True):
         if given.shape != wanted.shape or given.dtype != wanted.dtype:
             return False
-        # A few steps of a 2-byte type, or what long sums in another order may differ by.
-        share = (2**-5 if is_coarse else 1e-3) * wanted.is_floating_point()
+        # The peers leave out roundings to 2-byte types, and sum in other orders.
+        share = (2**-4 if is_coarse else 1e-3) * wanted.is_floating_point()
         for a, b in zip(
             given.flatten().split(1 << 27), wanted.flatten().split(1 << 27), strict=True
         ):
@@ -99,7 +99,7 @@ def time_local(workload: Workload, with_peers: bool, rate: float) -> Result:
         results = workload.function(Torch, *inputs)
         return [y.clone(memory_format=torch.contiguous_format) for y in results]
 
-    size = mf.explain(workload.fusion()).floor_bytes
+    size = mf.explain(fusion := workload.fusion()).floor_bytes
     result = Result(workload.name, size, size / rate)
     count = int(ROTATED_BYTES / size) + 1
     buffers = [
@@ -108,7 +108,7 @@ def time_local(workload: Workload, with_peers: bool, rate: float) -> Result:
     ]
     copies = [viewed(Torch, own) for own in buffers]
     expected = in_torch(*copies[0])
-    is_coarse = any(x.element_size() == 2 for x in (*copies[0], *expected))
+    is_coarse = "f16" in str(fusion)
     torch.cuda.empty_cache()
 
     def measure(name: str, call: Any, copies: Sequence[Any], wait: Any) -> None:

@@ -157,14 +157,14 @@ int64_t row_alignment(int64_t row_bytes) {
 }
 
 int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu) {
-  const bool large = fills_gpu(geometry, gpu);
-  const int usual = large ? 256 : 128;
+  // Smaller blocks would end faster than a GPU can start them.
+  if (fills_gpu(geometry, gpu)) return 256;
+  const int usual = 128;
   if (std::any_of(geometry.dims().begin(), geometry.dims().end(),
                   std::mem_fn(&Geometry::Dim::run_time)))
     return usual;
   // A block size that divides literal sizes needs no guard.
-  const auto vectors = static_cast<int64_t>(geometry.points()) / lanes_of(geometry) /
-                       (large ? unroll_of(geometry) : 1);
+  const auto vectors = static_cast<int64_t>(geometry.points()) / lanes_of(geometry);
   if (vectors <= usual)
     return static_cast<int>(std::max<int64_t>(
         1, ceil_div(static_cast<int64_t>(geometry.points()), lanes_of(geometry))));

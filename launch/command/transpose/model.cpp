@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <utility>
 
 #include "report.h"
@@ -28,7 +27,8 @@ Json modelled(const Case& test, const std::string& transport, const Options& opt
   std::map<std::pair<int, int>, int> together;
   for (int rank = 0; rank < test.ranks(); ++rank)
     ++together[{rank - rank / step % group * step, rank / options.ranks_per_host}];
-  const int near = std::ranges::min(together | std::views::values);
+  int near = group;
+  for (const auto& [place, count] : together) near = std::min(near, count);
   double stages[3] = {};
   int stage = 0;
   for (const Explanation::Step& each : plan.steps) {

@@ -230,14 +230,18 @@ template <> __device__ __forceinline__ c128 shuffle(c128 a, int bits) { return {
     {"load_lanes",
      R"(template <class V, class T, class I, class J> INLINE V load_lanes(const T* from, I head, J tail) {
   constexpr int width = sizeof(V) / sizeof(T);
-  Lanes<T, V> lanes = {};
+  // A loop over words takes less code and fewer registers.
+  if constexpr (width > 4 && sizeof(V) == 16) {
+    uint4 words = {};
 #pragma unroll 1
-  for (int k = 0; k < width; ++k) {
+    for (int k = 0; k < width; k += width / 4) words = {words.y, words.z, words.w, load_lanes<u32>(from + k, head + k, tail - k)};
+    return words;
+  } else {
+    Lanes<T, V> lanes = {};
 #pragma unroll
-    for (int j = 1; j < width; ++j) lanes.at[j - 1] = lanes.at[j];
-    lanes.at[width - 1] = head >= -k && tail >= k ? from[k] : T{};
+    for (int k = 0; k < width; ++k) if (head >= -k && tail >= k) lanes.at[k] = from[k];
+    return lanes.all;
   }
-  return lanes.all;
 }
 )"},
     // Each store of part of a sector is slow, so bytes go in as few words as can be.

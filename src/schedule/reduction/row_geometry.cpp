@@ -1,5 +1,7 @@
 #include "schedule/reduction/row_geometry.h"
 
+#include <algorithm>
+
 #include "access/dependence.h"
 #include "schedule/geometry.h"
 #include "schedule/pointwise.h"

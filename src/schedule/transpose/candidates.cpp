@@ -39,9 +39,10 @@ class CandidateSearch {
     int staged_bytes = 0;
     for (const int load : staged_loads(geometry))
       staged_bytes += geometry.walks()[load].element_bytes;
-    int widest = 0;
-    for (const Geometry::Walk& walk : geometry.walks())
-      widest = std::max(widest, walk.element_bytes);
+    int widest = 1;
+    for (const Geometry::Walk& walk : geometry.walks()) {
+      if (walk.order.size() > 1) widest = std::max(widest, walk.element_bytes);
+    }
     point_bytes_ = std::max(staged_bytes, widest);
     // Rows are padded, so leave room.
     most_points_ =
