@@ -1,4 +1,4 @@
-// Times what surrounds the kernels, through the C++ interface. bench/around.py runs it.
+// Times what surrounds the kernels, through the C++ interface. bench/run.py runs it.
 //   calls prepare P.mf...   each program's first call, in milliseconds and kernels
 //   calls warm              new sizes, and warm calls that allocate their results
 //   calls borrowed N        under mpirun: an N by N transpose from and to borrowed memory

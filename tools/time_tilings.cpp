@@ -42,8 +42,9 @@ void time_tilings(const World& world, const std::string& line, const std::vector
   const std::optional<int> crossing = access_needing_tiles(geometry);
   if (!crossing) return;
   const double bytes = geometry.walks()[*crossing].bytes;
-  MF_USER_CHECK(body.accesses.size() == 2 && bytes <= kBufferBytes,
-                "{}: expected one input and one output of up to 1 GiB", line);
+  MF_USER_CHECK(body.accesses.size() == 2, "{}: expected one input and one output", line);
+  // Less would be timed in the cache.
+  if (bytes < kBufferBytes / 8.0 || bytes > kBufferBytes) return;
 
   Device& device = world.state().endpoint.device();
   const std::vector<Tiling> tilings = sample(geometry, *crossing, device.properties());
