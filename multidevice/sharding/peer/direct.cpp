@@ -69,7 +69,8 @@ bool shares_sectors(ValueId reshard, const Graph& graph) {
   const int64_t row = largest_share(target)[*dim] * size;
   int64_t run = largest_share(source)[*dim] * size;
   for (const Split& split : source.layout.splits[*dim]) {
-    if (split.kind == Split::Kind::Cyclic) run = std::min(run, split.arguments[0].value() * size);
+    if (split.kind == Split::Kind::Cyclic)
+      run = std::min(run / size, split.arguments[0].value()) * size;
   }
   const auto bytes_in = [&](const std::vector<Size>& cells) {
     return cells.empty() ? 0 : cells[*dim].value() * size;
