@@ -57,6 +57,15 @@ MESHFUSE_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
   }
 }
 
+MESHFUSE_TEST(Peer, AMoveStaysAfterOpsThatWouldNeedItTwice) {
+  NEEDS_PEERS();
+  const std::string text = kLine + R"(input a: f32[2 * x, 2 * x, 3 * x] on m[_, _, x]
+      b = exp(a) + transpose(exp(a), 0, 1)
+      output b on m[x, _, _])";
+  const int64_t ranks = world.size();
+  EXPECT_EQ(run_checked(world, text).explain().wire_bytes, 4 * 12 * ranks * ranks * (ranks - 1));
+}
+
 MESHFUSE_TEST(Peer, AnAllReduceIsPartOfTheNormAfterIt) {
   NEEDS_PEERS();
   const std::string text = kLine + R"(input p: bf16[T, 4096] on m[_, _] partial(x)

@@ -147,6 +147,12 @@ MESHFUSE_TEST(Transpose, CombinesShortDimensions) {
   }
 }
 
+MESHFUSE_TEST(Transpose, FindsATileWhereShortRowsWouldOverfillSharedMemory) {
+  const Plan plan = run_checked(
+      world, "input a: u8[5, 128, 4]\nb = permute(slice(a, 2, 0, 2), [2, 1, 0])\noutput b");
+  EXPECT_EQ(step_names(plan.explain()), world.rank() == 0 ? "transpose" : "");
+}
+
 MESHFUSE_TEST(Transpose, IndexesTwoUsesOfAValueApart) {
   run_checked(world, "input a: f32[5, 5]\nb = a + transpose(a, 0, 1)\noutput b");
   run_checked(

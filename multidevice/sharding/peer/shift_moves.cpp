@@ -108,8 +108,10 @@ std::map<ValueId, Placement> leaders_to(ValueId move, const Graph& graph,
     const std::optional<Placement> placement = place(node, graph, offer);
     if (!placement) return {};
     for (size_t k = 0; k < node.operands.size(); ++k) {
-      if (offer.operands[k]->mesh)
-        wanted.emplace(node.operands[k], ownership_of(placement->needs[k]));
+      if (!offer.operands[k]->mesh) continue;
+      const Layout needed = ownership_of(placement->needs[k]);
+      // Two layouts would take two moves.
+      if (wanted.emplace(node.operands[k], needed).first->second != needed) return {};
     }
     placed.emplace(entry.key(), *placement);
   }

@@ -105,6 +105,7 @@ class Printer {
 
   void print(const Instruction& instruction) {
     const auto is_loaded = [&](Register reg) { return !values_[reg].words.empty(); };
+    // Only what is pure comes before Shuffle. A load's address is computed, and so never loaded.
     if (instruction.opcode != Opcode::Load && instruction.opcode != Opcode::Realign &&
         (instruction.opcode >= Opcode::Shuffle ||
          std::ranges::any_of(instruction.operands, is_loaded)))

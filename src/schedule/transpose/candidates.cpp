@@ -26,6 +26,20 @@ struct RunDims {
   std::vector<int> whole, cut;
 };
 
+// Each row of a tile takes whole vectors, and gaps may add half.
+bool fits(const Geometry& geometry, const Tiling& tiling, const GpuProperties& gpu) {
+  Tiling loaded = tiling;
+  for (TileAxis& axis : loaded.axes) axis.tile += axis.shifted ? overlap_of(geometry, tiling) : 0;
+  int64_t bytes = 0;
+  for (const int load : staged_loads(geometry)) {
+    const TileView view = view_of(geometry, loaded, load);
+    const int element_bytes = geometry.walks()[load].element_bytes;
+    const int64_t lead = view.alignment * element_bytes % kVectorBytes == 0 ? 0 : kVectorBytes;
+    bytes += view.row_count * round_up(view.run_length * element_bytes + lead, kVectorBytes);
+  }
+  return bytes + bytes / 2 <= gpu.shared_bytes_per_block;
+}
+
 class CandidateSearch {
  public:
   CandidateSearch(const Geometry& geometry, int crossing, const GpuProperties& gpu)
@@ -49,10 +63,11 @@ class CandidateSearch {
         std::min<int64_t>(kLargestTileBytes, gpu.shared_bytes_per_block / 3) / point_bytes_;
   }
 
-  std::vector<Tiling> run() {
+  std::vector<Tiling> run(const GpuProperties& gpu) {
     for (const std::vector<int>& in : prefixes(crossing_)) {
       for (const std::vector<int>& out : prefixes(store_)) add_family(in, out);
     }
+    std::erase_if(found_, [&](const Tiling& tiling) { return !fits(geometry_, tiling, gpu); });
     // Small tiles only stay for want of larger ones.
     int64_t largest = 0;
     for (const Tiling& tiling : found_) largest = std::max(largest, points(tiling));
@@ -147,29 +162,30 @@ class CandidateSearch {
           tiling.axes.push_back({{dim}, extent_of({dim}), extent_of({dim})});
         if (!in.cut.empty()) tiling.axes.push_back({in.cut, extent_of(in.cut), in_tile});
         if (!out.cut.empty()) tiling.axes.push_back({out.cut, extent_of(out.cut), out_tile});
-        stack_if_small(tiling);
-        std::sort(tiling.axes.begin(), tiling.axes.end(), [](const TileAxis& a, const TileAxis& b) {
-          return a.dims.back() < b.dims.back();
-        });
-        if (is_new(tiling)) add_with_and_without_shift(std::move(tiling));
+        const Tiling stacked = stacked_if_small(tiling);
+        for (Tiling each : {tiling, stacked}) {
+          std::ranges::sort(each.axes, {}, [](const TileAxis& axis) { return axis.dims.back(); });
+          if (is_new(each)) add_with_and_without_shift(std::move(each));
+        }
       }
     }
   }
 
   // Where both runs end too soon to fill a tile, it takes several along the nearest other dim.
-  void stack_if_small(Tiling& tiling) const {
+  Tiling stacked_if_small(Tiling tiling) const {
     const int64_t times = 4 * kSmallestTileBytes / (points(tiling) * point_bytes_);
     const auto is_cut = [](const TileAxis& axis) { return axis.tile < axis.extent; };
-    if (times < 4 || std::ranges::any_of(tiling.axes, is_cut)) return;
+    if (times < 4 || std::ranges::any_of(tiling.axes, is_cut)) return tiling;
     for (const int dim : geometry_.walks()[store_].order) {
       const auto holds = [&](const TileAxis& axis) {
         return std::ranges::count(axis.dims, dim) > 0;
       };
       const int64_t extent = extent_of({dim});
       if (extent < times || std::ranges::any_of(tiling.axes, holds)) continue;
-      return tiling.axes.push_back(
-          {{dim}, extent, static_cast<int64_t>(std::bit_floor<uint64_t>(times))});
+      tiling.axes.push_back({{dim}, extent, static_cast<int64_t>(std::bit_floor<uint64_t>(times))});
+      break;
     }
+    return tiling;
   }
 
   // Several families can hold one tile, with whole dims merged or not.
@@ -244,7 +260,7 @@ class CandidateSearch {
 
 std::vector<Tiling> candidate_tilings(const Geometry& geometry, int crossing,
                                       const GpuProperties& gpu) {
-  return CandidateSearch(geometry, crossing, gpu).run();
+  return CandidateSearch(geometry, crossing, gpu).run(gpu);
 }
 
 }  // namespace meshfuse

@@ -54,20 +54,6 @@ struct TileSide {
   double row_dims = 0;
 };
 
-// Each row of a tile takes whole vectors, and gaps may add half.
-bool fits(const Geometry& geometry, const Tiling& tiling, const GpuProperties& gpu) {
-  Tiling loaded = tiling;
-  for (TileAxis& axis : loaded.axes) axis.tile += axis.shifted ? overlap_of(geometry, tiling) : 0;
-  int64_t bytes = 0;
-  for (const int load : staged_loads(geometry)) {
-    const TileView view = view_of(geometry, loaded, load);
-    const int element_bytes = geometry.walks()[load].element_bytes;
-    const int64_t lead = view.alignment * element_bytes % kVectorBytes == 0 ? 0 : kVectorBytes;
-    bytes += view.row_count * round_up(view.run_length * element_bytes + lead, kVectorBytes);
-  }
-  return bytes + bytes / 2 <= gpu.shared_bytes_per_block;
-}
-
 }  // namespace
 
 std::vector<double> cost_terms(const Geometry& geometry, int crossing, const Tiling& tiling,
@@ -156,7 +142,7 @@ Tiling choose_tiling(const Geometry& geometry, int crossing, const GpuProperties
     if (geometry.stores_to_peers())
       cost *= std::max(
           1.0, kCacheLineBytes / TileSide(geometry, tiling, geometry.main_store()).run_bytes);
-    if ((!best || cost < least) && fits(geometry, tiling, gpu)) {
+    if (!best || cost < least) {
       best = tiling;
       least = cost;
     }
