@@ -7,6 +7,11 @@
 namespace meshfuse {
 namespace {
 
+void wrap_if_far(Expr& index, int64_t extent, int64_t step_bytes) {
+  const int64_t spare = index.range().high - index.range().low + 1 - extent;
+  if (3 * spare > extent && spare * step_bytes > kMostSpareBytes) index = index % extent;
+}
+
 class AccessPlanner {
  public:
   AccessPlanner(const Body& body, const Schedule& schedule, const Position& position,
@@ -128,7 +133,7 @@ class AccessPlanner {
   }
 
   // Threads past the edge of a tile read it unguarded and drop what they get, so the array reaches
-  // as far as any address can.
+  // as far as any address can. Those that would reach far past it wrap around.
   void plan_tile(size_t producer) {
     const Stage& stage = schedule_.stages[producer];
     const auto [row, column] = *stage.tile;
@@ -136,6 +141,7 @@ class AccessPlanner {
     const DType type = body_.accesses[load].type;
     const int64_t vector = kVectorBytes / size_of(type);
     const int64_t columns = stage.loop.extent(column).range().high;
+    const int64_t rows = stage.loop.extent(row).range().high;
     PlannedAccess& copy = planned_[producer].accesses.at(load);
 
     std::vector<size_t> stages = {producer};
@@ -143,16 +149,18 @@ class AccessPlanner {
                                   planned_[producer].nest.indices[column], copy.vector.width}};
     for (size_t consumer = producer + 1; consumer < planned_.size(); ++consumer) {
       if (std::count(used_[consumer].begin(), used_[consumer].end(), load) == 0) continue;
-      const std::vector<Expr> at =
+      std::vector<Expr> at =
           stage.loop.follow(planned_[consumer].nest, schedule_.shared_axes, std::max(row, column));
-      const Expr unpadded = SharedLayout{round_up(columns, vector)}.address(at[row], at[column]);
+      const int64_t pitch = round_up(columns, vector);
+      wrap_if_far(at[row], rows, pitch * size_of(type));
+      wrap_if_far(at[column], pitch, size_of(type));
+      const Expr unpadded = SharedLayout{pitch}.address(at[row], at[column]);
       stages.push_back(consumer);
       uses.push_back({at[row], at[column], plan_shared(unpadded, type, consumer).width});
     }
     const SharedLayout layout =
         choose_shared_layout(columns, size_of(type), uses, position_.thread);
 
-    const int64_t rows = stage.loop.extent(row).range().high;
     Range reach = {0, layout.address(rows - 1, round_up(columns, vector) - 1)};
     for (size_t i = 1; i < uses.size(); ++i) {
       const Range range = layout.address(uses[i].row, uses[i].column).range();

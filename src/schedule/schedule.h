@@ -9,6 +9,9 @@
 
 namespace meshfuse {
 
+/// What a tile's array may hold for idle threads to read, if that is over a third of the tile.
+inline constexpr int64_t kMostSpareBytes = 4096;
+
 /// One walk over the block's part of the iteration space.
 struct Stage {
   /// A two-dimensional buffer in shared memory, indexed by two of the stage's axes.

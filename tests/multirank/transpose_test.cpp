@@ -151,6 +151,14 @@ MESHFUSE_TEST(Transpose, FindsATileWhereShortRowsWouldOverfillSharedMemory) {
   const Plan plan = run_checked(
       world, "input a: u8[5, 128, 4]\nb = permute(slice(a, 2, 0, 2), [2, 1, 0])\noutput b");
   EXPECT_EQ(step_names(plan.explain()), world.rank() == 0 ? "transpose" : "");
+  run_checked(
+      world,
+      kLine + R"(input a: i8[17, 5, 1, 3] on m[_, _, x, _] order(2, 0, 3, 1) padding(1, 1, 1, 1)
+      b = a + roll(a, 3, 2)
+      output b)");
+  run_checked(world, R"(input a: i8[3, 5, 7, 128] order(2, 1, 3, 0) padding(2, 1, 0, 1)
+      b = permute(a + flip(a, 1) + flip(a, 3) + roll(a, 1, 3) + roll(a, 3, 4), [2, 1, 0, 3])
+      output b padding(2, 1, 0, 1))");
 }
 
 MESHFUSE_TEST(Transpose, IndexesTwoUsesOfAValueApart) {

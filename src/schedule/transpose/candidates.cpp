@@ -26,7 +26,8 @@ struct RunDims {
   std::vector<int> whole, cut;
 };
 
-// Each row of a tile takes whole vectors, and gaps may add half.
+// Each row of a tile takes whole vectors, gaps may add half, and threads at its edges reach
+// further.
 bool fits(const Geometry& geometry, const Tiling& tiling, const GpuProperties& gpu) {
   Tiling loaded = tiling;
   for (TileAxis& axis : loaded.axes) axis.tile += axis.shifted ? overlap_of(geometry, tiling) : 0;
@@ -35,9 +36,10 @@ bool fits(const Geometry& geometry, const Tiling& tiling, const GpuProperties& g
     const TileView view = view_of(geometry, loaded, load);
     const int element_bytes = geometry.walks()[load].element_bytes;
     const int64_t lead = view.alignment * element_bytes % kVectorBytes == 0 ? 0 : kVectorBytes;
-    bytes += view.row_count * round_up(view.run_length * element_bytes + lead, kVectorBytes);
+    bytes += 2 * view.row_count * round_up(view.run_length * element_bytes + lead, kVectorBytes) +
+             2 * kMostSpareBytes;
   }
-  return bytes + bytes / 2 <= gpu.shared_bytes_per_block;
+  return bytes <= gpu.shared_bytes_per_block;
 }
 
 class CandidateSearch {
@@ -174,8 +176,10 @@ class CandidateSearch {
   // Where both runs end too soon to fill a tile, it takes several along the nearest other dim.
   Tiling stacked_if_small(Tiling tiling) const {
     const int64_t times = 4 * kSmallestTileBytes / (points(tiling) * point_bytes_);
-    const auto is_cut = [](const TileAxis& axis) { return axis.tile < axis.extent; };
-    if (times < 4 || std::ranges::any_of(tiling.axes, is_cut)) return tiling;
+    const auto is_unsuited = [](const TileAxis& axis) {
+      return axis.tile < axis.extent || axis.tile > 2 * axis.extent;
+    };
+    if (times < 4 || std::ranges::any_of(tiling.axes, is_unsuited)) return tiling;
     for (const int dim : geometry_.walks()[store_].order) {
       const auto holds = [&](const TileAxis& axis) {
         return std::ranges::count(axis.dims, dim) > 0;
