@@ -217,8 +217,11 @@ void Peers::check() {
   if (cause == kNoFault) return;
   const std::string& step = names_[std::atomic_ref(alarm().own_tag).load()];
   if (cause == kPeerIsElsewhere) throw UsageError(fault());
-  // A rank that leaves has a reason, which says more than that it left.
-  cause == kPeerIsLate ? group_.give_up(step) : group_.wait_until([] { return false; }, step);
+  if (cause == kPeerIsLate) return group_.give_up(step);
+  // A rank that leaves has a reason, which says more than that it left. It tells that once its
+  // peers have closed, and those may be waiting for this rank.
+  abort();
+  group_.wait_until([] { return false; }, step);
 }
 
 void Peers::abort() {

@@ -2,6 +2,7 @@
 #include <future>
 #include <thread>
 
+#include "base/host.h"
 #include "base/integer.h"
 #include "multirank/rank_test.h"
 #include "runtime/world_state.h"
@@ -27,10 +28,12 @@ void expect_disagreement(const std::function<void(const World&)>& body,
     if (parent.size() == 1) GTEST_SKIP() << "it needs several ranks";
     const World world = parent.duplicate();
     const Plan spare = all_reduce(world, 3);
+    const Stopwatch watch;
     const std::string error = error_of([&] {
       body(world);
       world.barrier();
     });
+    EXPECT_LT(watch.seconds(), suite_options().timeout_seconds);
     for (const std::string& part : parts) EXPECT_THAT(error, HasSubstr(part));
     EXPECT_THAT(error_of([&] { spare.run(); }), HasSubstr(parts[0]));
   });
@@ -46,15 +49,17 @@ TEST(Disagreement, OnTheSizeOfAnAllReduceShowsBoth) {
 }
 
 TEST(Disagreement, OnPlansWithTheSameMessagesIsFoundByTheNextWait) {
-  expect_disagreement(
-      [](const World& world) {
-        const Plan plans[] = {all_reduce(world, 64, "sum"), all_reduce(world, 64, "prod")};
-        plans[world.rank() % 2].run();
-        plans[1 - world.rank() % 2].run();
-        world.synchronize();
-        throw Error("the wait has passed");
-      },
-      {"not making the same calls", "plan 2", "plan 3"});
+  // Now and then a rank is still closing the call before when another has left this one.
+  for (int round = 0; round < (launcher_rank() ? 1 : 60); ++round)
+    expect_disagreement(
+        [](const World& world) {
+          const Plan plans[] = {all_reduce(world, 64, "sum"), all_reduce(world, 64, "prod")};
+          plans[world.rank() % 2].run();
+          plans[1 - world.rank() % 2].run();
+          world.synchronize();
+          throw Error("the wait has passed");
+        },
+        {"not making the same calls", "plan 2", "plan 3"});
 }
 
 TEST(Disagreement, OnWhetherToRunOrToWaitIsNoHang) {
