@@ -90,14 +90,17 @@ Passes differentiate(const Fusion& fusion, const std::vector<std::string>& input
                      const World& world, const Sizes& sizes, const std::set<std::string>& unused) {
   Fusion forward = copy_of(fusion);
   const std::set<ValueId> products = products_in(*fusion.graph());
-  const std::vector<bool> ever_needed =
-      needed_beside(*with_gradients(fusion, inputs, {}).graph(), products);
+  Graph joint = *with_gradients(fusion, inputs, {}).graph();
+  std::vector<bool> needed = needed_beside(joint, products);
   std::map<ValueId, std::string> saved;
   for (const ValueId id : products) {
-    if (ever_needed[id]) saved[id] = save(forward, id);
+    if (needed[id]) saved[id] = save(forward, id);
   }
-  Graph joint = *with_gradients(fusion, inputs, unused).graph();
-  const std::vector<bool> needed = needed_beside(joint, products);
+  // What is saved does not depend on which outputs are unused, but the backward pass does.
+  if (!unused.empty()) {
+    joint = *with_gradients(fusion, inputs, unused).graph();
+    needed = needed_beside(joint, products);
+  }
   std::set<std::string> reached;
   for (const auto& [loss, adjoints] : joint.adjoints) {
     for (const auto& [value, adjoint] : adjoints) {

@@ -175,6 +175,7 @@ Graph advance_moves(const Graph& graph, const Machine& machine) {
     moves.insert(id);
     later.merge(placed);
   }
+  if (moves.empty()) return graph;
   Graph result;
   ValueId id = 0;
   rewrite(graph, result, [&](Node node) {
