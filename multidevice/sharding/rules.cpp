@@ -4,7 +4,7 @@
 
 #include "access/ownership.h"
 #include "ir/layout.h"
-#include "ir/ops/matmul.h"
+#include "ir/ops/library_calls.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 
@@ -19,7 +19,7 @@ Factors all_factors(const Node& node, const Graph& graph, size_t operand) {
   if (kind == OpKind::Matmul) {
     if (operand < 2) factors[contracted_dim(node, graph, operand)] = first;
   } else if (kind == OpKind::Lookup) {
-    if (operand == 0) factors[looked_up_dim(node, graph)] = first;
+    if (operand == 0) factors[dim_of(node, graph)] = first;
   } else if (sums_segments(node) && operand == 1) {
     for (const int dim : sequence(factors.size()))
       factors[dim] = first + reduced_dims(node, graph)[dim];

@@ -1,4 +1,4 @@
-#include "ir/ops/fourier.h"
+#include "ir/ops/library_calls.h"
 #include "sharding/calls.h"
 #include "sharding/transforms.h"
 

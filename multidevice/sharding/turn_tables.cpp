@@ -14,7 +14,7 @@ constexpr int64_t kFewestLookedUp = 1 << 20;
 
 bool gains_from_turning(const Node& lookup, const Graph& graph) {
   const Node& table = graph[lookup.operands[0]];
-  const int dim = looked_up_dim(lookup, graph);
+  const int dim = dim_of(lookup, graph);
   if (!table.layout.mesh || innermost_dim(table) != dim || !table.layout.splits[dim].empty() ||
       !partial_axes(table.layout).empty())
     return false;

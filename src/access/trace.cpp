@@ -312,7 +312,7 @@ void Trace::expand_update(ValueId value, int position, Use& use) {
 
 void Trace::expand_lookup(ValueId value, int position, Use& use) {
   const Node& node = frame_.graph()[value];
-  const int dim = looked_up_dim(node, frame_.graph());
+  const int dim = dim_of(node, frame_.graph());
   const ValueId table = node.operands[0];
   take_id(value, position, use, along_factors(value, 1, use.index),
           to_int(frame_.graph()[table].shape[dim]));

@@ -18,7 +18,7 @@ Value call(std::string_view name, const Arguments& arguments) {
 
 }  // namespace
 
-Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
+Value as_value(const GraphPointer& graph, const Operand& operand) {
   if (const auto* value = std::get_if<Value>(&operand.content)) {
     MF_USER_CHECK(value->graph() == graph, "value {} belongs to another fusion",
                   value->graph()->label(value->id()));
@@ -40,7 +40,7 @@ Value as_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
   return {graph, graph->add(std::move(node))};
 }
 
-Value real_value(const std::shared_ptr<Graph>& graph, const Operand& operand) {
+Value real_value(const GraphPointer& graph, const Operand& operand) {
   Value a = as_value(graph, operand);
   MF_USER_CHECK(category_of(a.type()) != Category::Complex, "not defined for {}",
                 name_of(a.type()));
@@ -57,7 +57,7 @@ Value unsqueezed(const Value& a, int dim) {
   return reshape(a, shape);
 }
 
-Value counting(const std::shared_ptr<Graph>& graph, const std::vector<Size>& shape, int dim) {
+Value counting(const GraphPointer& graph, const std::vector<Size>& shape, int dim) {
   std::vector<Size> line(shape.size(), 1);
   line[dim] = shape[dim];
   return add_node(graph, find_op("iota"), {{}, {line, {dim}}, DType::I64});
@@ -71,7 +71,7 @@ Value from_front(const Value& ids, const Size& extent) {
   return index_select(counting(ids.graph(), {extent}, 0), 0, ids);
 }
 
-Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
+Value apply(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
   if (op.expand == nullptr) return add_node(graph, op, arguments);
   try {
     const ValueId first = graph->size();
@@ -86,7 +86,7 @@ Value apply(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& 
   }
 }
 
-Value add_node(const std::shared_ptr<Graph>& graph, const Op& op, const Arguments& arguments) {
+Value add_node(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
   Node node;
   node.op = &op;
   in_context(std::string(op.name), [&] {

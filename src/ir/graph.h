@@ -108,6 +108,8 @@ struct Graph {
   std::string label(ValueId id) const;
 };
 
+using GraphPointer = std::shared_ptr<Graph>;
+
 /// Fills `result` from `graph`, node by node. `add` gets each with its operands' images, and
 /// returns its own.
 void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node)>& add);

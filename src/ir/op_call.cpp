@@ -25,7 +25,7 @@ const Parameter& OpCall::next(std::string_view keyword) {
   return parameters[slot_];
 }
 
-Value OpCall::add_to(const std::shared_ptr<Graph>& graph) const {
+Value OpCall::add_to(const GraphPointer& graph) const {
   Arguments arguments;
   for (size_t slot = 0; slot < given_.size(); ++slot) {
     const Parameter& parameter = op_->parameters[slot];

@@ -33,7 +33,7 @@ Array sum_of_addends(const Array& stacked) {
   const DType type = stacked.type();
   Array sum(type, {stacked.shape().begin() + 1, stacked.shape().end()});
   const ScalarOp& add = find_scalar_op("add");
-  for_each_element(sum.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+  for_each_element(sum.shape(), {}, [&](int64_t position, const Offsets& /*at*/) {
     Number total = read_number(type, element_at(stacked, position));
     for (int64_t next = position + sum.elements(); next < stacked.elements();
          next += sum.elements())

@@ -8,7 +8,7 @@
 #include "device/cuda/printer.h"
 #include "ir/bind.h"
 #include "ir/layout.h"
-#include "ir/ops/fourier.h"
+#include "ir/ops/library_calls.h"
 #include "ir/ops/op.h"
 #include "ir/repeats.h"
 #include "ir/sizes.h"

@@ -22,7 +22,7 @@ Fusion copy_of(const Fusion& fusion) {
 Fusion with_gradients(const Fusion& fusion, const std::vector<std::string>& inputs,
                       const std::set<std::string>& unused) {
   Fusion joint = copy_of(fusion);
-  const std::shared_ptr<Graph>& graph = joint.graph();
+  const GraphPointer& graph = joint.graph();
   graph->output_names.clear();
   Value loss = full(joint, {}, 0, DType::F64);
   for (const Output& output : std::exchange(graph->outputs, {})) {

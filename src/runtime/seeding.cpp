@@ -15,7 +15,7 @@ std::vector<int64_t> id_limits(const Graph& graph) {
     for (size_t k = 0; k < node.operands.size(); ++k) {
       int64_t limit = limits[id];
       if (k == 1 && node.op->kind == OpKind::Lookup)
-        limit = graph[node.operands[0]].shape[looked_up_dim(node, graph)].value();
+        limit = graph[node.operands[0]].shape[dim_of(node, graph)].value();
       if (k == 1 && node.op->kind == OpKind::SegmentParts) limit = node.integers[1][0].value();
       int64_t& known = limits[node.operands[k]];
       if (limit > 0 && (known == 0 || limit < known)) known = limit;

@@ -87,7 +87,7 @@ void shake(const Array& array, double terms, int64_t seed) {
   if (!is_floating(array.type()) || (size_of(array.type()) < 4 && terms == 0)) return;
   const double unit =
       std::ldexp(size_of(array.type()) < 4 ? 2 : kShake, -traits(array.type()).fraction_bits);
-  for_each_element(array.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+  for_each_element(array.shape(), {}, [&](int64_t position, const Offsets& /*at*/) {
     const Complex value = array.get(position);
     const std::array<uint32_t, 4> random = philox(seed, position);
     const Complex direction(random[0] * 0x1p-31 - 1, random[1] * 0x1p-31 - 1);
@@ -150,11 +150,10 @@ Arrays sensitivities(const Fusion& fusion, const Arrays& inputs, const Sizes& si
     for (const auto& entry : shaken_reference(fusion, inputs, sizes, scalars, int64_t{run} << 32)) {
       const Array& wanted = expected.at(entry.first);
       const Array& most = moves.try_emplace(entry.first, DType::F64, wanted.shape()).first->second;
-      for_each_element(
-          wanted.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
-            const double move = std::abs(entry.second.get(position) - wanted.get(position));
-            most.set(position, std::fmax(move, run == 0 ? 0 : most.get(position).real()));
-          });
+      for_each_element(wanted.shape(), {}, [&](int64_t position, const Offsets& /*at*/) {
+        const double move = std::abs(entry.second.get(position) - wanted.get(position));
+        most.set(position, std::fmax(move, run == 0 ? 0 : most.get(position).real()));
+      });
     }
   }
   return moves;

@@ -1,24 +1,15 @@
 // Attention and its gradients. A program's nodes have the operands q, k, v, scale and lengths, and
 // for a gradient the output and its adjoint.
-#include "ir/ops/attention.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
-#include "base/check.h"
-#include "base/dtype_traits.h"
-#include "base/host.h"
-#include "base/text.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/strided_loops.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
+#include "ir/ops/library_calls.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 constexpr size_t kScale = 3, kLengths = 4, kOutput = 5, kAdjoint = 6;
 

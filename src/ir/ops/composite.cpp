@@ -2,17 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/integer.h"
-#include "base/text.h"
-#include "ir/builder.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
-#include "scalar/promotion.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 Value expand_full(const GraphPointer& graph, const Op& /*op*/, const Arguments& arguments) {
   const Value value = as_value(graph, arguments.tensors[0]);
@@ -126,18 +119,14 @@ std::vector<Op> composite_ops() {
   using enum Parameter::Kind;
   const Parameter shape = {"shape", Integers};
   const Parameter type = {"type", Type};
-  const auto row = [](std::string_view name, const std::vector<Parameter>& parameters,
-                      auto expand) {
-    return Op{.name = name, .kind = OpKind::Composite, .parameters = parameters, .expand = expand};
-  };
-  return {row("full", {shape, {"value"}, type}, expand_full),
-          row("uniform", {shape, {"seed"}, type}, expand_uniform),
-          row("normal", {shape, {"seed"}, type}, expand_normal),
-          row("gelu", {{"a"}, {"approximate", Integer, 0}}, expand_gelu),
-          row("silu", {{"a"}}, expand_silu),
-          row("rms_norm", {{"a"}, {"w"}, {"eps"}}, expand_rms_norm),
-          row("layer_norm", {{"a"}, {"w"}, {"b"}, {"eps"}}, expand_layer_norm),
-          row("dropout", {{"a"}, {"p"}, {"seed"}}, expand_dropout)};
+  return {composite("full", {shape, {"value"}, type}, expand_full),
+          composite("uniform", {shape, {"seed"}, type}, expand_uniform),
+          composite("normal", {shape, {"seed"}, type}, expand_normal),
+          composite("gelu", {{"a"}, {"approximate", Integer, 0}}, expand_gelu),
+          composite("silu", {{"a"}}, expand_silu),
+          composite("rms_norm", {{"a"}, {"w"}, {"eps"}}, expand_rms_norm),
+          composite("layer_norm", {{"a"}, {"w"}, {"b"}, {"eps"}}, expand_layer_norm),
+          composite("dropout", {{"a"}, {"p"}, {"seed"}}, expand_dropout)};
 }
 
 }  // namespace meshfuse

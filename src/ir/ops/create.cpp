@@ -1,7 +1,5 @@
 // Ops that make a tensor from its elements' global indices.
-#include "base/text.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
+#include "ir/ops/family.h"
 #include "scalar/philox.h"
 
 namespace meshfuse {
@@ -16,7 +14,7 @@ void evaluate_iota(const Node& node, const Graph& /*graph*/, const std::vector<A
                    const Array& result) {
   std::vector<int64_t> counts(node.shape.size());
   counts[checked_dim(node.integers[1][0], node.shape)] = 1;
-  for_each_element(result.shape(), {counts}, [&](int64_t position, const std::vector<int64_t>& at) {
+  for_each_element(result.shape(), {counts}, [&](int64_t position, const Offsets& at) {
     write_number(node.type, at[0], element_at(result, position));
   });
 }
@@ -33,7 +31,7 @@ void infer_random_bits(Node& node, const Graph& graph) {
 void evaluate_random_bits(const Node& /*node*/, const Graph& /*graph*/,
                           const std::vector<Array>& operands, const Array& result) {
   const int64_t seed = std::get<int64_t>(read_number(operands[0].type(), operands[0].data()));
-  for_each_element(result.shape(), {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+  for_each_element(result.shape(), {}, [&](int64_t position, const Offsets& /*at*/) {
     write_number(DType::I32, int64_t{philox(seed, position / 4).at(position % 4)},
                  element_at(result, position));
   });

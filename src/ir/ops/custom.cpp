@@ -1,10 +1,6 @@
-#include "ir/ops/custom.h"
-
-#include "base/text.h"
-#include "ir/builder.h"
+#include "ir/ops/family.h"
 #include "ir/ops/halo.h"
-#include "ir/ops/strided_loops.h"
-#include "ir/sizes.h"
+#include "ir/ops/library_calls.h"
 
 namespace meshfuse {
 namespace {
@@ -91,7 +87,7 @@ Array with_halo(const Array& array, const HaloUpdate& update, CustomCall::Share&
   Shape outer = array.shape();
   for (size_t dim = 0; dim < outer.size(); ++dim) outer[dim] += 2 * widths[dim];
   Array wider(array.type(), outer);
-  for_each_element(outer, {}, [&](int64_t position, const std::vector<int64_t>& /*at*/) {
+  for_each_element(outer, {}, [&](int64_t position, const Offsets& /*at*/) {
     const std::vector<int64_t> index = unravel<int64_t>(position, outer);
     int64_t source = 0;
     for (const int dim : sequence(outer.size())) {

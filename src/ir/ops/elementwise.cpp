@@ -1,13 +1,8 @@
 // Inputs, literals, and the ops that work element by element on broadcast operands.
 #include <algorithm>
 
-#include "base/text.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
+#include "ir/ops/family.h"
 #include "ir/text/expressions.h"
-#include "meshfuse/ops.h"
-#include "scalar/promotion.h"
 
 namespace meshfuse {
 namespace {
@@ -35,8 +30,7 @@ void broadcast_shapes(Node& node, const Graph& graph) {
 // The common type of the operands from `first` on. Literals alone keep Python's precision.
 DType promote_operands(Node& node, const Graph& graph, size_t first) {
   using enum PromotedOperand::Standing;
-  node.weak = std::all_of(node.operands.begin(), node.operands.end(),
-                          [&](ValueId id) { return graph[id].weak; });
+  node.weak = std::ranges::all_of(node.operands, [&](ValueId id) { return graph[id].weak; });
   std::vector<PromotedOperand> operands;
   for (size_t k = first; k < node.operands.size(); ++k) {
     const Node& operand = graph[node.operands[k]];
@@ -87,7 +81,7 @@ void evaluate_elementwise(const Node& node, const Graph& graph, const std::vecto
                           const Array& result) {
   const size_t last = operands.size() - 1;
   const DType types[] = {operand_type(node, graph, 0), operand_type(node, graph, last)};
-  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
+  for_each_broadcast(operands, result, [&](int64_t position, const Offsets& at) {
     const auto read = [&](size_t k) {
       return round_to(types[k], read_number(operands[k].type(), element_at(operands[k], at[k])));
     };
@@ -99,14 +93,14 @@ void evaluate_elementwise(const Node& node, const Graph& graph, const std::vecto
 
 void evaluate_cast(const Node& /*node*/, const Graph& /*graph*/, const std::vector<Array>& operands,
                    const Array& result) {
-  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
+  for_each_broadcast(operands, result, [&](int64_t position, const Offsets& at) {
     convert_element(operands[0], at[0], result, position);
   });
 }
 
 void evaluate_where(const Node& /*node*/, const Graph& /*graph*/,
                     const std::vector<Array>& operands, const Array& result) {
-  for_each_broadcast(operands, result, [&](int64_t position, const std::vector<int64_t>& at) {
+  for_each_broadcast(operands, result, [&](int64_t position, const Offsets& at) {
     const size_t chosen = operands[0].get(at[0]) != 0.0 ? 1 : 2;
     convert_element(operands[chosen], at[chosen], result, position);
   });
@@ -183,7 +177,7 @@ std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size
 
 bool broadcasts_to(const std::vector<Size>& from, const std::vector<Size>& to) {
   const std::optional<std::vector<Size>> joint = broadcast(to, from);
-  return joint && std::equal(joint->begin(), joint->end(), to.begin(), to.end(), may_be_equal);
+  return joint && std::ranges::equal(*joint, to, may_be_equal);
 }
 
 Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand) {

@@ -1,29 +1,17 @@
 // Fourier transforms along one dimension.
-#include "ir/ops/fourier.h"
-
 #include <numbers>
 
-#include "base/text.h"
-#include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/lines.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
+#include "ir/ops/library_calls.h"
 
 namespace meshfuse {
 namespace {
 
-using GraphPointer = std::shared_ptr<Graph>;
-
 bool is_inverse(const Op& op) { return op.name.starts_with('i'); }
-
-int transformed_dim(const Node& node, const Graph& graph) {
-  return checked_dim(node.integers[0][0], graph[node.operands[0]].shape);
-}
 
 Size length_of(const Node& node, const Graph& graph) {
   return node.op->name == "irfft" ? node.integers[1][0]
-                                  : graph[node.operands[0]].shape[transformed_dim(node, graph)];
+                                  : graph[node.operands[0]].shape[dim_of(node, graph)];
 }
 
 DType in_precision_of(DType type, bool is_complex) {
@@ -40,7 +28,7 @@ Value expand_transform(const GraphPointer& graph, const Op& op, const Arguments&
 
 void infer_transform(Node& node, const Graph& graph) {
   infer_copy(node, graph);
-  const int dim = transformed_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const Size length = length_of(node, graph);
   MF_USER_CHECK(!length.known() || length.value() >= 1,
                 "the length along dimension {} of {} must be at least 1, not {}", dim,
@@ -82,7 +70,7 @@ void transform(const Complex* terms, int64_t step, const std::vector<Complex>& r
 
 void evaluate_transform(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                         const Array& result) {
-  const int dim = transformed_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const int64_t length = length_of(node, graph).value();
   const auto scale = static_cast<double>(is_inverse(*node.op) ? length : 1);
   std::vector<Complex> roots(length);
@@ -111,7 +99,7 @@ Value with_extent(const Value& a, int dim, const Size& extent) {
 }
 
 void write_out_transform(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
-  const int dim = transformed_dim(node, *graph);
+  const int dim = dim_of(node, *graph);
   const Size length = length_of(node, *graph);
   if (node.op->name == "irfft" && !(*graph)[node.operands[0]].shape[dim].is(length.value() / 2 + 1))
     node.operands = {with_extent({graph, node.operands[0]}, dim, length / 2 + 1).id()};
@@ -128,7 +116,7 @@ Factors transform_factors(const Node& node, const Graph& /*graph*/, size_t /*ope
 
 // A transform's matrix is symmetric.
 std::optional<Value> transform_gradient(const Pullback& at) {
-  const int dim = transformed_dim(at.node, at.graph());
+  const int dim = dim_of(at.node, at.graph());
   const Size length = length_of(at.node, at.graph());
   if (at.node.op->name == "ifft") return ifft(at.adjoint, dim);
   if (at.node.op->name != "irfft") return fft(with_extent(at.adjoint, dim, length), dim);

@@ -1,22 +1,13 @@
 // Reverse mode, as ops that are added to the graph.
-#include "ir/ops/gradient.h"
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
-#include "base/check.h"
-#include "base/dtype_traits.h"
-#include "base/text.h"
-#include "ir/layout.h"
+#include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 // Undoes broadcasting and promotion.
 Value fitted(Value term, const Value& operand) {
@@ -146,11 +137,6 @@ Value scattered(const Value& terms, int dim, const Value& ids, const Value& tabl
                  shape);
 }
 
-std::vector<Op> gradient_ops() {
-  return {{.name = "grad",
-           .kind = OpKind::Composite,
-           .parameters = {{"loss"}, {"a"}},
-           .expand = expand_grad}};
-}
+std::vector<Op> gradient_ops() { return {composite("grad", {{"loss"}, {"a"}}, expand_grad)}; }
 
 }  // namespace meshfuse

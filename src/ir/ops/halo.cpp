@@ -1,9 +1,7 @@
 // A halo is no part of a global tensor, so to all but its last users update_halo is a copy.
 #include "ir/ops/halo.h"
 
-#include "base/check.h"
-#include "base/text.h"
-#include "ir/ops/gradient.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
@@ -29,11 +27,6 @@ std::map<int, bool> filled_dims(const Node& node) {
 void infer_update_halo(Node& node, const Graph& graph) {
   infer_copy(node, graph);
   filled_dims(node);
-}
-
-void evaluate_update_halo(const Node& /*node*/, const Graph& /*graph*/,
-                          const std::vector<Array>& operands, const Array& result) {
-  std::copy_n(operands[0].data(), result.elements() * size_of(result.type()), result.data());
 }
 
 }  // namespace
@@ -65,7 +58,7 @@ std::vector<Op> halo_ops() {
            .parameters = {{"a"}, {"dims", Integers}, {"periodic", Integers, {}, true}},
            .infer = infer_update_halo,
            .factors = broadcast_factors,
-           .evaluate = evaluate_update_halo,
+           .evaluate = evaluate_copy,
            .gradient = same_adjoint}};
 }
 

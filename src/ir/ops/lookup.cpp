@@ -1,25 +1,19 @@
 // Ops that read a table at positions that another tensor holds.
-#include "base/text.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
 
 void infer_index_select(Node& node, const Graph& graph) {
-  const Node& table = graph[node.operands[0]];
   const Node& ids = graph[node.operands[1]];
   check_ids(ids);
-  node.type = table.type;
-  node.shape = table.shape;
-  node.shape.insert(node.shape.erase(node.shape.begin() + looked_up_dim(node, graph)),
-                    ids.shape.begin(), ids.shape.end());
+  infer_copy(node, graph);
+  node.shape.insert(node.shape.erase(node.shape.begin() + dim_of(node, graph)), ids.shape.begin(),
+                    ids.shape.end());
 }
 
 Factors index_select_factors(const Node& node, const Graph& graph, size_t operand) {
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const int id_dims = static_cast<int>(graph[node.operands[1]].shape.size());
   Factors factors;
   for (const int d : sequence(graph[node.operands[operand]].shape.size())) {
@@ -37,17 +31,17 @@ void infer_gather(Node& node, const Graph& graph) {
                 "shapes {} and {} have different numbers of dimensions", bracketed(table.shape),
                 bracketed(ids.shape));
   std::vector<Size> around = table.shape;
-  around[looked_up_dim(node, graph)] = 1;
+  around[dim_of(node, graph)] = 1;
   const std::optional<std::vector<Size>> shape = broadcast(around, ids.shape);
   MF_USER_CHECK(shape, "shapes {} and {} do not broadcast outside dimension {}",
-                bracketed(table.shape), bracketed(ids.shape), looked_up_dim(node, graph));
+                bracketed(table.shape), bracketed(ids.shape), dim_of(node, graph));
   node.type = table.type;
   node.shape = *shape;
 }
 
 Factors gather_factors(const Node& node, const Graph& graph, size_t operand) {
   Factors factors = broadcast_factors(node, graph, operand);
-  if (operand == 0) factors[looked_up_dim(node, graph)].reset();
+  if (operand == 0) factors[dim_of(node, graph)].reset();
   return factors;
 }
 
@@ -59,7 +53,7 @@ void look_up(const Node& node, int dim, const std::vector<Array>& operands,
   const int64_t extent = operands[0].shape()[dim];
   const int64_t step = row_major_strides(operands[0].shape())[dim];
   for_each_element(result.shape(), {table_strides, id_strides},
-                   [&](int64_t position, const std::vector<int64_t>& at) {
+                   [&](int64_t position, const Offsets& at) {
                      const int64_t id = read_id(node, ids, at[1], extent);
                      convert_element(operands[0], at[0] + id * step, result, position);
                    });
@@ -67,7 +61,7 @@ void look_up(const Node& node, int dim, const std::vector<Array>& operands,
 
 void evaluate_index_select(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                            const Array& result) {
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   std::vector<int64_t> table = row_major_strides(operands[0].shape());
   std::vector<int64_t> ids = row_major_strides(operands[1].shape());
   table.insert(table.erase(table.begin() + dim), ids.size(), 0);
@@ -78,14 +72,14 @@ void evaluate_index_select(const Node& node, const Graph& graph, const std::vect
 
 void evaluate_gather(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                      const Array& result) {
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   std::vector<int64_t> table = broadcast_strides(operands[0], result);
   table[dim] = 0;
   look_up(node, dim, operands, table, broadcast_strides(operands[1], result), result);
 }
 
 std::optional<Value> index_select_gradient(const Pullback& at) {
-  const int dim = looked_up_dim(at.node, at.graph());
+  const int dim = dim_of(at.node, at.graph());
   const bool is_one = at.operand(1).shape().empty();
   return segment_sum(is_one ? unsqueezed(at.adjoint, dim) : at.adjoint, dim,
                      is_one ? unsqueezed(at.operand(1), 0) : at.operand(1),
@@ -93,7 +87,7 @@ std::optional<Value> index_select_gradient(const Pullback& at) {
 }
 
 std::optional<Value> gather_gradient(const Pullback& at) {
-  return scattered(at.adjoint, looked_up_dim(at.node, at.graph()), at.operand(1), at.operand(0));
+  return scattered(at.adjoint, dim_of(at.node, at.graph()), at.operand(1), at.operand(0));
 }
 
 }  // namespace
@@ -108,10 +102,6 @@ int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t ex
   if (id < -extent || id >= extent)
     throw Error(bad_id_message(std::string(node.op->name), id, extent));
   return id < 0 ? id + extent : id;
-}
-
-int looked_up_dim(const Node& node, const Graph& graph) {
-  return checked_dim(node.integers[0][0], graph[node.operands[0]].shape);
 }
 
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent) {

@@ -1,17 +1,9 @@
 // Products of matrices. Their nodes have operands of one floating type and two dimensions or more.
-#include "ir/ops/matmul.h"
-
-#include "base/text.h"
-#include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/strided_loops.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
+#include "ir/ops/library_calls.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 bool is_linear(const Op& op) { return op.name == "linear"; }
 
@@ -66,7 +58,7 @@ std::vector<T> rows_of(const Array& array, bool transposed) {
     std::swap(strides[shape.size() - 2], strides.back());
   }
   std::vector<T> rows(array.elements());
-  for_each_element(shape, {strides}, [&](int64_t position, const std::vector<int64_t>& at) {
+  for_each_element(shape, {strides}, [&](int64_t position, const Offsets& at) {
     if constexpr (std::is_same_v<T, double>) {
       rows[position] = array.get(at[0]).real();
     } else {
@@ -82,16 +74,14 @@ void multiply(const Node& node, const std::vector<Array>& operands, const Array&
   const std::vector<T> a = rows_of<T>(operands[0], false);
   const std::vector<T> b = rows_of<T>(operands[1], !is_linear(*node.op));
   std::vector<std::vector<int64_t>> strides;
-  for (const Array& operand : operands) {
-    if (strides.size() == 2) break;
-    std::vector<int64_t> own = broadcast_strides(operand, result);
-    own[own.size() - 2] = strides.empty() ? terms : 0;
-    own.back() = strides.empty() ? 0 : terms;
-    strides.push_back(own);
+  for (const int k : {0, 1}) {
+    std::vector<int64_t>& own = strides.emplace_back(broadcast_strides(operands[k], result));
+    own[own.size() - 2] = k == 0 ? terms : 0;
+    own.back() = k == 0 ? 0 : terms;
   }
   for_each_element(
       result.shape(), strides,
-      [&](int64_t position, const std::vector<int64_t>& at) {
+      [&](int64_t position, const Offsets& at) {
         const T sum = std::transform_reduce(a.begin() + at[0], a.begin() + at[0] + terms,
                                             b.begin() + at[1], T());
         result.set(

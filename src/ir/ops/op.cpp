@@ -2,9 +2,8 @@
 
 #include <map>
 
-#include "base/check.h"
-#include "base/text.h"
-#include "ir/ops/fourier.h"
+#include "ir/ops/family.h"
+#include "ir/ops/library_calls.h"
 
 namespace meshfuse {
 
@@ -79,12 +78,21 @@ void infer_copy(Node& node, const Graph& graph) {
   node.type = graph[node.operands[0]].type;
 }
 
+void evaluate_copy(const Node& /*node*/, const Graph& /*graph*/, const std::vector<Array>& operands,
+                   const Array& result) {
+  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(result.type()));
+}
+
 int checked_dim(const Size& dim, const std::vector<Size>& shape) {
   MF_USER_CHECK(dim.known(), "a dimension must be a number, not {}", dim.to_string());
   const int64_t count = std::ssize(shape);
   MF_USER_CHECK(dim.value() >= -count && dim.value() < count,
                 "dimension {} is out of range for shape {}", dim.value(), bracketed(shape));
   return static_cast<int>(dim.value() < 0 ? dim.value() + count : dim.value());
+}
+
+int dim_of(const Node& node, const Graph& graph) {
+  return checked_dim(node.integers[0][0], graph[node.operands[0]].shape);
 }
 
 }  // namespace meshfuse

@@ -95,16 +95,14 @@ struct Op {
   const ScalarOp* scalar = nullptr;
   Resizing (*resize)(const Node& node, const Graph& graph) = nullptr;
   /// What a call adds to the graph, if not just one node of this op.
-  Value (*expand)(const std::shared_ptr<Graph>& graph, const Op& op,
-                  const Arguments& arguments) = nullptr;
+  Value (*expand)(const GraphPointer& graph, const Op& op, const Arguments& arguments) = nullptr;
   Value (*decompose)(const Node& node, const std::vector<Value>& operands,
                      const Rows& rows) = nullptr;
   /// One operand's term of the adjoint, or none if that is zero.
   std::optional<Value> (*gradient)(const Pullback& at) = nullptr;
   /// Makes it a node of another op, after adding what that needs. `layout` is where a Statistic's
   /// operand will be.
-  void (*write_out)(Node& node, const std::shared_ptr<Graph>& graph,
-                    const Layout& layout) = nullptr;
+  void (*write_out)(Node& node, const GraphPointer& graph, const Layout& layout) = nullptr;
 };
 
 inline bool is_library_call(const Node& node) {
@@ -119,68 +117,25 @@ std::string_view called_op(const Node& node, const Graph& graph);
 /// Throws, with a suggestion, if there is none.
 const Op& find_op(std::string_view name);
 
-// The rows, by family.
-std::vector<Op> elementwise_ops();
-std::vector<Op> shape_ops();
-std::vector<Op> resize_ops();
-std::vector<Op> lookup_ops();
-std::vector<Op> create_ops();
-std::vector<Op> reduce_ops();
-std::vector<Op> statistic_ops();
-std::vector<Op> segment_ops();
-std::vector<Op> update_ops();
-std::vector<Op> matmul_ops();
-std::vector<Op> attention_ops();
-std::vector<Op> fourier_ops();
-std::vector<Op> halo_ops();
-std::vector<Op> ordering_ops();
-std::vector<Op> composite_ops();
-std::vector<Op> gradient_ops();
-
 /// A dimension counted from the front. Throws if it is out of range.
 int checked_dim(const Size& dim, const std::vector<Size>& shape);
-
-/// Throws unless it is true or false.
-bool checked_flag(std::string_view name, const Size& flag);
-/// Throws unless a value to fill with has no dimensions.
-void check_fill(const std::vector<Size>& shape);
-
-/// Throws if two shapes are known to differ outside one dimension.
-void check_alike_but_for(int dim, const std::vector<Size>& a, const std::vector<Size>& b);
-
-/// Gives a node its first operand's type and shape.
-void infer_copy(Node& node, const Graph& graph);
-
-/// False only if both are known and differ.
-inline bool may_be_equal(const Size& a, const Size& b) {
-  return !a.known() || !b.known() || a == b;
-}
 
 /// Stands for a size of the next node that cannot be written down before names have values.
 Size unknown_size(const Graph& graph, size_t dim);
 
-/// None if the shapes are known not to broadcast.
-std::optional<std::vector<Size>> broadcast(std::vector<Size> a, std::vector<Size> b);
-/// False only if it is known not to.
-bool broadcasts_to(const std::vector<Size>& from, const std::vector<Size>& to);
 Factors broadcast_factors(const Node& node, const Graph& graph, size_t operand);
 
 /// The type to which an elementwise op first converts one of its operands.
 DType operand_type(const Node& node, const Graph& graph, size_t operand);
 
-/// Throws if the node is an integer literal that an integer `type` cannot hold.
-void check_literal_fits(const Node& node, DType type);
 Number literal_value(const Node& node);
 /// Each integer scalar that the node converts to an integer type, with that type.
 std::vector<std::pair<ValueId, DType>> converted_scalars(const Node& node, const Graph& graph);
 
-void check_ids(const Node& ids);
-/// For the reference: an id as a position below `extent`. Throws if it is out of range.
-int64_t read_id(const Node& node, const Array& ids, int64_t position, int64_t extent);
-int looked_up_dim(const Node& node, const Graph& graph);
+/// The dimension of the first operand that the first integer parameter names.
+int dim_of(const Node& node, const Graph& graph);
 /// The first of the dimensions that an Update's keys stand for, and how many they are.
 std::pair<int, int> updated_dims(const Node& node);
-std::string bad_start_message(const std::string& site, int64_t start, int64_t last);
 std::string bad_id_message(const std::string& site, int64_t id, int64_t extent);
 
 }  // namespace meshfuse

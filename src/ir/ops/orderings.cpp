@@ -5,20 +5,11 @@
 #include <numeric>
 #include <utility>
 
-#include "base/check.h"
-#include "base/dtype_traits.h"
-#include "base/text.h"
-#include "ir/layout.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/lines.h"
+#include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 // The last dimension as `count` rows of `length`, filled up with `fill`.
 Value in_rows(const Value& a, const Size& count, const Size& length, const Operand& fill) {
@@ -44,8 +35,8 @@ Value along_last(const Value& a) {
 class Lines {
  public:
   Lines(const Node& node, const GraphPointer& graph, const Layout& layout)
-      : elements(transpose({graph, node.operands[0]}, looked_up_dim(node, *graph), -1)),
-        dim_(looked_up_dim(node, *graph)),
+      : elements(transpose({graph, node.operands[0]}, dim_of(node, *graph), -1)),
+        dim_(dim_of(node, *graph)),
         layout_(ownership_of(layout)) {
     if (!layout.mesh) return;
     std::swap(layout_.splits[dim_], layout_.splits.back());
@@ -83,7 +74,7 @@ class Lines {
 // Running sums
 
 void infer_cumsum(Node& node, const Graph& graph) {
-  looked_up_dim(node, graph);
+  dim_of(node, graph);
   checked_flag("reverse", node.integers[1][0]);
   infer_copy(node, graph);
 }
@@ -132,14 +123,14 @@ void write_out_cumsum(Node& node, const GraphPointer& graph, const Layout& layou
 }
 
 std::optional<Value> cumsum_gradient(const Pullback& at) {
-  return cumsum(at.adjoint, looked_up_dim(at.node, at.graph()), at.node.integers[1][0].is(0));
+  return cumsum(at.adjoint, dim_of(at.node, at.graph()), at.node.integers[1][0].is(0));
 }
 
 // The largest elements
 
 void infer_top(Node& node, const Graph& graph) {
   const Node& a = graph[node.operands[0]];
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const Size& k = node.integers[1][0];
   MF_USER_CHECK(!k.known() || (k.value() >= 0 &&
                                (!a.shape[dim].known() || k.value() <= a.shape[dim].value())),
@@ -151,7 +142,7 @@ void infer_top(Node& node, const Graph& graph) {
 
 void evaluate_top(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                   const Array& result) {
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const int64_t k = result.shape()[dim];
   const int64_t inner = row_major_strides(result.shape())[dim];
   for_each_line(operands[0], {dim}, [&](int64_t position, const Line& line) {
@@ -279,7 +270,7 @@ void write_out_top(Node& node, const GraphPointer& graph, const Layout& layout) 
 }
 
 std::optional<Value> top_gradient(const Pullback& at) {
-  const int dim = looked_up_dim(at.node, at.graph());
+  const int dim = dim_of(at.node, at.graph());
   return scattered(at.adjoint, dim, argtopk(at.operand(0), dim, at.node.integers[1][0]),
                    at.operand(0));
 }

@@ -5,8 +5,7 @@
 
 #include "base/text.h"
 #include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/lines.h"
+#include "ir/ops/family.h"
 #include "ir/sizes.h"
 #include "meshfuse/ops.h"
 #include "scalar/promotion.h"

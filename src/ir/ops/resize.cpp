@@ -1,22 +1,12 @@
 // Ops that cut, extend or rearrange one dimension.
 #include <algorithm>
-#include <cstring>
 
-#include "base/text.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
-#include "meshfuse/ops.h"
-#include "scalar/promotion.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
 
 const Size& argument(const Node& node, size_t position) { return node.integers[position][0]; }
-
-int dim_of(const Node& node, const Graph& graph) {
-  return checked_dim(argument(node, 0), graph[node.operands[0]].shape);
-}
 
 Size extent_of(const Node& node, const Graph& graph) {
   return graph[node.operands[0]].shape[dim_of(node, graph)];
@@ -77,8 +67,7 @@ Resizing resize_roll(const Node& node, const Graph& graph) {
 
 void infer_resize(Node& node, const Graph& graph) {
   const Resizing resizing = node.op->resize(node, graph);
-  node.type = graph[node.operands[0]].type;
-  node.shape = graph[node.operands[0]].shape;
+  infer_copy(node, graph);
   node.shape[resizing.dim] = resizing.extent;
 }
 

@@ -1,22 +1,16 @@
 // Ops that add the slices of a tensor into the slots that their ids name.
-#include "base/text.h"
-#include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/lines.h"
+#include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
-#include "meshfuse/ops.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 // The slots take the place of the ids' dimensions, after a dimension of parts if there are parts.
 void infer_segment_sum(Node& node, const Graph& graph) {
   const Node& a = graph[node.operands[0]];
   const Node& ids = graph[node.operands[1]];
   check_ids(ids);
-  const int dim = checked_dim(node.integers[0][0], a.shape);
+  const int dim = dim_of(node, graph);
   const auto first = a.shape.begin() + dim;
   MF_USER_CHECK(!ids.shape.empty() && std::ssize(ids.shape) <= a.shape.end() - first &&
                     std::equal(ids.shape.begin(), ids.shape.end(), first, may_be_equal),
@@ -83,8 +77,7 @@ Value expand_index_add(const GraphPointer& graph, const Op& /*op*/, const Argume
   const DType wide = arithmetic_type(a.type());
   Value terms = broadcast_to(as_type(b, wide), shape);
   if (id_shape.empty()) {
-    shape.insert(shape.begin() + dim, 1);
-    terms = reshape(terms, shape);
+    terms = unsqueezed(terms, dim);
     ids = reshape(ids, {1});
   }
   const Value sums = segment_sum(terms, dim, ids, a.shape()[dim]);
@@ -92,7 +85,7 @@ Value expand_index_add(const GraphPointer& graph, const Op& /*op*/, const Argume
 }
 
 std::optional<Value> segment_gradient(const Pullback& at) {
-  return index_select(at.adjoint, looked_up_dim(at.node, at.graph()), at.operand(1));
+  return index_select(at.adjoint, dim_of(at.node, at.graph()), at.operand(1));
 }
 
 }  // namespace
@@ -115,12 +108,7 @@ std::vector<Op> segment_ops() {
   parts.name = "<segment_sum in parts>";
   parts.kind = OpKind::SegmentParts;
   parts.parameters.push_back({"parts", Integer});
-  return {whole,
-          parts,
-          {.name = "index_add",
-           .kind = OpKind::Composite,
-           .parameters = {{"a"}, dim, {"ids"}, {"b"}},
-           .expand = expand_index_add}};
+  return {whole, parts, composite("index_add", {{"a"}, dim, {"ids"}, {"b"}}, expand_index_add)};
 }
 
 }  // namespace meshfuse

@@ -2,12 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/text.h"
-#include "ir/layout.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
@@ -22,7 +17,7 @@ std::vector<int> permutation_of(const Node& node, const Node& operand) {
   }
   std::vector<int> listed;
   for (const Size& dim : node.integers[0]) listed.push_back(checked_dim(dim, operand.shape));
-  MF_USER_CHECK(std::is_permutation(listed.begin(), listed.end(), dims.begin(), dims.end()),
+  MF_USER_CHECK(std::ranges::is_permutation(listed, dims),
                 "{} must list each dimension of shape {} once", bracketed(node.integers[0]),
                 bracketed(operand.shape));
   return listed;
@@ -50,10 +45,9 @@ void evaluate_permute(const Node& node, const Graph& graph, const std::vector<Ar
   const int size = size_of(node.type);
   const std::byte* from = operands[0].data();
   std::byte* to = result.data();
-  for_each_element(result.shape(), {strides},
-                   [&](int64_t position, const std::vector<int64_t>& at) {
-                     std::memcpy(to + position * size, from + at[0] * size, size);
-                   });
+  for_each_element(result.shape(), {strides}, [&](int64_t position, const Offsets& at) {
+    std::memcpy(to + position * size, from + at[0] * size, size);
+  });
 }
 
 void infer_reshape(Node& node, const Graph& graph) {
@@ -76,11 +70,6 @@ void infer_reshape(Node& node, const Graph& graph) {
   MF_USER_CHECK(may_be_equal(count(node.shape), count(operand.shape)),
                 "shape {} has {} elements, which do not make shape {}", bracketed(operand.shape),
                 count(operand.shape).to_string(), bracketed(asked));
-}
-
-void evaluate_reshape(const Node& node, const Graph& /*graph*/, const std::vector<Array>& operands,
-                      const Array& result) {
-  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(node.type));
 }
 
 std::optional<Value> reshape_gradient(const Pullback& at) {
@@ -111,7 +100,7 @@ std::vector<Op> shape_ops() {
            .kind = OpKind::Reshape,
            .parameters = {{"a"}, {"shape", Integers}},
            .infer = infer_reshape,
-           .evaluate = evaluate_reshape,
+           .evaluate = evaluate_copy,
            .gradient = reshape_gradient},
           move("transpose", {{"a"}, {"i", Integer}, {"j", Integer}}),
           move("permute", {{"a"}, {"dims", Integers}})};

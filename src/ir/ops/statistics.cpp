@@ -4,8 +4,7 @@
 
 #include "base/text.h"
 #include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/lines.h"
+#include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/rows.h"
 #include "meshfuse/ops.h"

@@ -2,18 +2,10 @@
 
 #include <utility>
 
-#include "base/text.h"
-#include "ir/builder.h"
-#include "ir/ops/gradient.h"
-#include "ir/ops/op.h"
-#include "ir/ops/strided_loops.h"
-#include "ir/sizes.h"
-#include "meshfuse/ops.h"
+#include "ir/ops/family.h"
 
 namespace meshfuse {
 namespace {
-
-using GraphPointer = std::shared_ptr<Graph>;
 
 // Up to here, comparing all pairs of ids is quicker than a table of all positions.
 constexpr int64_t kMostIdsCompared = 2048;
@@ -48,7 +40,7 @@ void infer_index_put(Node& node, const Graph& graph) {
 
 void evaluate_index_put(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                         const Array& result) {
-  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(result.type()));
+  evaluate_copy(node, graph, operands, result);
   const auto [sizes, id_dims] = picked_shape(node, graph);
   const Shape picked = values_of(sizes);
   const Array all_ids(DType::Bool, {picked.begin(), picked.begin() + id_dims});
@@ -59,7 +51,7 @@ void evaluate_index_put(const Node& node, const Graph& graph, const std::vector<
   for (size_t k = 1; k <= count; ++k)
     strides.emplace_back(broadcast_strides(operands[k], all_ids)).resize(picked.size());
   strides.push_back(broadcast_strides(operands.back(), Array(DType::Bool, picked)));
-  const auto put = [&](int64_t /*position*/, const std::vector<int64_t>& at) {
+  const auto put = [&](int64_t /*position*/, const Offsets& at) {
     int64_t target = at[0];
     for (size_t k = 1; k <= count; ++k)
       target += read_id(node, operands[k], at[k], result.shape()[k - 1]) * steps[k - 1];
@@ -70,7 +62,7 @@ void evaluate_index_put(const Node& node, const Graph& graph, const std::vector<
 
 void infer_update_slice(Node& node, const Graph& graph) {
   infer_copy(node, graph);
-  const int dim = looked_up_dim(node, graph);
+  const int dim = dim_of(node, graph);
   const std::vector<Size>& given = graph[node.operands[1]].shape;
   const Node& start = graph[node.operands[2]];
   MF_USER_CHECK(start.shape.empty() && category_of(start.type) == Category::Integer,
@@ -89,18 +81,17 @@ void infer_update_slice(Node& node, const Graph& graph) {
 
 void evaluate_update_slice(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                            const Array& result) {
-  std::memcpy(result.data(), operands[0].data(), result.elements() * size_of(result.type()));
-  const int dim = looked_up_dim(node, graph);
+  evaluate_copy(node, graph, operands, result);
+  const int dim = dim_of(node, graph);
   const int64_t extent = result.shape()[dim];
   const int64_t last = extent - operands[1].shape()[dim];
   const int64_t given = std::get<int64_t>(read_number(operands[2].type(), operands[2].data()));
   const int64_t start = given < 0 && given >= -extent ? given + extent : given;
   if (start < 0 || start > last) throw Error(bad_start_message("update_slice", given, last));
   const std::vector<int64_t> steps = row_major_strides(result.shape());
-  for_each_element(operands[1].shape(), {steps},
-                   [&](int64_t position, const std::vector<int64_t>& at) {
-                     convert_element(operands[1], position, result, at[0] + start * steps[dim]);
-                   });
+  for_each_element(operands[1].shape(), {steps}, [&](int64_t position, const Offsets& at) {
+    convert_element(operands[1], position, result, at[0] + start * steps[dim]);
+  });
 }
 
 // The new elements take the type of the old.
@@ -161,7 +152,7 @@ void make_update(Node& node, int first, int count, const Value& keys, const Valu
 }
 
 void write_out_update_slice(Node& node, const GraphPointer& graph, const Layout& /*layout*/) {
-  const int dim = looked_up_dim(node, *graph);
+  const int dim = dim_of(node, *graph);
   const Value b(graph, node.operands[1]);
   const Value given = as_type({graph, node.operands[2]}, DType::I64);
   const Size& extent = node.shape[dim];
@@ -193,7 +184,7 @@ void write_out_index_put(Node& node, const GraphPointer& graph, const Layout& /*
 }
 
 std::optional<Value> update_slice_gradient(const Pullback& at) {
-  const int dim = looked_up_dim(at.node, at.graph());
+  const int dim = dim_of(at.node, at.graph());
   const Value b = at.operand(1);
   if (at.position == 0) return update_slice(at.adjoint, full_like(b, 0), dim, at.operand(2));
   return index_select(at.adjoint, dim, counting(b.graph(), {b.shape()[dim]}, 0) + at.operand(2));

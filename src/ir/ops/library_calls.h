@@ -1,11 +1,13 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+#include "ir/ops/op.h"
+#include "meshfuse/custom.h"
 
-#include "ir/graph.h"
-
+// What the nodes that a library or a user's function computes say of their calls.
 namespace meshfuse {
+
+/// The dimension of a matmul's or a linear's first or second operand that the product sums over.
+int contracted_dim(const Node& node, const Graph& graph, size_t operand);
 
 /// What a node of kind Attention gives. Those with the same operands come of one library call.
 enum class AttentionResult { Output, Statistics, QueryGradient, KeyGradient, ValueGradient };
@@ -34,5 +36,30 @@ struct AttentionNode {
   AttentionResult result;
   bool is_causal, is_backward, has_lengths;
 };
+
+/// What a Transform node computes. An inverse one is not divided by its length.
+struct TransformNode {
+  explicit TransformNode(const Node& node)
+      : dim(static_cast<int>(node.integers[0][0].value())),
+        length(node.integers[1][0]),
+        is_inverse(node.integers[2][0].is(1)) {}
+
+  int dim;
+  /// Of the real side, if there is one.
+  Size length;
+  bool is_inverse;
+};
+
+/// The op of one custom call.
+struct CustomRow : Op {
+  CustomOp definition;
+  /// The sharding rule, for each operand and then for the result.
+  std::vector<std::string> letters;
+  std::string own_name;
+};
+
+inline const CustomRow& custom_row(const Node& node) {
+  return static_cast<const CustomRow&>(*node.op);
+}
 
 }  // namespace meshfuse
