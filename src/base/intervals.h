@@ -42,9 +42,8 @@ class Intervals {
 
   /// Removes at most `count` from the start of the first run that has `least`. There must be one.
   Interval take_first(int64_t least, int64_t count) {
-    const auto [begin, end] = *std::find_if(ends_.begin(), ends_.end(), [&](const auto& run) {
-      return run.second - run.first >= least;
-    });
+    const auto [begin, end] = *std::ranges::find_if(
+        ends_, [&](const auto& run) { return run.second - run.first >= least; });
     const Interval taken = {begin, begin + std::min(count, end - begin)};
     remove(taken);
     return taken;

@@ -34,9 +34,9 @@ bool solve(const Size& size, int64_t actual, Sizes& sizes) {
 void add_axis_sizes(const Graph& graph, std::optional<int> world_size, Sizes& sizes) {
   std::map<std::string, std::set<int64_t>> found;
   for (const Mesh& mesh : graph.meshes) {
-    const bool bindable = std::all_of(
-        mesh.axes().begin(), mesh.axes().end(),
-        [&](const MeshAxis& axis) { return !axis.size || axis.size->bind(sizes).known(); });
+    const bool bindable = std::ranges::all_of(mesh.axes(), [&](const MeshAxis& axis) {
+      return !axis.size || axis.size->bind(sizes).known();
+    });
     const Mesh bound = world_size && bindable ? mesh.bind(*world_size, sizes) : mesh;
     for (const MeshAxis& axis : bound.axes()) {
       if (axis.size && axis.size->bind(sizes).known()) {
@@ -86,11 +86,8 @@ Output bind_output(Output output, const Graph& bound, const Sizes& sizes, int wo
       if (!given.strides.empty()) own.order = allocation_order(given, node.shape.size());
     }
   }
-  const auto allocates = [](const DomainStep& step) {
-    return step.kind == DomainStep::Kind::SetAllocation;
-  };
   if (output.layout.order.empty() &&
-      std::any_of(node.schedule.begin(), node.schedule.end(), allocates)) {
+      std::ranges::count(node.schedule, DomainStep::Kind::SetAllocation, &DomainStep::kind) > 0) {
     output.layout.order = node.layout.order;
     if (output.layout.padding.empty()) output.layout.padding = node.layout.padding;
   }

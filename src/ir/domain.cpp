@@ -68,9 +68,7 @@ class DomainBuilder {
  private:
   static const Mesh& mesh_with(const std::string& name, const std::vector<Mesh>& meshes) {
     for (const Mesh& mesh : meshes) {
-      for (const MeshAxis& axis : mesh.axes()) {
-        if (axis.name == name) return mesh;
-      }
+      if (std::ranges::count(mesh.axes(), name, &MeshAxis::name) > 0) return mesh;
     }
     return meshes[0];
   }
@@ -121,8 +119,7 @@ class DomainBuilder {
     std::vector<Digit> digits = set_aside_;
     for (const Axis& axis : loop_) digits.insert(digits.end(), axis.begin(), axis.end());
     std::erase_if(digits, [&](const Digit& digit) { return digit.dim != dim; });
-    std::sort(digits.begin(), digits.end(),
-              [](const Digit& a, const Digit& b) { return a.path < b.path; });
+    std::ranges::sort(digits, {}, &Digit::path);
     return digits;
   }
 
@@ -161,10 +158,9 @@ class DomainBuilder {
           unit = checked_mul(unit, extent_at(dim, inner));
           continue;
         }
-        const bool local_outside =
-            std::any_of(digits.begin(), digits.end(), [&](const Digit& other) {
-              return other.path < inner && other.on.empty() && other.extent > 1;
-            });
+        const bool local_outside = std::ranges::any_of(digits, [&](const Digit& other) {
+          return other.path < inner && other.on.empty() && other.extent > 1;
+        });
         MF_USER_CHECK(!local_outside || padded_extent(dim, inner) == extent_at(dim, inner),
                       "the part of dimension {} that goes on {} must divide evenly", dim, digit.on);
       }
@@ -188,13 +184,13 @@ class DomainBuilder {
     for (const Axis& axis : allocation_) {
       for (const Digit& digit : axis) {
         const std::vector<Digit> digits = digits_of(digit.dim);
-        const auto same = [&](const Digit& other) { return other.path == digit.path; };
-        if (std::find_if(digits.begin(), digits.end(), same)->on.empty()) stored.push_back(digit);
+        if (std::ranges::find(digits, digit.path, &Digit::path)->on.empty())
+          stored.push_back(digit);
       }
     }
     for (size_t i = 0; i < stored.size(); ++i) {
       const int dim = stored[i].dim;
-      if (std::count(layout.order.begin(), layout.order.end(), dim) == 0) {
+      if (std::ranges::count(layout.order, dim) == 0) {
         layout.order.push_back(dim);
         continue;
       }
@@ -204,8 +200,7 @@ class DomainBuilder {
     }
     std::vector<Size> padding;
     for (const int dim : sequence(shape_.size())) {
-      const auto parts = std::count_if(stored.begin(), stored.end(),
-                                       [&](const Digit& digit) { return digit.dim == dim; });
+      const auto parts = std::ranges::count(stored, dim, &Digit::dim);
       // A dimension that lies wholly on the mesh has one local index.
       if (parts == 0) layout.order.insert(layout.order.begin(), dim);
       const int64_t spare = parts > 1 ? padded_extent(dim, "") - shape_[dim] : 0;
@@ -236,10 +231,8 @@ int loop_position(int axis, size_t count) {
 std::vector<int> loop_positions(const std::vector<int>& axes, size_t count) {
   if (axes.empty()) return sequence(count);
   std::vector<int> order;
-  order.reserve(axes.size());
   for (const int axis : axes) order.push_back(loop_position(axis, count));
-  MF_USER_CHECK(order.size() == count &&
-                    std::is_permutation(order.begin(), order.end(), sequence(count).begin()),
+  MF_USER_CHECK(std::ranges::is_permutation(order, sequence(count)),
                 "it must list each of the {} loop axes once", count);
   return order;
 }
@@ -262,7 +255,7 @@ bool schedules_kernel(const std::vector<DomainStep>& steps) {
 
 std::string DomainStep::to_string() const {
   switch (kind) {
-    case Kind::Split:
+    case StepKind::Split:
       return fmt::format("split({}, {}{})", axes[0], size.to_string(),
                          side == Side::Outer ? ", outer" : "");
     case StepKind::Merge: return fmt::format("merge({})", join(axes));

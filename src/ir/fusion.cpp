@@ -7,7 +7,6 @@
 #include "ir/layout.h"
 #include "ir/limits.h"
 #include "ir/sizes.h"
-#include "ir/text/printer.h"
 #include "meshfuse/ops.h"
 
 namespace meshfuse {

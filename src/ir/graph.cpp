@@ -40,12 +40,12 @@ void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node
 }
 
 Graph without_dead_values(const Graph& graph) {
-  const std::vector<bool> live = graph.live();
+  std::vector<bool> live = graph.live();
+  for (const ValueId input : graph.inputs) live[input] = true;
   Graph result;
   ValueId id = 0;
   rewrite(graph, result, [&](Node node) {
-    const OpKind kind = node.op->kind;
-    const bool stays = live[id++] || kind == OpKind::Input || kind == OpKind::Scalar;
+    const bool stays = live[id++] || node.op->kind == OpKind::Scalar;
     return stays ? result.append(std::move(node)) : -1;
   });
   return result;
@@ -119,16 +119,16 @@ Number scalar_value(const Node& scalar, const Scalars& scalars) {
   return value;
 }
 
-std::vector<bool> Graph::live() const {
-  const std::vector<int> uses = live_uses();
+std::vector<bool> Graph::live(const std::set<ValueId>& given) const {
+  const std::vector<int> uses = live_uses(given);
   return {uses.begin(), uses.end()};
 }
 
-std::vector<int> Graph::live_uses() const {
+std::vector<int> Graph::live_uses(const std::set<ValueId>& given) const {
   std::vector<int> uses(nodes.size());
   for (const Output& output : outputs) ++uses[output.value];
   for (ValueId id = size(); id-- > 0;) {
-    if (uses[id] == 0) continue;
+    if (uses[id] == 0 || given.contains(id)) continue;
     for (const ValueId operand : nodes[id].operands) ++uses[operand];
   }
   return uses;

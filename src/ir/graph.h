@@ -96,10 +96,10 @@ struct Graph {
   std::vector<ValueId> scalars() const;
   /// The inputs and then the outputs.
   std::vector<ValueId> arguments() const;
-  /// Whether some output depends on each value.
-  std::vector<bool> live() const;
+  /// Whether some output depends on each value, if the `given` ones need not be computed.
+  std::vector<bool> live(const std::set<ValueId>& given = {}) const;
   /// How often each value is an output, or an operand of a live one.
-  std::vector<int> live_uses() const;
+  std::vector<int> live_uses(const std::set<ValueId>& given = {}) const;
   /// For each value, the nodes that use it. An output counts among its own.
   std::vector<std::set<ValueId>> users() const;
   /// A node that copies a value into a layout.
@@ -117,11 +117,18 @@ void rewrite(const Graph& graph, Graph& result, const std::function<ValueId(Node
 /// The graph without the values that no output depends on, but for its inputs and scalars.
 Graph without_dead_values(const Graph& graph);
 
+/// Has each value computed once: later users of a repeat take the first. A repeat that has a name
+/// stays, as a copy. Sizes must be known.
+Graph merge_repeats(const Graph& graph);
+
 /// The node with all that was said of it, but as a copy of another value.
 Node as_copy_of(Node node, ValueId value);
 
 /// What a call gives a scalar, in its type. Throws if it gives nothing, or nothing that fits.
 Number scalar_value(const Node& scalar, const Scalars& scalars);
+
+/// The text form. The parser reads it back, unless the compiler has added ops of its own.
+std::string print(const Graph& graph);
 
 /// The structure that every stage keeps.
 void verify(const Graph& graph);

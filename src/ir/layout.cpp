@@ -22,8 +22,8 @@ std::string split_to_string(const Split& split) {
 }
 
 bool at_least(const std::vector<Size>& sizes, int64_t least) {
-  return std::all_of(sizes.begin(), sizes.end(),
-                     [&](const Size& size) { return !size.known() || size.value() >= least; });
+  return std::ranges::all_of(
+      sizes, [&](const Size& size) { return !size.known() || size.value() >= least; });
 }
 
 void check_split(const Split& split, const MeshAxis& axis) {
@@ -54,8 +54,7 @@ void check_storage(const Layout& layout, size_t dimensions) {
   check_count("padding", layout.padding);
   check_count("strides", layout.strides);
   MF_USER_CHECK(
-      layout.order.empty() || std::is_permutation(layout.order.begin(), layout.order.end(),
-                                                  sequence(dimensions).begin()),
+      layout.order.empty() || std::ranges::is_permutation(layout.order, sequence(dimensions)),
       "order({}) must list each dimension once", join(layout.order));
   MF_USER_CHECK(
       at_least(layout.halo, 0) && at_least(layout.padding, 0) && at_least({layout.offset}, 0),
@@ -101,12 +100,12 @@ std::vector<int> partial_axes(const Layout& layout) {
     if (const int axis = layout.mesh->axis(name); layout.mesh->axis_size(axis) > 1)
       axes.push_back(axis);
   }
-  std::sort(axes.begin(), axes.end());
+  std::ranges::sort(axes);
   return axes;
 }
 
 bool gives_one_run(const std::vector<Split>& splits) {
-  return std::none_of(splits.begin(), splits.end(), [](const Split& split) {
+  return std::ranges::none_of(splits, [](const Split& split) {
     return split.kind == Split::Kind::Cyclic || split.kind == Split::Kind::Repeated;
   });
 }
@@ -115,8 +114,7 @@ int replicas_of(const Layout& layout) {
   int replicas = layout.mesh->size();
   for (const int axis : partial_axes(layout)) replicas /= layout.mesh->axis_size(axis);
   for (const std::vector<Split>& splits : layout.splits) {
-    for (const Split& split : splits)
-      replicas /= layout.mesh->axis_size(layout.mesh->axis(split.axis));
+    for (const Split& split : splits) replicas /= ranks_along(layout, split);
   }
   return replicas;
 }
@@ -152,8 +150,8 @@ std::vector<int> allocation_order(const Layout& layout, size_t dimensions) {
   std::vector<int> order = sequence(dimensions);
   if (!layout.strides.empty()) {
     const Shape strides = values_of(layout.strides);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int a, int b) { return std::abs(strides[a]) > std::abs(strides[b]); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int dim) { return std::abs(strides[dim]); });
   }
   return order;
 }

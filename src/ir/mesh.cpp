@@ -66,8 +66,8 @@ Mesh::Mesh(std::string name, std::vector<MeshAxis> axes, std::vector<Size> ranks
   in_context("mesh " + data->name, [&] {
     data->check_axes();
     const auto has_size = [](const MeshAxis& axis) { return axis.size && axis.size->known(); };
-    if (std::all_of(data->axes.begin(), data->axes.end(), has_size) &&
-        std::all_of(data->ranks.begin(), data->ranks.end(), std::mem_fn(&Size::known))) {
+    if (std::ranges::all_of(data->axes, has_size) &&
+        std::ranges::all_of(data->ranks, std::mem_fn(&Size::known))) {
       data->index_ranks();
     }
   });
@@ -82,9 +82,8 @@ int Mesh::axis_size(int axis) const { return data_->checked().extents.at(axis); 
 
 int Mesh::axis(const std::string& name) const {
   const int count = static_cast<int>(axes().size());
-  for (int i = 0; i < count; ++i) {
-    if (axes()[i].name == name) return i;
-  }
+  const auto named = std::ranges::find(axes(), name, &MeshAxis::name);
+  if (named != axes().end()) return static_cast<int>(named - axes().begin());
   const int from_end = name == "DIDx" ? 1 : name == "DIDy" ? 2 : name == "DIDz" ? 3 : 0;
   MF_USER_CHECK(from_end > 0 && from_end <= count, "mesh {} has no axis {}", to_string(), name);
   return count - from_end;

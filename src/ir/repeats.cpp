@@ -1,5 +1,3 @@
-#include "ir/repeats.h"
-
 #include <bit>
 
 #include "base/text.h"

@@ -9,7 +9,6 @@
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
-#include "ir/text/printer.h"
 #include "reshard/intersection.h"
 #include "runtime/share.h"
 #include "runtime/tensor_form.h"
@@ -202,8 +201,8 @@ std::map<ValueId, Number> Executor::checked_scalars(const Scalars& scalars) cons
   }
   for (const auto& entry : scalars) {
     const auto is_it = [&](ValueId id) { return shared_.graph[id].name == entry.first; };
-    MF_USER_CHECK(std::any_of(scalars_.begin(), scalars_.end(), is_it),
-                  "the program has no scalar {}", entry.first);
+    MF_USER_CHECK(std::ranges::any_of(scalars_, is_it), "the program has no scalar {}",
+                  entry.first);
   }
   return values;
 }

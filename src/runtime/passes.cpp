@@ -62,17 +62,6 @@ std::set<ValueId> products_in(const Graph& graph) {
   return products;
 }
 
-// What the outputs need if the `given` values need not be computed.
-std::vector<bool> needed_beside(const Graph& graph, const std::set<ValueId>& given) {
-  std::vector<bool> needed(graph.size());
-  for (const Output& output : graph.outputs) needed[output.value] = true;
-  for (ValueId id = graph.size(); id-- > 0;) {
-    if (!needed[id] || given.contains(id)) continue;
-    for (const ValueId operand : graph[id].operands) needed[operand] = true;
-  }
-  return needed;
-}
-
 // Returns the output's name.
 std::string save(Fusion& fusion, ValueId id) {
   const Graph& graph = *fusion.graph();
@@ -91,16 +80,13 @@ Passes differentiate(const Fusion& fusion, const std::vector<std::string>& input
   Fusion forward = copy_of(fusion);
   const std::set<ValueId> products = products_in(*fusion.graph());
   Graph joint = *with_gradients(fusion, inputs, {}).graph();
-  std::vector<bool> needed = needed_beside(joint, products);
+  const std::vector<bool> needed = joint.live(products);
   std::map<ValueId, std::string> saved;
   for (const ValueId id : products) {
     if (needed[id]) saved[id] = save(forward, id);
   }
   // What is saved does not depend on which outputs are unused, but the backward pass does.
-  if (!unused.empty()) {
-    joint = *with_gradients(fusion, inputs, unused).graph();
-    needed = needed_beside(joint, products);
-  }
+  if (!unused.empty()) joint = *with_gradients(fusion, inputs, unused).graph();
   std::set<std::string> reached;
   for (const auto& [loss, adjoints] : joint.adjoints) {
     for (const auto& [value, adjoint] : adjoints) {
@@ -131,13 +117,10 @@ Passes differentiate(const Fusion& fusion, const std::vector<std::string>& input
   }
   for (size_t k = 0; k < inputs.size(); ++k)
     joint.outputs[k].layout = resolved(ownership_of(plan.inputs().at(inputs[k]).layout));
-  std::erase_if(joint.inputs, [&](ValueId id) { return !needed[id]; });
+  const std::vector<bool> live = joint.live();
+  std::erase_if(joint.inputs, [&](ValueId id) { return !live[id]; });
   Fusion backward;
-  ValueId id = 0;
-  rewrite(joint, *backward.graph(), [&](Node node) {
-    const bool stays = needed[id++] || node.op->kind == OpKind::Scalar;
-    return stays ? backward.graph()->append(std::move(node)) : -1;
-  });
+  *backward.graph() = without_dead_values(joint);
   return {plan, Program(backward, world).prepare(plan.sizes()), reached};
 }
 

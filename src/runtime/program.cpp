@@ -5,7 +5,6 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/bind.h"
-#include "ir/text/printer.h"
 #include "runtime/crossover.h"
 #include "runtime/executor.h"
 
@@ -19,9 +18,9 @@ void check_ranks_agree(const World& world, const Executor& executor) {
   const std::string text = print(executor.shared().graph);
   const std::vector<std::string> hashes =
       endpoint.all_gather(std::to_string(std::hash<std::string>()(text)));
-  const auto odd = std::find_if(hashes.begin(), hashes.end(),
-                                [&](const std::string& hash) { return hash != hashes[0]; }) -
-                   hashes.begin();
+  const auto odd =
+      std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes[0]; }) -
+      hashes.begin();
   if (odd == world.size()) return;
   const std::vector<std::string> plans =
       endpoint.all_gather(world.rank() == 0 || world.rank() == odd ? text : "");

@@ -109,14 +109,14 @@ std::vector<bool> LoadedPlan::side_by_side() const {
   std::vector<bool> are_beside;
   std::optional<std::vector<Touch>> together;
   const auto clashes = [&](const Touch& a) {
-    return std::any_of(together->begin(), together->end(), [&](const Touch& b) {
+    return std::ranges::any_of(*together, [&](const Touch& b) {
       return (a.is_written || b.is_written) && a.begin < b.end && b.begin < a.end;
     });
   };
   for (size_t step = 0; step < steps_.size(); ++step) {
     const std::optional<std::vector<Touch>> own = touched_by(step);
     are_beside.push_back(own && together && together->size() < kMostTouches &&
-                         std::none_of(own->begin(), own->end(), clashes));
+                         std::ranges::none_of(*own, clashes));
     if (are_beside.back()) {
       together->insert(together->end(), own->begin(), own->end());
     } else {

@@ -18,7 +18,7 @@ bool may_overlap(const LocalShape& sizes, const std::vector<int64_t>& strides) {
   for (size_t d = 0; d < strides.size(); ++d) {
     if (sizes[d] > 1) dims.emplace_back(std::abs(strides[d]), sizes[d]);
   }
-  std::sort(dims.begin(), dims.end());
+  std::ranges::sort(dims);
   int64_t reach = 0;
   for (const auto& [stride, size] : dims) {
     if (stride <= reach) return true;

@@ -57,7 +57,7 @@ Timing time_calls(const World& world, const std::function<void()>& call, bool ca
       static_cast<int>(std::clamp(kBatchMicroseconds / slowest, 1.0, kMostCallsInBatch));
   std::vector<double> times(kBatches);
   for (double& time : times) time = time_batch(world, call, calls);
-  std::sort(times.begin(), times.end());
+  std::ranges::sort(times);
   const std::vector<Timing> all =
       gather(world, Timing{times[kBatches / 2], times.front(), times.back()});
   return *std::max_element(all.begin(), all.end(),

@@ -31,7 +31,7 @@ double typical_magnitude(const Array& array) {
     const double magnitude = std::abs(array.get(i));
     if (std::isfinite(magnitude) && magnitude > 0) magnitudes.push_back(magnitude);
   }
-  std::sort(magnitudes.begin(), magnitudes.end());
+  std::ranges::sort(magnitudes);
   return magnitudes[magnitudes.size() * 3 / 4];
 }
 

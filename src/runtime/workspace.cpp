@@ -26,10 +26,9 @@ std::vector<std::optional<BufferId>> find_lodgings(const std::vector<Lifetime>& 
     const auto overlaps = [&](const Lifetime& other) {
       return guest.first <= other.last && other.first <= guest.last;
     };
-    const auto host =
-        std::find_if(by_size.lower_bound(guest.bytes), by_size.end(), [&](const auto& entry) {
-          return std::none_of(entry.second.second.begin(), entry.second.second.end(), overlaps);
-        });
+    const auto host = std::find_if(
+        by_size.lower_bound(guest.bytes), by_size.end(),
+        [&](const auto& entry) { return std::ranges::none_of(entry.second.second, overlaps); });
     if (host == by_size.end()) continue;
     host->second.second.push_back(guest);
     found[i] = host->second.first;

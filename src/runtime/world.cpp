@@ -18,8 +18,7 @@ const std::shared_ptr<std::byte>& WorldState::Scratch::at_least(int64_t wanted, 
 }
 
 int64_t WorldState::site_number(const std::string& lookup, int64_t extent) {
-  const auto position =
-      std::find(sites.begin(), sites.end(), std::pair(lookup, extent)) - sites.begin();
+  const auto position = std::ranges::find(sites, std::pair(lookup, extent)) - sites.begin();
   if (position == std::ssize(sites)) sites.emplace_back(lookup, extent);
   return position + 1;
 }

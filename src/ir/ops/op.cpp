@@ -37,7 +37,6 @@ const Op& find_op(std::string_view name) {
   const std::map<std::string_view, Op>& table = all_ops();
   if (const auto found = table.find(name); found != table.end()) return found->second;
   std::vector<std::string> known;
-  known.reserve(table.size());
   for (const auto& row : table) known.emplace_back(row.first);
   throw UsageError(fmt::format("unknown op '{}'{}", name, suggestion(name, known)));
 }

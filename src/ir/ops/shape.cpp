@@ -60,9 +60,9 @@ void infer_reshape(Node& node, const Graph& graph) {
   };
   node.type = operand.type;
   node.shape = asked;
-  const auto open = std::find(node.shape.begin(), node.shape.end(), Size(-1));
+  const auto open = std::ranges::find(node.shape, Size(-1));
   if (open != node.shape.end()) {
-    MF_USER_CHECK(std::count(asked.begin(), asked.end(), Size(-1)) == 1 && !count(asked).is(0),
+    MF_USER_CHECK(std::ranges::count(asked, Size(-1)) == 1 && !count(asked).is(0),
                   "{} does not say what size -1 stands for", bracketed(asked));
     *open = count(operand.shape) / count(asked);
   }

@@ -61,17 +61,14 @@ std::vector<int> ExpressionParser::small_numbers(std::string_view open, std::str
 DType ExpressionParser::type() {
   const Token token = tokens_.peek();
   if (const std::optional<DType> type = parse_dtype(tokens_.name("a type"))) return *type;
-  std::vector<std::string> known;
-  for (const DTypeTraits& row : kDTypes) known.emplace_back(row.name);
-  tokens_.fail(token,
-               fmt::format("unknown type '{}'; the types are {}", token.text, join(known, " ")));
+  tokens_.fail(token, fmt::format("unknown type '{}'; the types are {}", token.text,
+                                  join(kDTypes, " ", std::mem_fn(&DTypeTraits::name))));
 }
 
 Value ExpressionParser::value() {
   const Token start = tokens_.peek();
   const Operand result = sum(/*as_integer=*/false);
-  const ValueId first_new = graph_->size();
-  return blame(start, first_new, as_value(graph_, result));
+  return build(start, [&] { return as_value(graph_, result); });
 }
 
 Value ExpressionParser::named_value() {
@@ -116,7 +113,7 @@ Operand ExpressionParser::factor(bool as_integer) {
     } else if (const auto* real = std::get_if<double>(&result.content)) {
       result = -*real;
     } else {
-      result = build(start, find_op("neg"), {{result}});
+      result = build(start, [&] { return apply(graph_, find_op("neg"), {{result}}); });
     }
   } else if (tokens_.peek().text == "**") {
     const Token symbol = tokens_.next();
@@ -212,8 +209,7 @@ Operand ExpressionParser::call(const Token& token) {
     }
     call.give(argument(tokens_.at(start, [&] { return call.next(keyword); })));
   });
-  const ValueId first_new = graph_->size();
-  return blame(token, first_new, tokens_.at(token, [&] { return call.add_to(graph_); }));
+  return build(token, [&] { return call.add_to(graph_); });
 }
 
 Arguments ExpressionParser::argument(const Parameter& parameter) {
@@ -250,17 +246,15 @@ Operand ExpressionParser::binary(const Token& symbol, const Operand& a, const Op
   }
   // As in Python, an integer to a negative power is a float.
   const bool fraction = symbol.text == "**" && x != nullptr && y != nullptr && y->known();
-  return build(symbol, find_op(kOperators.at(symbol.text)),
-               {{a, fraction ? Operand(static_cast<double>(y->value())) : b}});
+  const Arguments operands = {{a, fraction ? Operand(static_cast<double>(y->value())) : b}};
+  return build(symbol,
+               [&] { return apply(graph_, find_op(kOperators.at(symbol.text)), operands); });
 }
 
-Value ExpressionParser::build(const Token& token, const Op& op, const Arguments& arguments) {
+// Records where the new nodes were written, for the errors that wait on sizes.
+Value ExpressionParser::build(const Token& token, const std::function<Value()>& add) {
   const ValueId first_new = graph_->size();
-  return blame(token, first_new, tokens_.at(token, [&] { return apply(graph_, op, arguments); }));
-}
-
-// Records where the newest nodes were written, for the errors that wait on sizes.
-Value ExpressionParser::blame(const Token& token, ValueId first_new, const Value& value) {
+  Value value = tokens_.at(token, add);
   for (ValueId id = first_new; id < graph_->size(); ++id)
     graph_->nodes[id].source = tokens_.where(token);
   return value;

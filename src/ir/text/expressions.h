@@ -43,8 +43,7 @@ class ExpressionParser {
   Operand call(const Token& token);
   Arguments argument(const Parameter& parameter);
   Operand binary(const Token& symbol, const Operand& a, const Operand& b, bool as_integer);
-  Value build(const Token& token, const Op& op, const Arguments& arguments);
-  Value blame(const Token& token, ValueId first_new, const Value& value);
+  Value build(const Token& token, const std::function<Value()>& add);
 
   Tokens& tokens_;
   std::shared_ptr<Graph> graph_;

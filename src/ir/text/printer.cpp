@@ -1,5 +1,3 @@
-#include "ir/text/printer.h"
-
 #include <algorithm>
 #include <span>
 
