@@ -2,7 +2,7 @@
 #include <set>
 
 #include "ir/layout.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "ir/sizes.h"
 #include "sharding/calls.h"
 

@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "access/matrices.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "reshard/expansion.h"
 
 namespace meshfuse {

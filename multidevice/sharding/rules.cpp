@@ -4,7 +4,7 @@
 
 #include "access/ownership.h"
 #include "ir/layout.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 

@@ -1,4 +1,4 @@
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "sharding/calls.h"
 #include "sharding/transforms.h"
 

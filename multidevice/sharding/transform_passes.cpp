@@ -1,5 +1,5 @@
 #include "ir/builder.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 #include "meshfuse/ops.h"
 #include "sharding/rules.h"
 #include "sharding/search.h"

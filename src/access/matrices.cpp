@@ -2,7 +2,7 @@
 
 #include "access/addresses.h"
 #include "base/gpu.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 namespace {

@@ -1,7 +1,7 @@
-#include "runtime/addends.h"
-
+// Tensors whose layouts are partial, as the host reads and writes them.
 #include "ir/layout.h"
 #include "ir/ops/strided_loops.h"
+#include "runtime/share.h"
 #include "scalar/scalar_ops.h"
 
 namespace meshfuse {

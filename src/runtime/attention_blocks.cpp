@@ -1,5 +1,3 @@
-#include "runtime/attention_blocks.h"
-
 #include <algorithm>
 #include <cmath>
 

@@ -1,16 +1,13 @@
-#include "runtime/buffer_uses.h"
+#include "runtime/rank_passes.h"
 
 namespace meshfuse {
 
 std::pair<size_t, size_t> forked_after(const std::vector<RankPlan::Step>& steps, size_t mark) {
-  const auto is = [&](size_t position, StreamStep wanted) {
-    const auto* step = std::get_if<StreamStep>(&steps[position]);
-    return step != nullptr && *step == wanted;
-  };
   const auto next = [&](size_t position, StreamStep wanted) {
-    while (!is(++position, wanted)) {
+    while (true) {
+      const auto* step = std::get_if<StreamStep>(&steps[++position]);
+      if (step != nullptr && *step == wanted) return position;
     }
-    return position;
   };
   // Only the Mark of the chunk before can still be waiting, and its Fork then follows at once.
   size_t fork = next(mark, StreamStep::Fork);

@@ -21,6 +21,12 @@ std::vector<int> largest_island(const Islands& islands) {
       islands);
 }
 
+double bytes_received(ValueId reshard, const Graph& graph) {
+  const Node& node = graph[reshard];
+  return elements_received(graph[node.operands[0]].layout, node.layout, values_of(node.shape)) *
+         size_of(node.type);
+}
+
 // The slowest rank's time, which all ranks get, and the bytes that each receives.
 std::pair<double, int64_t> timed(const World& world, const Fusion& fusion, int64_t elements,
                                  bool is_direct) {
@@ -37,15 +43,9 @@ std::pair<double, int64_t> timed(const World& world, const Fusion& fusion, int64
 
 bool may_cross_over(const SharedPlan& shared) {
   const Graph& graph = shared.graph;
-  for (ValueId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (is_direct(id, graph, shared.machine) &&
-        elements_received(graph[node.operands[0]].layout, node.layout, values_of(node.shape)) *
-                size_of(node.type) >
-            kLeastBytesInDoubt)
-      return true;
-  }
-  return false;
+  return std::ranges::any_of(sequence(graph.size()), [&](ValueId id) {
+    return is_direct(id, graph, shared.machine) && bytes_received(id, graph) > kLeastBytesInDoubt;
+  });
 }
 
 void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {
@@ -80,13 +80,10 @@ std::shared_ptr<Executor> with_best_overlap(
   const Graph& graph = whole->shared().graph;
   double most = 0;
   for (ValueId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
     // A user's function is not to be called on made-up numbers.
-    if (node.op->kind == OpKind::Custom) return whole;
-    if (node.op->kind != OpKind::Reshard || is_direct(id, graph, whole->shared().machine)) continue;
-    most = std::max(most, elements_received(graph[node.operands[0]].layout, node.layout,
-                                            values_of(node.shape)) *
-                              size_of(node.type));
+    if (graph[id].op->kind == OpKind::Custom) return whole;
+    if (graph[id].op->kind == OpKind::Reshard && !is_direct(id, graph, whole->shared().machine))
+      most = std::max(most, bytes_received(id, graph));
   }
   if (most <= kLeastBytesInDoubt) return whole;
   // Zero is an id and a start that is always in range.

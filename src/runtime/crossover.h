@@ -1,8 +1,6 @@
 #pragma once
 
-#include "runtime/driver.h"
 #include "runtime/executor.h"
-#include "runtime/world_state.h"
 
 // Past some size, a library of collectives may be faster than kernels that use each other's memory.
 

@@ -1,4 +1,4 @@
-// Layouts and plans as pictures.
+// A layout as a table of who holds what.
 #include <algorithm>
 #include <utility>
 
@@ -16,17 +16,19 @@ constexpr size_t kMostBands = 12, kMostRows = 48, kMostHolders = 4;
 // A run of indices within which no owner changes.
 struct Band {
   int64_t start, end;
-  std::set<int> holders;
+  // In rising order.
+  std::vector<int> holders;
 };
 
 // The first bands of one dimension.
 std::vector<Band> bands_of(const std::map<int, LocalBox>& boxes, size_t dim, int64_t extent) {
-  std::map<std::pair<int64_t, int64_t>, std::set<int>> runs;
+  std::map<std::pair<int64_t, int64_t>, std::vector<int>> runs;
   for (const auto& [rank, box] : boxes) {
     for (const SpanPair& pair : box.indices[dim]) {
       const Span& span = pair.to;
       for (int64_t k = 0; k < std::min<int64_t>(span.count, kMostBands) && span.length > 0; ++k)
-        runs[{span.start + k * span.step, span.start + k * span.step + span.length}].insert(rank);
+        runs[{span.start + k * span.step, span.start + k * span.step + span.length}].push_back(
+            rank);
     }
   }
   std::vector<Band> bands;
@@ -36,9 +38,14 @@ std::vector<Band> bands_of(const std::map<int, LocalBox>& boxes, size_t dim, int
   return bands;
 }
 
-std::string cell_for(const Band& row, const Band& column) {
+std::vector<int> common_holders(const Band& a, const Band& b) {
   std::vector<int> holders;
-  std::ranges::set_intersection(row.holders, column.holders, std::back_inserter(holders));
+  std::ranges::set_intersection(a.holders, b.holders, std::back_inserter(holders));
+  return holders;
+}
+
+std::string cell_for(const Band& row, const Band& column) {
+  std::vector<int> holders = common_holders(row, column);
   const size_t count = holders.size();
   holders.resize(std::min(count, kMostHolders));
   return join(holders, ",") +
@@ -62,30 +69,17 @@ std::string framed(const std::vector<std::vector<std::string>>& table) {
   return text;
 }
 
-std::string dot_string(const std::string& text) {
-  std::string result = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') result += '\\';
-    result += letter == '\n' ? "\\n" : std::string(1, letter);
-  }
-  return result + "\"";
-}
-
 }  // namespace
 
 std::string draw(const Layout& layout, const Shape& shape) {
   MF_USER_CHECK(layout.mesh, "draw: the layout needs a mesh");
   checked_layout(layout, shape.size());
-  std::vector<int> extents;
-  for (const int axis : sequence(layout.mesh->axes().size()))
-    extents.push_back(layout.mesh->axis_size(axis));
+  const std::vector<Size>& listed = layout.mesh->listed_ranks();
+  Band all = {0, 1, sequence(layout.mesh->size())};
+  for (size_t k = 0; k < listed.size(); ++k) all.holders[k] = static_cast<int>(listed[k].value());
+  std::ranges::sort(all.holders);
   std::map<int, LocalBox> boxes;
-  Band all = {0, 1, {}};
-  for (const int position : sequence(layout.mesh->size())) {
-    const int rank = layout.mesh->rank_at(unravel(position, extents));
-    boxes.emplace(rank, local_box(layout, shape, rank));
-    all.holders.insert(rank);
-  }
+  for (const int rank : all.holders) boxes.emplace(rank, local_box(layout, shape, rank));
   // The last dimension runs across, and the others down.
   std::vector<std::pair<std::string, Band>> rows = {{"", all}};
   std::vector<Band> columns = {all};
@@ -96,12 +90,9 @@ std::string draw(const Layout& layout, const Shape& shape) {
     if (dim + 1 == shape.size()) break;
     for (const auto& [label, row] : std::exchange(rows, {})) {
       for (const Band& band : columns) {
-        Band& both = rows.emplace_back(fmt::format("{}{}{}:{}", label, dim == 0 ? "" : ", ",
-                                                   band.start, band.end),
-                                       Band())
-                         .second;
-        std::ranges::set_intersection(row.holders, band.holders,
-                                      std::inserter(both.holders, both.holders.end()));
+        rows.emplace_back(
+            fmt::format("{}{}{}:{}", label, dim == 0 ? "" : ", ", band.start, band.end),
+            Band{0, 1, common_holders(row, band)});
       }
     }
     is_cut = is_cut || rows.size() > kMostRows;
@@ -118,44 +109,6 @@ std::string draw(const Layout& layout, const Shape& shape) {
          (partial_axes(layout).empty()
               ? ""
               : fmt::format("Ranks along {} hold addends.\n", join(layout.partial)));
-}
-
-std::string Explanation::to_dot() const {
-  std::string text = fmt::format("digraph plan {{\n  label={};\n",
-                                 dot_string(fmt::format("Rank {} of {}", rank, ranks)));
-  // A step may write a name that an earlier one wrote.
-  std::map<std::string, std::string> latest;
-  int count = 0;
-  const auto add_value = [&](const std::string& name) {
-    const auto value = values.find(name);
-    const std::string about =
-        value == values.end()
-            ? ""
-            : fmt::format("\n{}{}", name_of(value->second.type), bracketed(value->second.shape));
-    text += fmt::format("  value{} [label={}];\n", ++count, dot_string(name + about));
-    return latest[name] = fmt::format("value{}", count);
-  };
-  for (const size_t number : sequence(steps.size())) {
-    const Step& step = steps[number];
-    const bool exchanges = step.kind == "collective";
-    const std::string about = exchanges ? fmt::format("\nsends {} bytes, receives {}",
-                                                      step.bytes_sent, step.bytes_received)
-                                        : "";
-    text +=
-        fmt::format("  step{} [shape=box, style=filled, fillcolor={}, label={}, tooltip={}];\n",
-                    number + 1, exchanges ? "orange" : "lightblue",
-                    dot_string(fmt::format("{}. {} {}{}", number + 1, step.name, step.kind, about)),
-                    dot_string(step.reason));
-    for (const std::string& name : step.reads) {
-      const std::string from = latest.contains(name) ? latest[name] : add_value(name);
-      text += fmt::format("  {} -> step{};\n", from, number + 1);
-    }
-    for (const std::string& name : step.writes) {
-      const std::string to = add_value(name);
-      text += fmt::format("  step{} -> {};\n", number + 1, to);
-    }
-  }
-  return text + "}\n";
 }
 
 }  // namespace meshfuse

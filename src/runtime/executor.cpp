@@ -11,7 +11,6 @@
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
 #include "runtime/share.h"
-#include "runtime/tensor_form.h"
 #include "sharding/overwrites.h"
 
 namespace meshfuse {
@@ -52,10 +51,8 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& 
   }
   const auto add = [&](std::map<std::string, TensorSpec>& specs, const std::string& name,
                        const Node& node) {
-    const TensorSpec& spec = specs
-                                 .emplace(name, TensorSpec{node.type, values_of(node.shape),
-                                                           without_surrounds(node.layout)})
-                                 .first->second;
+    const TensorSpec spec = {node.type, values_of(node.shape), without_surrounds(node.layout)};
+    specs.emplace(name, spec);
     arguments_.push_back(
         {name, local_box(spec.layout, spec.shape, world_.rank()), TensorForm::of(world_, spec)});
   };

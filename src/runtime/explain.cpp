@@ -95,6 +95,22 @@ Explanation::Step describe_calls(const Graph& graph, const LibraryCalls& calls) 
 }
 
 // The exchanges and kernels that resolve a partial value count as one collective.
+void describe_exchange(const Graph& graph, const LocalExchange& exchange, int rank,
+                       std::vector<Explanation::Step>& steps) {
+  const std::string how = exchange.chunk
+                              ? fmt::format(", chunk {} of {} on the second stream",
+                                            exchange.chunk->index + 1, exchange.chunk->count)
+                              : "";
+  if (!exchange.continues) steps.push_back({"collective", "", ""});
+  Explanation::Step& step = steps.back();
+  for (const auto& [reshard, messages, collective] : exchange.parts) {
+    if (!exchange.continues) describe_reshard(graph, reshard, how, step);
+    const int size = size_of(graph[reshard].type);
+    step.bytes_sent += elements_with_others(messages.sends, rank) * size;
+    step.bytes_received += elements_with_others(messages.receives, rank) * size;
+  }
+}
+
 std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const RankPlan& plan,
                                               int rank) {
   const Graph& graph = shared.graph;
@@ -107,29 +123,12 @@ std::vector<Explanation::Step> describe_steps(const SharedPlan& shared, const Ra
         if (const auto cut = shared.segments.cuts.find(value); cut != shared.segments.cuts.end())
           steps.back().boundaries[graph.label(value)] = cut->second;
       }
-      continue;
-    }
-    if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
+    } else if (const auto* calls = std::get_if<LibraryCalls>(&step)) {
       steps.push_back(describe_calls(graph, *calls));
-      continue;
-    }
-    if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
+    } else if (const auto* meeting = std::get_if<LocalMeeting>(&step)) {
       describe_meeting(graph, *meeting, steps);
-      continue;
-    }
-    if (std::holds_alternative<StreamStep>(step)) continue;
-    const auto& exchange = std::get<LocalExchange>(step);
-    const std::string how = exchange.chunk
-                                ? fmt::format(", chunk {} of {} on the second stream",
-                                              exchange.chunk->index + 1, exchange.chunk->count)
-                                : "";
-    if (!exchange.continues) steps.push_back({"collective", "", ""});
-    for (const auto& [reshard, messages, collective] : exchange.parts) {
-      if (!exchange.continues) describe_reshard(graph, reshard, how, steps.back());
-      steps.back().bytes_sent +=
-          elements_with_others(messages.sends, rank) * size_of(graph[reshard].type);
-      steps.back().bytes_received +=
-          elements_with_others(messages.receives, rank) * size_of(graph[reshard].type);
+    } else if (const auto* exchange = std::get_if<LocalExchange>(&step)) {
+      describe_exchange(graph, *exchange, rank, steps);
     }
   }
   return steps;

@@ -1,6 +1,7 @@
-// An explanation as text and as JSON.
+// An explanation as text, as JSON and for Graphviz.
 #include <nlohmann/json.hpp>
 
+#include "base/integer.h"
 #include "base/text.h"
 #include "ir/layout.h"
 #include "meshfuse/explain.h"
@@ -86,6 +87,45 @@ std::string Explanation::to_json(bool cuda) const {
     json["steps"].push_back(std::move(entry));
   }
   return json.dump(2);
+}
+
+std::string Explanation::to_dot() const {
+  // Graphviz quotes as JSON does.
+  const auto quoted = [](const std::string& label) { return nlohmann::json(label).dump(); };
+  std::string text = fmt::format("digraph plan {{\n  label={};\n",
+                                 quoted(fmt::format("Rank {} of {}", rank, ranks)));
+  // A step may write a name that an earlier one wrote.
+  std::map<std::string, std::string> latest;
+  int count = 0;
+  const auto add_value = [&](const std::string& name) {
+    const auto value = values.find(name);
+    const std::string about =
+        value == values.end()
+            ? ""
+            : fmt::format("\n{}{}", name_of(value->second.type), bracketed(value->second.shape));
+    text += fmt::format("  value{} [label={}];\n", ++count, quoted(name + about));
+    return latest[name] = fmt::format("value{}", count);
+  };
+  for (const size_t number : sequence(steps.size())) {
+    const Step& step = steps[number];
+    const bool exchanges = step.kind == "collective";
+    const std::string about = exchanges ? fmt::format("\nsends {} bytes, receives {}",
+                                                      step.bytes_sent, step.bytes_received)
+                                        : "";
+    text += fmt::format("  step{} [shape=box, style=filled, fillcolor={}, label={}, tooltip={}];\n",
+                        number + 1, exchanges ? "orange" : "lightblue",
+                        quoted(fmt::format("{}. {} {}{}", number + 1, step.name, step.kind, about)),
+                        quoted(step.reason));
+    for (const std::string& name : step.reads) {
+      const std::string from = latest.contains(name) ? latest[name] : add_value(name);
+      text += fmt::format("  {} -> step{};\n", from, number + 1);
+    }
+    for (const std::string& name : step.writes) {
+      const std::string to = add_value(name);
+      text += fmt::format("  step{} -> {};\n", number + 1, to);
+    }
+  }
+  return text + "}\n";
 }
 
 }  // namespace meshfuse

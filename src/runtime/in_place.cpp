@@ -1,11 +1,9 @@
-#include "runtime/in_place.h"
-
 #include <algorithm>
 
 #include "ir/layout.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
-#include "runtime/buffer_uses.h"
+#include "runtime/rank_passes.h"
 #include "sharding/overwrites.h"
 #include "sharding/peer/direct.h"
 

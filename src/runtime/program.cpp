@@ -24,9 +24,7 @@ void check_ranks_agree(const World& world, const Executor& executor) {
   if (odd == world.size()) return;
   const std::vector<std::string> plans =
       endpoint.all_gather(world.rank() == 0 || world.rank() == odd ? text : "");
-  const auto differs =
-      std::mismatch(plans[0].begin(), plans[0].end(), plans[odd].begin(), plans[odd].end()).first -
-      plans[0].begin();
+  const auto differs = std::ranges::mismatch(plans[0], plans[odd]).in1 - plans[0].begin();
   const size_t start = differs == 0 ? 0 : plans[0].rfind('\n', differs - 1) + 1;
   const auto line = [&](const std::string& text) {
     return text.substr(start, text.find('\n', start) - start);

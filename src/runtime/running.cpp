@@ -5,8 +5,8 @@
 
 #include "base/host.h"
 #include "ir/ops/op.h"
-#include "runtime/buffer_uses.h"
 #include "runtime/loaded_plan.h"
+#include "runtime/rank_passes.h"
 
 namespace meshfuse {
 

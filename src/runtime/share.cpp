@@ -5,7 +5,6 @@
 #include "access/ownership.h"
 #include "base/text.h"
 #include "ir/sizes.h"
-#include "runtime/tensor_form.h"
 
 namespace meshfuse {
 namespace {

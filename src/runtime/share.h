@@ -4,8 +4,23 @@
 
 #include "meshfuse/tensor.h"
 
-// A rank's share of a tensor, as the host walks and checks it.
+// A rank's share of a tensor, as the host describes, walks and checks it.
 namespace meshfuse {
+
+/// Tensors with one form differ only in their memory, so a call checks a form once.
+struct TensorForm {
+  /// As the layout stores this rank's share.
+  static std::shared_ptr<const TensorForm> of(const World& world, const TensorSpec& spec);
+
+  TensorSpec spec;
+  bool in_mesh;
+  LocalShape sizes;
+  std::vector<int64_t> strides;
+  /// The bytes of its buffer, and those before local index zero.
+  int64_t bytes = 0, lead_bytes = 0;
+
+  bool operator==(const TensorForm&) const = default;
+};
 
 /// Elements that are consecutive in the row-major global tensor.
 struct Run {
@@ -36,5 +51,19 @@ std::pair<std::byte*, int64_t> memory_for(const TensorForm& form, const Tensor& 
 
 /// True for exactly one of the ranks that hold each share.
 bool is_first_replica(const Layout& layout, int rank);
+
+// For tensors whose layouts are partial.
+
+/// Sets a tensor from runs of its global value, of which every addend but the first holds zeros.
+void write_value(const Tensor& tensor, const Tensor::RunHandler& produce);
+
+/// The same memory as a tensor that is not partial, with the addends along a new first dimension.
+Tensor stacked_addends(const Tensor& tensor);
+
+/// The sum along that dimension, rounded once.
+Array sum_of_addends(const Array& stacked);
+
+/// The tensor itself, or if it is partial its value, by way of host memory. Collective.
+Tensor without_addends(const Tensor& tensor);
 
 }  // namespace meshfuse

@@ -7,9 +7,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
-#include "runtime/addends.h"
 #include "runtime/share.h"
-#include "runtime/tensor_form.h"
 #include "runtime/world_state.h"
 
 namespace meshfuse {

@@ -18,7 +18,6 @@
 #include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/strided_loops.h"
-#include "runtime/addends.h"
 #include "runtime/share.h"
 #include "scalar/number.h"
 
@@ -96,9 +95,8 @@ TensorFile::Entry read_entry(const nlohmann::json& entry, int64_t data_start, in
 std::string make_header(const Tensors& tensors, std::map<std::string, int64_t>& starts) {
   std::vector<const Tensors::value_type*> ordered;
   for (const auto& entry : tensors) ordered.push_back(&entry);
-  std::stable_sort(ordered.begin(), ordered.end(), [](const auto* a, const auto* b) {
-    return size_of(a->second.type()) > size_of(b->second.type());
-  });
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto* entry) { return size_of(entry->second.type()); });
   nlohmann::json json = nlohmann::json::object();
   int64_t end = 0;
   for (const auto* entry : ordered) {
@@ -128,11 +126,10 @@ std::map<std::string, TensorFile::Entry> read_file(const std::string& path) {
     void* mapping = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
     MF_USER_CHECK(mapping != MAP_FAILED, "cannot map it: {}",
                   std::strerror(errno));  // NOLINT(performance-no-int-to-ptr)
-    const std::shared_ptr<const std::byte> contents = {static_cast<const std::byte*>(mapping),
-                                                       [mapping, size](const std::byte*) {
-                                                         if (munmap(mapping, size) != 0)
-                                                           notice("munmap failed");
-                                                       }};
+    const auto unmap = [mapping, size](const std::byte*) {
+      if (munmap(mapping, size) != 0) notice("munmap failed");
+    };
+    const std::shared_ptr<const std::byte> contents(static_cast<const std::byte*>(mapping), unmap);
     uint64_t length = 0;
     std::memcpy(&length, mapping, kLengthBytes);
     MF_USER_CHECK(length <= std::min<uint64_t>(kMaxHeaderBytes, size - kLengthBytes),
@@ -183,11 +180,10 @@ void copy_numbers(DType type, const std::byte* from, int64_t stride, DType to_ty
 DType type_of(const TensorFile::Entry& entry) {
   const auto* const row = std::ranges::find(kDTypes, entry.type, &DTypeTraits::safetensors_name);
   MF_USER_CHECK(row != std::end(kDTypes), "meshfuse has no type {}", entry.type);
-  const auto type = static_cast<DType>(row - std::begin(kDTypes));
-  MF_USER_CHECK(entry.end - entry.begin == checked_mul(product(entry.shape), size_of(type)),
-                "it has {} bytes, but its shape needs {}", entry.end - entry.begin,
-                product(entry.shape) * size_of(type));
-  return type;
+  const int64_t bytes = checked_mul(product(entry.shape), row->size);
+  MF_USER_CHECK(entry.end - entry.begin == bytes, "it has {} bytes, but its shape needs {}",
+                entry.end - entry.begin, bytes);
+  return row->type;
 }
 
 }  // namespace

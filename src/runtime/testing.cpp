@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"
-#include "runtime/addends.h"
+#include "runtime/share.h"
 #include "runtime/tolerance.h"
 
 namespace meshfuse::testing {

@@ -13,14 +13,13 @@ constexpr int kBatches = 7;
 constexpr double kBatchMicroseconds = 10'000;
 constexpr double kMostCallsInBatch = 1000;
 
-template <class T>
-std::vector<T> gather(const World& world, const T& own) {
+// The timing of the rank whose median is highest.
+Timing slowest(const World& world, std::vector<double> times) {
+  std::ranges::sort(times);
+  const std::vector<Timing> own = {{times[times.size() / 2], times.front(), times.back()}};
   Endpoint& endpoint = world.state().endpoint;
-  std::vector<T> all;
-  for (const std::vector<T>& one :
-       endpoint.or_fail([&] { return endpoint.group().all_gather_of(std::vector{own}); }))
-    all.push_back(one[0]);
-  return all;
+  const auto all = endpoint.or_fail([&] { return endpoint.group().all_gather_of(own); });
+  return std::ranges::max(all, {}, [](const std::vector<Timing>& one) { return one[0].median; })[0];
 }
 
 double time_batch(const World& world, const std::function<void()>& call, int calls) {
@@ -51,17 +50,12 @@ Timing time_as_graph(const World& world, const std::function<void()>& call) {
 Timing time_calls(const World& world, const std::function<void()>& call, bool captured) {
   call();
   if (captured && world.device() != "host") return time_as_graph(world, call);
-  const std::vector<double> first = gather(world, time_batch(world, call, 1));
-  const double slowest = *std::max_element(first.begin(), first.end());
+  const double first = slowest(world, {time_batch(world, call, 1)}).median;
   const int calls =
-      static_cast<int>(std::clamp(kBatchMicroseconds / slowest, 1.0, kMostCallsInBatch));
+      static_cast<int>(std::clamp(kBatchMicroseconds / first, 1.0, kMostCallsInBatch));
   std::vector<double> times(kBatches);
   for (double& time : times) time = time_batch(world, call, calls);
-  std::ranges::sort(times);
-  const std::vector<Timing> all =
-      gather(world, Timing{times[kBatches / 2], times.front(), times.back()});
-  return *std::max_element(all.begin(), all.end(),
-                           [](const Timing& a, const Timing& b) { return a.median < b.median; });
+  return slowest(world, times);
 }
 
 Stages time_stages(const World& world, const std::function<void()>& call) {
@@ -84,11 +78,8 @@ Stages time_stages(const World& world, const std::function<void()>& call) {
     for (size_t stage = 0; stage < samples.size(); ++stage)
       samples[stage].push_back(edges[stage + 1]->microseconds_since(*edges[stage]));
   }
-  const auto slowest = [&](std::vector<double>& times) {
-    std::ranges::sort(times);
-    return std::ranges::max(gather(world, times[kBatches / 2]));
-  };
-  return {slowest(samples[0]), slowest(samples[1]), slowest(samples[2])};
+  return {slowest(world, samples[0]).median, slowest(world, samples[1]).median,
+          slowest(world, samples[2]).median};
 }
 
 double copy_rate(const World& world) {

@@ -1,4 +1,4 @@
-#include "runtime/waits.h"
+#include "runtime/rank_passes.h"
 
 namespace meshfuse {
 namespace {

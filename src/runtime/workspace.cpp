@@ -1,9 +1,7 @@
-#include "runtime/workspace.h"
-
 #include <algorithm>
 
 #include "base/lifetimes.h"
-#include "runtime/buffer_uses.h"
+#include "runtime/rank_passes.h"
 
 namespace meshfuse {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ir/ops/family.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 namespace {

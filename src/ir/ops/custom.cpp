@@ -1,6 +1,6 @@
 #include "ir/ops/family.h"
 #include "ir/ops/halo.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 namespace {

@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "ir/ops/family.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 namespace {

@@ -1,6 +1,6 @@
 // Products of matrices. Their nodes have operands of one floating type and two dimensions or more.
 #include "ir/ops/family.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ir/ops/family.h"
-#include "ir/ops/library_calls.h"
+#include "ir/ops/library_nodes.h"
 
 namespace meshfuse {
 
