@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/collective.h"
+#include "base/machine.h"
 #include "meshfuse/layout.h"
 
 // What a reshard looks like as a whole. All ranks reach the same answers.

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "access/storage.h"
-#include "base/collective.h"
 #include "base/host.h"
+#include "base/machine.h"
 #include "reshard/intersection.h"
 
 // How a reshard's elements get from the kernel before it to the kernel after it, on one rank.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/check.h"
-#include "base/collective.h"
+#include "base/machine.h"
 #include "device/device.h"
 #include "transport/group.h"
 

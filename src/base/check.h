@@ -35,13 +35,18 @@ auto in_context(const std::string& context, Action&& action) {
   }
 }
 
+/// A base for classes whose destructors release or undo something.
+struct NotCopied {
+  NotCopied() = default;
+  NotCopied(const NotCopied&) = delete;
+  NotCopied& operator=(const NotCopied&) = delete;
+};
+
 /// Runs an action, which must not throw, however its scope ends.
 template <class Action>
-class AtExit {
+class AtExit : NotCopied {
  public:
   explicit AtExit(Action action) : action_(std::move(action)) {}
-  AtExit(const AtExit&) = delete;
-  AtExit& operator=(const AtExit&) = delete;
   ~AtExit() { action_(); }
 
  private:

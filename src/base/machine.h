@@ -8,6 +8,9 @@
 
 namespace meshfuse {
 
+/// The exchanges that a transport may have an algorithm of its own for.
+enum class CollectiveKind { AllGather, Broadcast, AllReduce, ReduceScatter, Reduce };
+
 /// The sets of ranks whose kernels can use each other's memory.
 struct Islands {
   /// For each rank, the first on its island, and its own position there.

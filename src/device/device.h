@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/check.h"
 #include "base/gpu.h"
 #include "base/library_forms.h"
 #include "device/arena.h"
@@ -44,14 +45,14 @@ struct Launch {
 };
 
 /// A kernel that a device has made ready.
-class LoadedKernel {
+class LoadedKernel : NotCopied {
  public:
   virtual ~LoadedKernel() = default;
   virtual void launch(const Launch& launch) const = 0;
 };
 
 /// A call that a device's library has made ready.
-class LoadedCall {
+class LoadedCall : NotCopied {
  public:
   virtual ~LoadedCall() = default;
   virtual void run(const std::vector<std::byte*>& arguments) const = 0;
@@ -60,7 +61,7 @@ class LoadedCall {
 };
 
 /// Work that a device has taken down, and can put in its stream as a whole.
-class Recording {
+class Recording : NotCopied {
  public:
   virtual ~Recording() = default;
   /// Gives one of its kernel launches, counted from 0, other pointers and numbers from now on.
@@ -69,7 +70,7 @@ class Recording {
 };
 
 /// A point in a device's stream.
-class Event {
+class Event : NotCopied {
  public:
   virtual ~Event() = default;
   virtual bool reached() const = 0;
@@ -154,13 +155,11 @@ class Device {
 };
 
 /// Names the work of its scope, as an NVTX range.
-class ProfilerRange {
+class ProfilerRange : NotCopied {
  public:
   ProfilerRange(Device& device, const std::string& name) : device_(device) {
     device.push_range(name);
   }
-  ProfilerRange(const ProfilerRange&) = delete;
-  ProfilerRange& operator=(const ProfilerRange&) = delete;
   ~ProfilerRange() { device_.pop_range(); }
 
  private:

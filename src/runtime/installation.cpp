@@ -1,11 +1,10 @@
 #include "meshfuse/installation.h"
 
 #include "device/cuda/compiler.h"
-#include "device/cuda/cublas.h"
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/cudnn.h"
-#include "device/cuda/cufft.h"
-#include "device/host/blas.h"
+#include "device/cuda/loading.h"
+#include "device/host/libraries.h"
 #include "transport/mpi_library.h"
 #include "transport/transport.h"
 

@@ -28,14 +28,12 @@ constexpr int64_t kLengthBytes = 8;
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
-class Descriptor {
+class Descriptor : NotCopied {
  public:
   Descriptor(const std::string& path, int flags)
       : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
     MF_USER_CHECK(number_ >= 0, "cannot open it: {}", std::strerror(errno));
   }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
   // Writers have called `flush`, which reports what closing could.
   ~Descriptor() { close(number_); }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/check.h"
 #include "device/cuda/driver.h"
 
 namespace meshfuse {
@@ -18,10 +19,8 @@ int architecture_of(CUdevice device);
 
 /// A GPU's primary context, which the CUDA runtime and NCCL use too, with a stream and a memory
 /// pool. Whatever was made in it keeps it alive.
-struct Context {
+struct Context : NotCopied {
   explicit Context(int number);
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
   ~Context();
 
   void enter() const { MF_CUDA(cuCtxSetCurrent, context); }
@@ -58,11 +57,9 @@ struct Capture {
 Capture capture_of(CUstream stream);
 
 /// Allows this thread the calls that the driver forbids while any stream is being captured.
-class BesideCapture {
+class BesideCapture : NotCopied {
  public:
   BesideCapture() { MF_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
-  BesideCapture(const BesideCapture&) = delete;
-  BesideCapture& operator=(const BesideCapture&) = delete;
   ~BesideCapture() { MF_CUDA_RELEASE(cuThreadExchangeStreamCaptureMode, &mode_); }
 
  private:

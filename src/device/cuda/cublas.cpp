@@ -1,10 +1,9 @@
-#include "device/cuda/cublas.h"
-
 #include <cublasLt.h>
 
 #include "base/check.h"
 #include "base/shared_library.h"
 #include "device/cuda/data_type.h"
+#include "device/cuda/loading.h"
 
 namespace meshfuse {
 namespace {
@@ -35,11 +34,9 @@ void check(cublasStatus_t status, const char* call) {
 
 }  // namespace
 
-class Cublas {
+class Cublas : NotCopied {
  public:
   explicit Cublas(Device& owner) : device(owner) { MF_CUBLAS(cublasLtCreate, &handle); }
-  Cublas(const Cublas&) = delete;
-  Cublas& operator=(const Cublas&) = delete;
   ~Cublas() {
     if (library().cublasLtDestroy(handle) != CUBLAS_STATUS_SUCCESS)
       notice("cublasLtDestroy failed");
@@ -160,10 +157,10 @@ std::string cublas_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::shared_ptr<Cublas> make_cublas(Device& device) { return std::make_shared<Cublas>(device); }
-
-std::shared_ptr<LoadedCall> load_on_cublas(std::shared_ptr<Cublas> cublas, const Gemm& gemm) {
-  return std::make_shared<CublasProduct>(std::move(cublas), gemm);
+std::shared_ptr<LoadedCall> load_on_cublas(Device& device, const Gemm& gemm,
+                                           std::shared_ptr<Cublas>& cublas) {
+  if (!cublas) cublas = std::make_shared<Cublas>(device);
+  return std::make_shared<CublasProduct>(cublas, gemm);
 }
 
 }  // namespace meshfuse

@@ -7,10 +7,9 @@
 #include "base/check.h"
 #include "base/integer.h"
 #include "device/cuda/compiler.h"
-#include "device/cuda/cublas.h"
+#include "device/cuda/context.h"
 #include "device/cuda/cudnn.h"
-#include "device/cuda/cufft.h"
-#include "device/cuda/launches.h"
+#include "device/cuda/loading.h"
 
 namespace meshfuse {
 namespace {
@@ -33,8 +32,6 @@ class CudaEvent : public Event {
     MF_CUDA(cuEventCreate, &event_, CU_EVENT_DEFAULT);
     MF_CUDA(cuEventRecord, event_, context_->stream);
   }
-  CudaEvent(const CudaEvent&) = delete;
-  CudaEvent& operator=(const CudaEvent&) = delete;
   ~CudaEvent() override { MF_CUDA_RELEASE(cuEventDestroy, event_); }
 
   bool reached() const override {
@@ -241,8 +238,7 @@ class CudaDevice : public Device {
 #endif
     if (const auto* fourier = std::get_if<Fourier>(&form))
       return load_on_cufft(*this, *fourier, cufft_scratch_);
-    if (!cublas_) cublas_ = make_cublas(*this);
-    return load_on_cublas(cublas_, std::get<Gemm>(form));
+    return load_on_cublas(*this, std::get<Gemm>(form), cublas_);
   }
 
   std::unique_ptr<Recording> take_down(const std::function<void()>& work) override {

@@ -1,11 +1,10 @@
-#include "device/cuda/cufft.h"
-
 #include <cufftXt.h>
 
 #include "base/check.h"
 #include "base/dtype_traits.h"
 #include "base/shared_library.h"
 #include "device/cuda/data_type.h"
+#include "device/cuda/loading.h"
 
 namespace meshfuse {
 namespace {
@@ -28,9 +27,6 @@ class CufftTransform : public LoadedCall {
     device.stream();
     MF_CUFFT(cufftCreate, &plan_);
   }
-
-  CufftTransform(const CufftTransform&) = delete;
-  CufftTransform& operator=(const CufftTransform&) = delete;
 
   ~CufftTransform() override {
     try {

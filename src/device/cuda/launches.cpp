@@ -1,8 +1,9 @@
-#include "device/cuda/launches.h"
-
+// Kernels, launched one by one or as a CUDA graph.
 #include <utility>
 
 #include "base/check.h"
+#include "device/cuda/context.h"
+#include "device/cuda/loading.h"
 #include "device/cuda/printer.h"
 
 namespace meshfuse {
@@ -30,8 +31,6 @@ class CudaKernel : public LoadedKernel {
     MF_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             static_cast<int>(shared_bytes_));
   }
-  CudaKernel(const CudaKernel&) = delete;
-  CudaKernel& operator=(const CudaKernel&) = delete;
   ~CudaKernel() override {
     context_->enter_to_release();
     MF_CUDA_RELEASE(cuModuleUnload, module_);
@@ -97,8 +96,6 @@ class CudaKernel : public LoadedKernel {
 class CudaRecording : public Recording {
  public:
   explicit CudaRecording(std::shared_ptr<Context> context) : context_(std::move(context)) {}
-  CudaRecording(const CudaRecording&) = delete;
-  CudaRecording& operator=(const CudaRecording&) = delete;
   // A graph that is running is freed when it ends.
   ~CudaRecording() override {
     context_->enter_to_release();

@@ -1,5 +1,3 @@
-#include "device/host/blas.h"
-
 #include <cblas.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 
 #include "base/check.h"
 #include "base/shared_library.h"
+#include "device/host/libraries.h"
 #include "scalar/number.h"
 
 namespace meshfuse {

@@ -1,11 +1,10 @@
-#include "device/host/fft.h"
-
 #include <bit>
 #include <kissfft.hh>
 #include <numbers>
 
 #include "base/host.h"
 #include "base/integer.h"
+#include "device/host/libraries.h"
 #include "scalar/number.h"
 
 namespace meshfuse {

@@ -9,9 +9,8 @@
 
 #include "base/check.h"
 #include "base/host.h"
-#include "device/host/blas.h"
 #include "device/host/executor.h"
-#include "device/host/fft.h"
+#include "device/host/libraries.h"
 #include "device/host/shared_memory.h"
 
 namespace meshfuse {

@@ -19,11 +19,9 @@ void check(bool succeeded, const char* call) {
   }
 }
 
-class File {
+class File : NotCopied {
  public:
   File(int descriptor, const char* call) : descriptor_(descriptor) { check(descriptor >= 0, call); }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
   ~File() {
     if (close(descriptor_) != 0) notice("close failed for shared memory");
   }
