@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/dtype_traits.h"
 #include "ir/builder.h"
 #include "meshfuse/ops.h"
 #include "runtime/splice.h"

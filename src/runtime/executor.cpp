@@ -1,10 +1,8 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
-#include "base/host.h"
 #include "base/text.h"
 #include "ir/layout.h"
 #include "ir/ops/op.h"

@@ -1,8 +1,5 @@
 #include <algorithm>
 
-#include "ir/layout.h"
-#include "ir/sizes.h"
-#include "reshard/intersection.h"
 #include "runtime/rank_passes.h"
 #include "sharding/overwrites.h"
 #include "sharding/peer/direct.h"

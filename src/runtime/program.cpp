@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/host.h"
-#include "base/text.h"
 #include "ir/bind.h"
 #include "runtime/crossover.h"
 #include "runtime/executor.h"

@@ -1,10 +1,7 @@
 // Running a loaded plan on a call's memory.
 #include <algorithm>
 #include <bit>
-#include <span>
 
-#include "base/host.h"
-#include "ir/ops/op.h"
 #include "runtime/loaded_plan.h"
 #include "runtime/rank_passes.h"
 

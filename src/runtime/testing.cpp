@@ -1,6 +1,5 @@
 #include "meshfuse/testing.h"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <mutex>

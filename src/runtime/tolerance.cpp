@@ -1,5 +1,6 @@
 #include "runtime/tolerance.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>

@@ -1,7 +1,6 @@
 #include <cufftXt.h>
 
 #include "base/check.h"
-#include "base/dtype_traits.h"
 #include "base/shared_library.h"
 #include "device/cuda/data_type.h"
 #include "device/cuda/loading.h"

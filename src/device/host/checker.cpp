@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/integer.h"
-
 namespace meshfuse {
 namespace {
 

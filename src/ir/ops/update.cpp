@@ -1,5 +1,4 @@
 // Ops that replace some of a tensor's elements.
-
 #include <utility>
 
 #include "ir/ops/family.h"

@@ -1,6 +1,5 @@
 #include "ir/text/expressions.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 
