@@ -1,5 +1,7 @@
 #include "reshard/expansion.h"
 
+#include <algorithm>
+
 #include "base/gpu.h"
 
 namespace meshfuse {
@@ -7,11 +9,6 @@ namespace {
 
 // Shorter rounds would be bound by latency.
 constexpr int64_t kLeastRoundBytes = 1 << 18;
-
-void add(std::vector<LocalMessage>& messages, LocalMessage message, int peer) {
-  message.peer = peer;
-  if (message.elements > 0) messages.push_back(message);
-}
 
 std::vector<LocalMessage> blocks_of(LocalMessage whole, const std::vector<int64_t>& counts) {
   std::vector<LocalMessage> blocks;
@@ -31,8 +28,8 @@ Messages shared_out(const LocalMessage& own, const std::vector<LocalMessage>& bl
     const bool is_there =
         block.elements == 0 || (block.buffer == own.buffer && block.address == own.address);
     if (ranks[member] == rank && is_there) continue;
-    add(messages.sends, own, ranks[member]);
-    add(messages.receives, block, ranks[member]);
+    messages.send(own, ranks[member]);
+    messages.receive(block, ranks[member]);
   }
   return messages;
 }
@@ -51,11 +48,12 @@ Round combined(const std::vector<LocalMessage>& blocks, const LocalMessage& resu
                const std::vector<int>& ranks, Mailbag& addends) {
   Round round;
   addends.clear();
-  std::vector<LocalMessage>& received = round.messages.receives;
   for (size_t member = 0; member < ranks.size(); ++member) {
-    add(round.messages.sends, blocks[member], ranks[member]);
-    if (result.elements > 0) add(received, addends.reserve(result.elements), ranks[member]);
+    round.messages.send(blocks[member], ranks[member]);
+    if (result.elements > 0)
+      round.messages.receive(addends.reserve(result.elements), ranks[member]);
   }
+  const std::vector<LocalMessage>& received = round.messages.receives;
   if (!received.empty())
     round.combination = {received[0], std::ssize(ranks), received[1].address - received[0].address,
                          result};
@@ -77,10 +75,10 @@ std::vector<Round> expand(const LocalCollective& collective, DType type, int ran
       blocks.push_back(part_of(send, {member, members}, type));
       slices.push_back(part_of(receive, {member, members}, type));
     }
-    const LocalMessage own = slices[std::find(ranks.begin(), ranks.end(), rank) - ranks.begin()];
+    const LocalMessage own = slices[std::ranges::find(ranks, rank) - ranks.begin()];
     return {combined(blocks, own, ranks, addends), {shared_out(own, slices, ranks, rank)}};
   }
-  const int64_t largest = *std::max_element(counts.begin(), counts.end());
+  const int64_t largest = std::ranges::max(counts);
   const int64_t count =
       ceil_div(members * largest, std::max(largest, kLeastRoundBytes / size_of(type)));
   std::vector<Round> rounds;

@@ -5,35 +5,32 @@
 
 #include "base/intervals.h"
 #include "ir/layout.h"
-#include "reshard/message.h"
 
 namespace meshfuse {
 namespace {
 
-// What two parts of an overlap have in common, and how many elements that is.
-std::pair<Overlap::Part, int64_t> common_part(Overlap::Part a, const Overlap::Part& b) {
-  int64_t elements = 1;
-  for (size_t dim = 0; dim < a.size(); ++dim) {
-    const int64_t begin = std::max(a[dim].start, b[dim].start);
-    a[dim] = interval(begin, std::max<int64_t>(std::min(a[dim].end(), b[dim].end()) - begin, 0));
-    elements *= a[dim].length;
-  }
-  return {std::move(a), elements};
-}
+// A message: the part of an overlap that leaves with one departure, and is put in its place by one
+// arrival.
+struct Parcel {
+  const Overlap& overlap;
+  Overlap::Part part;
+  int64_t elements, arrival;
+};
 
 class InPlacePlanner {
  public:
   InPlacePlanner(const RouteEnd& source, const RouteEnd& target, const Shape& shape, int rank,
                  const CommonMemory& memory, int64_t chunks, Mailbags& bags)
-      : source_(source),
-        target_(target),
+      : source_{source, kSender,
+                chunks == 1 ? wire_order(source, target.layout, shape)
+                            : allocation_order(target.layout, shape.size())},
+        target_{target, kReceiver, source_.wire_order},
         memory_(memory),
         rank_(rank),
         chunks_(chunks),
         bags_(bags),
         transfers_(plan_transfers(source.layout, target.layout, shape, rank)),
         target_order_(allocation_order(target.layout, shape.size())),
-        wire_order_(chunks == 1 ? wire_order(source, target.layout, shape) : target_order_),
         parked_(chunks),
         blocks_(chunks) {
     // Scratch follows the common memory, past a gap that keeps the two apart.
@@ -44,8 +41,8 @@ class InPlacePlanner {
 
   InPlaceRoute run(bool only_scratch) {
     only_scratch_ = only_scratch;
-    lands_ = chunks_ == 1 && lie_as_messages(transfers_.receives, target_, kReceiver);
-    leaves_ = chunks_ == 1 && !lands_ && lie_as_messages(transfers_.sends, source_, kSender);
+    lands_ = chunks_ == 1 && target_.holds_all(transfers_.receives);
+    leaves_ = chunks_ == 1 && !lands_ && source_.holds_all(transfers_.sends);
     InPlaceRoute route;
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) route.departures.push_back(depart(chunk));
     // All that holds no message is free now.
@@ -60,17 +57,6 @@ class InPlacePlanner {
 
  private:
   int64_t size() const { return size_of(bags_.outbox.type()); }
-
-  bool lie_as_messages(const std::vector<Overlap>& overlaps, const RouteEnd& end, End side) const {
-    return end.tensor && std::ranges::all_of(overlaps, [&](const Overlap& overlap) {
-             return message_address(overlap, *end.tensor, side, wire_order_).has_value();
-           });
-  }
-
-  LocalMessage in_tensor(const Overlap& overlap, const RouteEnd& end, End side) const {
-    return {overlap.peers[0], end.tensor->buffer,
-            *message_address(overlap, *end.tensor, side, wire_order_), overlap.elements()};
-  }
 
   LocalMessage at(Interval place) {
     const int64_t common = memory_.all.elements;
@@ -103,40 +89,37 @@ class InPlacePlanner {
     return rows;
   }
 
-  // Calls `visit(overlap, part, elements, arrival)` for each message of a departure.
-  template <class Visit>
-  void for_each_message(const std::vector<Overlap>& overlaps, int64_t chunk, Visit visit) const {
+  std::vector<Parcel> parcels_of(const std::vector<Overlap>& overlaps, int64_t departure) const {
     std::vector<Overlap::Part> leaving;
     for (const Overlap& overlap : overlaps)
-      leaving.push_back(overlap.chunk(memory_.source_order, {chunk, chunks_}));
+      leaving.push_back(overlap.chunk(memory_.source_order, {departure, chunks_}));
+    std::vector<Parcel> parcels;
     for (int64_t arrival = 0; arrival < chunks_; ++arrival) {
       for (size_t k = 0; k < overlaps.size(); ++k) {
-        const auto [part, elements] =
-            common_part(overlaps[k].chunk(target_order_, {arrival, chunks_}), leaving[k]);
-        if (elements > 0) visit(overlaps[k], part, elements, arrival);
+        Overlap::Part part = overlaps[k].chunk(target_order_, {arrival, chunks_});
+        int64_t elements = 1;
+        for (size_t dim = 0; dim < part.size(); ++dim) {
+          const int64_t begin = std::max(part[dim].start, leaving[k][dim].start);
+          const int64_t end = std::min(part[dim].end(), leaving[k][dim].end());
+          part[dim] = interval(begin, std::max<int64_t>(end - begin, 0));
+          elements *= part[dim].length;
+        }
+        if (elements > 0) parcels.push_back({overlaps[k], std::move(part), elements, arrival});
       }
     }
+    return parcels;
   }
 
   InPlaceRoute::Departure depart(int64_t chunk) {
     InPlaceRoute::Departure step;
-    int64_t used = 0;
-    for_each_message(
-        transfers_.sends, chunk,
-        [&](const Overlap& overlap, const Overlap::Part& part, int64_t elements,
-            int64_t /*arrival*/) {
-          LocalMessage message =
-              leaves_ ? in_tensor(overlap, source_, kSender)
-                      : bags_.outbox.at(std::exchange(used, used + elements), elements);
-          if (only_scratch_) return;
-          if (!leaves_)
-            append(step.packed, message_storage(overlap.within(part), kSender, source_.extents,
-                                                wire_order_, message.buffer, message.address));
-          for (const int peer : overlap.peers) {
-            message.peer = peer;
-            step.messages.sends.push_back(message);
-          }
-        });
+    bags_.outbox.clear();
+    for (const auto& [overlap, part, elements, arrival] : parcels_of(transfers_.sends, chunk)) {
+      const LocalMessage message =
+          leaves_ ? *source_.in_tensor(overlap) : bags_.outbox.append(elements);
+      if (only_scratch_) continue;
+      if (!leaves_) append(step.packed, source_.storage_of(message, overlap.within(part)));
+      for (const int peer : overlap.peers) step.messages.send(message, peer);
+    }
     Intervals left;
     for (const Overlap& overlap : transfers_.sends) {
       for (const Interval& rows :
@@ -147,17 +130,13 @@ class InPlacePlanner {
       free_.add({ceil_div(rows.begin * memory_.source_size, size()),
                  std::min(rows.end * memory_.source_size / size(), memory_.all.elements)});
     }
-    for_each_message(
-        transfers_.receives, chunk,
-        [&](const Overlap& overlap, const Overlap::Part& part, int64_t elements, int64_t arrival) {
-          LocalMessage message =
-              lands_    ? in_tensor(overlap, target_, kReceiver)
-              : leaves_ ? bags_.outbox.at(std::exchange(used, used + elements), elements)
-                        : park(elements, arrival);
-          message.peer = overlap.peers[0];
-          step.messages.receives.push_back(message);
-          if (!only_scratch_) blocks_[arrival].push_back(overlap.within(part));
-        });
+    for (const auto& [overlap, part, elements, arrival] : parcels_of(transfers_.receives, chunk)) {
+      const LocalMessage message = lands_    ? *target_.in_tensor(overlap)
+                                   : leaves_ ? bags_.outbox.append(elements)
+                                             : park(elements, arrival);
+      step.messages.receive(message, overlap.peers[0]);
+      if (!only_scratch_) blocks_[arrival].push_back(overlap.within(part));
+    }
     return step;
   }
 
@@ -169,10 +148,9 @@ class InPlacePlanner {
     return at(place);
   }
 
-  void copy(LocalMessage from, LocalMessage to, Messages& copies) const {
-    from.peer = to.peer = rank_;
-    copies.sends.push_back(from);
-    copies.receives.push_back(to);
+  void copy(const LocalMessage& from, const LocalMessage& to, Messages& copies) const {
+    copies.send(from, rank_);
+    copies.receive(to, rank_);
   }
 
   // Moves what later arrivals need out of the `rows`, which are not free.
@@ -194,10 +172,9 @@ class InPlacePlanner {
 
   InPlaceRoute::Arrival arrive(int64_t chunk) {
     InPlaceRoute::Arrival step;
-    int64_t used = 0;
+    bags_.outbox.clear();
     for (const Interval& place : parked_[chunk]) {
-      copy(at(place), bags_.outbox.at(std::exchange(used, used + place.size()), place.size()),
-           step.copies);
+      copy(at(place), bags_.outbox.append(place.size()), step.copies);
       free_.add(place);
     }
     if (only_scratch_) return step;
@@ -214,24 +191,19 @@ class InPlacePlanner {
       }
     }
     evict(rows, chunk, step.copies);
-    used = 0;
-    for (const Overlap& block : blocks_[chunk]) {
-      const LocalMessage message =
-          bags_.outbox.at(std::exchange(used, used + block.elements()), block.elements());
-      append(step.arrived, message_storage(block, kReceiver, target_.extents, wire_order_,
-                                           message.buffer, message.address));
-    }
+    bags_.outbox.clear();
+    for (const Overlap& block : blocks_[chunk])
+      append(step.arrived, target_.storage_of(bags_.outbox.append(block.elements()), block));
     return step;
   }
 
-  const RouteEnd& source_;
-  const RouteEnd& target_;
+  Port source_, target_;
   const CommonMemory& memory_;
   int rank_;
   int64_t chunks_;
   Mailbags& bags_;
   RankTransfers transfers_;
-  std::vector<int> target_order_, wire_order_;
+  std::vector<int> target_order_;
   // Whether messages arrive in their places, or else leave from theirs.
   bool lands_ = false, leaves_ = false;
   bool only_scratch_ = false;

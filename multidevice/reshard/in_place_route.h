@@ -1,7 +1,6 @@
 // A move whose target takes the memory of its source.
 #pragma once
 
-#include "reshard/intersection.h"
 #include "reshard/route.h"
 
 namespace meshfuse {

@@ -10,59 +10,35 @@ namespace {
 
 using Place = std::vector<int>;
 
-class Planner {
- public:
-  Planner(const Layout& source, const Layout& target, const Shape& shape)
-      : source_(source), target_(target), shape_(shape), source_replicas_(unsplit_axes(source)) {}
-
-  // Both ends call this with the same arguments, and so agree on the order of the spans.
-  IndexMap overlap(int dim, const Place& from, const Place& to) const {
-    return compose(owned_indices(source_, dim, shape_[dim], from),
-                   inverse(owned_indices(target_, dim, shape_[dim], to)));
-  }
-
-  // Calls `visit(place, dims)` for each share of the other layout that meets the one at `own`.
-  template <class Visit>
-  void for_each_overlap(bool sending, const Place& own, Visit visit) const {
-    const Layout& other = sending ? target_ : source_;
-    const Place origin(other.mesh->axes().size());
-    std::vector<std::vector<std::pair<Place, IndexMap>>> by_dim(shape_.size());
-    for (const int dim : sequence(shape_.size())) {
-      for_each_place(
-          *other.mesh, axes_of(other, other.splits[dim]), origin, [&](const Place& place) {
-            IndexMap common = sending ? overlap(dim, own, place) : overlap(dim, place, own);
-            if (!common.empty()) by_dim[dim].emplace_back(place, std::move(common));
-          });
+// Calls `visit(place, dims)` for each share of the `other` layout that meets the one at `place`.
+template <class Visit>
+void for_each_overlap(const Layout& own, const Place& place, const Layout& other, bool sends,
+                      const Shape& shape, Visit visit) {
+  std::vector<std::vector<std::pair<Place, IndexMap>>> by_dim;
+  for (const int dim : sequence(shape.size()))
+    by_dim.push_back(overlaps_along(dim, shape[dim], own, place, other, sends));
+  for_each_combination(by_dim, [&](const auto& choice) {
+    Place share(other.mesh->axes().size());
+    std::vector<IndexMap> dims;
+    for (const auto& [part, common] : choice) {
+      std::ranges::transform(share, part, share.begin(), std::plus());
+      dims.push_back(common);
     }
-    for_each_combination(by_dim, [&](const auto& choice) {
-      Place place = origin;
-      std::vector<IndexMap> dims;
-      for (const auto& [part, common] : choice) {
-        std::transform(place.begin(), place.end(), part.begin(), place.begin(), std::plus());
-        dims.push_back(common);
-      }
-      visit(place, dims);
-    });
-  }
+    visit(share, dims);
+  });
+}
 
-  // Which replica of the source share at `place` serves `receiver`. One in the source's mesh takes
-  // the replica in line with it, which is itself if it holds the share. Others take them in turn.
-  int sender(Place place, int receiver) const {
-    const std::optional<Place> near = source_.mesh->coordinates_of(receiver);
-    int turn = receiver;
-    for (const int axis : source_replicas_) {
-      place[axis] = near ? (*near)[axis] : turn % source_.mesh->axis_size(axis);
-      turn /= source_.mesh->axis_size(axis);
-    }
-    return source_.mesh->rank_at(place);
+// Which replica of the share at `place` serves `receiver`. One in the mesh takes the replica in
+// line with it, which is itself if it holds the share. Others take them in turn.
+int sender_of(const Mesh& mesh, const std::vector<int>& replicas, Place place, int receiver) {
+  const std::optional<Place> near = mesh.coordinates_of(receiver);
+  int turn = receiver;
+  for (const int axis : replicas) {
+    place[axis] = near ? (*near)[axis] : turn % mesh.axis_size(axis);
+    turn /= mesh.axis_size(axis);
   }
-
- private:
-  const Layout& source_;
-  const Layout& target_;
-  const Shape& shape_;
-  std::vector<int> source_replicas_;
-};
+  return mesh.rank_at(place);
+}
 
 // Replaces what a rank has in common with itself by the parts of that outside its share.
 void leave_out_share(std::vector<Overlap>& overlaps, const Layout& target, const Shape& shape,
@@ -120,36 +96,50 @@ Overlap Overlap::within(const Part& part) const {
 }
 
 Overlap overlap_between(const Layout& source, const Layout& target, const Shape& shape,
-                        const std::vector<int>& from, const std::vector<int>& to) {
-  const Planner planner(source, target, shape);
+                        const Place& from, const Place& to) {
   Overlap overlap;
-  for (const int dim : sequence(shape.size()))
-    overlap.dims.push_back(planner.overlap(dim, from, to));
+  for (const int dim : sequence(shape.size())) {
+    overlap.dims.push_back(compose(owned_indices(source, dim, shape[dim], from),
+                                   inverse(owned_indices(target, dim, shape[dim], to))));
+  }
   return overlap;
+}
+
+std::vector<std::pair<Place, IndexMap>> overlaps_along(int dim, int64_t extent, const Layout& own,
+                                                       const Place& place, const Layout& other,
+                                                       bool sends) {
+  const IndexMap held = owned_indices(own, dim, extent, place);
+  std::vector<std::pair<Place, IndexMap>> overlaps;
+  for_each_place(*other.mesh, axes_of(other, other.splits[dim]), Place(other.mesh->axes().size()),
+                 [&](const Place& peer) {
+                   const IndexMap theirs = owned_indices(other, dim, extent, peer);
+                   // Both ends compose the same way, and so agree on the order of the spans.
+                   IndexMap common = compose(sends ? held : theirs, inverse(sends ? theirs : held));
+                   if (!common.empty()) overlaps.emplace_back(peer, std::move(common));
+                 });
+  return overlaps;
 }
 
 RankTransfers plan_transfers(const Layout& source, const Layout& target, const Shape& shape,
                              int rank) {
-  const Planner planner(source, target, shape);
+  const std::vector<int> source_replicas = unsplit_axes(source);
+  const std::vector<int> target_replicas = unsplit_axes(target);
+  const std::optional<Place> from = source.mesh->coordinates_of(rank);
+  const std::optional<Place> to = target.mesh->coordinates_of(rank);
   RankTransfers transfers;
-  if (const std::optional<Place> own = source.mesh->coordinates_of(rank)) {
-    const std::vector<int> replicas = unsplit_axes(target);
-    planner.for_each_overlap(
-        true, *own, [&](const Place& share, const std::vector<IndexMap>& dims) {
-          std::vector<int> peers;
-          for_each_place(*target.mesh, replicas, share, [&](const Place& place) {
-            const int receiver = target.mesh->rank_at(place);
-            if (planner.sender(*own, receiver) == rank) peers.push_back(receiver);
-          });
-          if (!peers.empty()) transfers.sends.push_back({dims, peers});
-        });
-  }
-  if (const std::optional<Place> own = target.mesh->coordinates_of(rank)) {
-    planner.for_each_overlap(false, *own,
-                             [&](const Place& share, const std::vector<IndexMap>& dims) {
-                               transfers.receives.push_back({dims, {planner.sender(share, rank)}});
-                             });
-  }
+  const auto send = [&](const Place& share, const std::vector<IndexMap>& dims) {
+    std::vector<int> peers;
+    for_each_place(*target.mesh, target_replicas, share, [&](const Place& place) {
+      const int peer = target.mesh->rank_at(place);
+      if (sender_of(*source.mesh, source_replicas, *from, peer) == rank) peers.push_back(peer);
+    });
+    if (!peers.empty()) transfers.sends.push_back({dims, peers});
+  };
+  const auto receive = [&](const Place& share, const std::vector<IndexMap>& dims) {
+    transfers.receives.push_back({dims, {sender_of(*source.mesh, source_replicas, share, rank)}});
+  };
+  if (from) for_each_overlap(source, *from, target, /*sends=*/true, shape, send);
+  if (to) for_each_overlap(target, *to, source, /*sends=*/false, shape, receive);
   if (target.preimage && target.preimage->keeps_share) {
     leave_out_share(transfers.sends, target, shape, rank);
     leave_out_share(transfers.receives, target, shape, rank);

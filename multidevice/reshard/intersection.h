@@ -38,6 +38,13 @@ struct Overlap {
 Overlap overlap_between(const Layout& source, const Layout& target, const Shape& shape,
                         const std::vector<int>& from, const std::vector<int>& to);
 
+/// One dimension of the overlaps of the share at `place`, each with the `other` share's place along
+/// the axes that split it. None is empty.
+std::vector<std::pair<std::vector<int>, IndexMap>> overlaps_along(int dim, int64_t extent,
+                                                                  const Layout& own,
+                                                                  const std::vector<int>& place,
+                                                                  const Layout& other, bool sends);
+
 /// One rank's part in a reshard. No overlap is empty.
 struct RankTransfers {
   std::vector<Overlap> sends, receives;

@@ -1,16 +1,44 @@
 #include "reshard/message.h"
 
+#include <algorithm>
+
 namespace meshfuse {
 
-Storage message_storage(const Overlap& overlap, End end, const Extents& extents,
-                        const std::vector<int>& wire_order, BufferId buffer, int64_t base) {
+void Messages::send(const LocalMessage& message, int peer) {
+  if (message.elements > 0) sends.emplace_back(message).peer = peer;
+}
+
+void Messages::receive(const LocalMessage& message, int peer) {
+  if (message.elements > 0) receives.emplace_back(message).peer = peer;
+}
+
+LocalMessage Mailbag::at(int64_t address, int64_t elements) {
+  if (!buffer_) {
+    buffer_ = static_cast<BufferId>(buffers_.size());
+    buffers_.push_back({type_, 0, 0});
+  }
+  buffers_[*buffer_].end = std::max(buffers_[*buffer_].end, address + elements);
+  return {0, *buffer_, address, elements};
+}
+
+LocalMessage Mailbag::reserve(int64_t elements) {
+  // Padding is to be a small part of any message.
+  const int64_t size = size_of(type_);
+  const int64_t alignment = elements * size >= 16 * kBufferAlignment ? kBufferAlignment
+                            : elements * size >= 16 * kVectorBytes   ? kVectorBytes
+                                                                     : size;
+  used_ = round_up(used_, alignment / size);
+  return append(elements);
+}
+
+Storage Port::storage_of(const LocalMessage& message, const Overlap& overlap) const {
   // Each dimension's spans lie one after another.
   std::vector<std::vector<std::pair<Int, Piece::Dim>>> placed(extents.size());
   Int stride = 1;
   for (auto dim = wire_order.rbegin(); dim != wire_order.rend(); ++dim) {
     int64_t length = 0;
     for (const SpanPair& pair : overlap.dims[*dim]) {
-      const Span& span = pair.*end;
+      const Span& span = pair.*side;
       const Int run_stride = span.count > 1 ? stride * Int(span.length, true) : 0;
       placed[*dim].emplace_back(stride * Int(length, true), Piece::Dim{span, stride, run_stride});
       length += span.size();
@@ -19,7 +47,7 @@ Storage message_storage(const Overlap& overlap, End end, const Extents& extents,
   }
   Storage storage;
   for_each_combination(placed, [&](const auto& choice) {
-    Piece piece = {buffer, {base, true}, {}};
+    Piece piece = {message.buffer, {message.address, true}, {}};
     for (const auto& [offset, dim] : choice) {
       piece.base = piece.base + offset;
       piece.dims.push_back(dim);
@@ -42,24 +70,27 @@ Storage storage_within(const Overlap& overlap, const Piece& tensor, End home, En
   return storage;
 }
 
-std::optional<int64_t> message_address(const Overlap& overlap, const Piece& tensor, End home,
-                                       const std::vector<int>& wire_order) {
-  const Storage actual = storage_within(overlap, tensor, home, home);
-  const int64_t address = actual[0].base.value;
-  const Storage wanted = message_storage(overlap, home, Extents(wire_order.size()), wire_order,
-                                         tensor.buffer, address);
+std::optional<LocalMessage> Port::in_tensor(const Overlap& overlap) const {
+  if (!tensor) return std::nullopt;
+  const Storage actual = storage_within(overlap, *tensor, side, side);
+  const LocalMessage message = {0, tensor->buffer, actual[0].base.value, overlap.elements()};
+  const Storage wanted = storage_of(message, overlap);
   for (size_t p = 0; p < actual.size(); ++p) {
     if (actual[p].base.value != wanted[p].base.value) return std::nullopt;
     for (size_t d = 0; d < wire_order.size(); ++d) {
       const Piece::Dim& has = actual[p].dims[d];
       const Piece::Dim& needs = wanted[p].dims[d];
       if ((has.span.length > 1 && has.stride.value != needs.stride.value) ||
-          has.run_stride.value != needs.run_stride.value) {
+          has.run_stride.value != needs.run_stride.value)
         return std::nullopt;
-      }
     }
   }
-  return address;
+  return message;
+}
+
+bool Port::holds_all(const std::vector<Overlap>& overlaps) const {
+  const auto holds = [&](const Overlap& overlap) { return in_tensor(overlap).has_value(); };
+  return tensor && std::ranges::all_of(overlaps, holds);
 }
 
 }  // namespace meshfuse

@@ -47,10 +47,9 @@ class Trial {
     std::vector<LocalBuffer> buffers(2);
     Mailbags bags(buffers, graph_[reshard_].type);
     RouteEnd source = end_of(frame, source_, ends_.source, 0);
-    source.is_written =
-        source.tensor && chunks == 1 && graph_[ends_.source->tensor].op->kind != OpKind::Input;
+    source.is_written = source.tensor && graph_[ends_.source->tensor].op->kind != OpKind::Input;
     RouteEnd target = end_of(frame, reshard_, ends_.target, 1);
-    target.is_read = ends_.target_is_read && chunks == 1;
+    target.is_read = ends_.target_is_read;
     if (const std::optional<Overwrite>& overwrite = ends_.overwrite) {
       const Allocation wanted = frame.allocation(reshard_, graph_[reshard_].layout);
       target.tensor = whole_piece(1, wanted.offset, target.extents, wanted.strides);
@@ -62,7 +61,7 @@ class Trial {
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       bags.clear();
       const Route route = plan_route(source, target, values_of(graph_[reshard_].shape), rank,
-                                     {chunk, chunks}, bags.outbox, bags.inbox);
+                                     {chunk, chunks}, bags);
       if (route.collective && !is_left_to_transport(reshard_, *route.collective, graph_, machine_))
         expand(*route.collective, graph_[reshard_].type, rank, bags.addends);
       if (bags.bytes() > limit) return false;

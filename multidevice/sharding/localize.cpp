@@ -173,12 +173,10 @@ class Localizer {
   Route route(ValueId reshard, Chunk chunk) {
     Mailbags& bags = mailbags_.at(reshard);
     RouteEnd from = end_at(graph_[reshard].operands[0]);
-    from.is_written = from.tensor && chunk.count == 1 && written_.contains(from.tensor->buffer);
+    from.is_written = from.tensor && written_.contains(from.tensor->buffer);
     RouteEnd to = end_at(reshard);
-    to.is_read = is_read(reshard) && chunk.count == 1;
-    if (is_read(reshard) && chunk.dim) to.tensor.reset();
-    return plan_route(from, to, values_of(graph_[reshard].shape), rank_, chunk, bags.outbox,
-                      bags.inbox);
+    to.is_read = is_read(reshard);
+    return plan_route(from, to, values_of(graph_[reshard].shape), rank_, chunk, bags);
   }
 
   void route_overlapping(ValueId reshard, Chunk chunk) {

@@ -50,19 +50,14 @@ Chunks chunks_at(const Layout& own, const Layout& other, bool sends, int64_t ext
   Chunks chunks(cut.count);
   const std::optional<std::vector<int>> place = own.mesh->coordinates_of(rank);
   if (!place) return chunks;
-  const IndexMap held = owned_indices(own, *cut.dim, extent, *place);
-  for_each_place(*other.mesh, axes_of(other, other.splits[*cut.dim]),
-                 std::vector<int>(other.mesh->axes().size()), [&](const std::vector<int>& peer) {
-                   const IndexMap theirs = owned_indices(other, *cut.dim, extent, peer);
-                   const Overlap common = {
-                       {sends ? compose(held, inverse(theirs)) : compose(theirs, inverse(held))},
-                       {}};
-                   for (int64_t chunk = 0; chunk < cut.count; ++chunk) {
-                     const Overlap part = common.within(common.chunk({0}, {chunk, cut.count}));
-                     for (const SpanPair& pair : part.dims[0])
-                       chunks[chunk].push_back(sends ? pair.from : pair.to);
-                   }
-                 });
+  for (const auto& [peer, indices] : overlaps_along(*cut.dim, extent, own, *place, other, sends)) {
+    const Overlap common = {{indices}, {}};
+    for (int64_t chunk = 0; chunk < cut.count; ++chunk) {
+      const Overlap part = common.within(common.chunk({0}, {chunk, cut.count}));
+      for (const SpanPair& pair : part.dims[0])
+        chunks[chunk].push_back(sends ? pair.from : pair.to);
+    }
+  }
   return chunks;
 }
 
