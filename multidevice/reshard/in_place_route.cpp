@@ -110,8 +110,9 @@ class InPlacePlanner {
     return parcels;
   }
 
-  InPlaceRoute::Departure depart(int64_t chunk) {
-    InPlaceRoute::Departure step;
+  Route depart(int64_t chunk) {
+    Route step;
+    step.undelivered.emplace();
     bags_.outbox.clear();
     for (const auto& [overlap, part, elements, arrival] : parcels_of(transfers_.sends, chunk)) {
       const LocalMessage message =

@@ -20,17 +20,14 @@ struct CommonMemory {
 /// Then, for a few rows of the target at a time, their messages are fetched into scratch, whatever
 /// is parked in those rows takes their place, and they are unpacked.
 struct InPlaceRoute {
-  struct Departure {
-    Storage packed;
-    Messages messages;
-  };
   struct Arrival {
     /// Copies within the rank, in order.
     Messages copies;
     Storage arrived, places;
   };
 
-  std::vector<Departure> departures;
+  /// Each packs and exchanges, and delivers nothing.
+  std::vector<Route> departures;
   std::vector<Arrival> arrivals;
 };
 

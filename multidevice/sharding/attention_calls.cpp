@@ -1,5 +1,3 @@
-#include "sharding/attention_calls.h"
-
 #include <algorithm>
 
 #include "base/dtype_traits.h"
@@ -108,16 +106,17 @@ LibraryCalls plan_calls(const LocalAttention& local, const Graph& graph) {
 
 }  // namespace
 
-bool come_of_one_call(const Node& a, const Node& b) {
-  return a.op == b.op && a.operands == b.operands && a.real == b.real &&
-         a.integers[0] == b.integers[0];
-}
-
-void add_attention(const std::vector<ValueId>& values, const GpuProperties& gpu,
+void add_attention(ValueId first, const std::vector<ValueId>& products, const GpuProperties& gpu,
                    LocalMemory& memory) {
   const Frame& frame = memory.frame;
   const Graph& graph = frame.graph();
-  const Node& node = graph[values[0]];
+  const Node& node = graph[first];
+  std::vector<ValueId> values = products;
+  std::erase_if(values, [&](ValueId id) {
+    return graph[id].op != node.op || graph[id].operands != node.operands ||
+           graph[id].real != node.real || graph[id].integers[0] != node.integers[0];
+  });
+  if (values[0] != first) return;
   if (frame.elements(node.operands[2]) == 0 || frame.extents(node.operands[0])[1].value == 0 ||
       frame.extents(node.operands[0])[2].value == 0) {
     for (const ValueId value : values) write_without_library(value, memory);
@@ -125,7 +124,7 @@ void add_attention(const std::vector<ValueId>& values, const GpuProperties& gpu,
   }
   const bool fuses = is_fused(node, graph, gpu);
   const auto suits = [&](const Piece& piece) { return !fuses || suits_library(piece); };
-  LocalAttention local = {values[0], {}, {}};
+  LocalAttention local = {first, {}, {}};
   for (const ValueId operand : node.operands)
     local.operands.push_back(library_operand(operand, node, suits, memory));
   for (const ValueId value : values) {

@@ -2,8 +2,6 @@
 
 #include "base/gpu.h"
 #include "ir/ops/op.h"
-#include "sharding/custom_calls.h"
-#include "sharding/transforms.h"
 
 namespace meshfuse {
 namespace {
@@ -13,18 +11,6 @@ namespace {
 bool is_replicated(const Node& node) { return !node.layout.mesh || replicas_of(node.layout) > 1; }
 
 }  // namespace
-
-Graph absorb_copies(Graph graph) {
-  const std::vector<int> uses = graph.live_uses();
-  for (Node& node : graph.nodes) {
-    if (node.op->name != "copy" || uses[node.operands[0]] != 1 || !node.schedule.empty()) continue;
-    const Node& call = graph[node.operands[0]];
-    if (!is_library_call(call) || !call.layout.mesh || call.cut) continue;
-    std::tie(node.op, node.own_op, node.operands, node.integers, node.real, node.needs) =
-        std::tie(call.op, call.own_op, call.operands, call.integers, call.real, call.needs);
-  }
-  return graph;
-}
 
 Piece library_operand(ValueId operand, const Node& node, const Suits& suits, LocalMemory& memory,
                       const std::vector<int>& order) {

@@ -1,3 +1,4 @@
+// A rank's calls of libraries.
 #pragma once
 
 #include <functional>
@@ -6,16 +7,25 @@
 
 namespace meshfuse {
 
-/// Adds the library calls that write a matmul to its tensor, and copies of what they cannot take as
-/// it lies.
+// These add the calls that write a value to its tensor, and copies of what the library cannot take
+// as it lies.
 void add_product(ValueId value, LocalMemory& memory);
+void add_transform(ValueId value, bool is_only_reader, LocalMemory& memory);
+void add_custom_call(ValueId value, LocalMemory& memory);
+/// Those of a phase's `products` that are results of one call are all written with the first.
+void add_attention(ValueId first, const std::vector<ValueId>& products, const GpuProperties& gpu,
+                   LocalMemory& memory);
 
 /// What the library is to be told. A custom call's workspace is added to `buffers`.
 LibraryCalls plan_calls(const LocalCall& call, const Graph& graph, int rank,
                         std::vector<LocalBuffer>& buffers);
+LibraryCalls plan_custom_call(const LocalCall& local, const Graph& graph, int rank,
+                              std::vector<LocalBuffer>& buffers);
+LibraryCalls plan_transform(const Graph& graph, ValueId value, const Piece& operand,
+                            const Piece& result);
 
-/// Has a library write straight to the copy that is its result's only user.
-Graph absorb_copies(Graph graph);
+/// Whether the library takes these boxes in few calls.
+bool can_transform(const Graph& graph, ValueId value, const Piece& operand, const Piece& result);
 
 // What the calls of all libraries share.
 

@@ -1,5 +1,3 @@
-#include "sharding/custom_calls.h"
-
 #include <algorithm>
 #include <utility>
 

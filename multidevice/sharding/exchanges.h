@@ -1,11 +1,23 @@
 #pragma once
 
 #include "base/machine.h"
-#include "ir/graph.h"
-#include "reshard/route.h"
+#include "sharding/overwrites.h"
+#include "sharding/tensor_view.h"
 
 // What all ranks decide alike about a graph's reshards.
 namespace meshfuse {
+
+/// What all ranks know of where a reshard starts and ends.
+struct ReshardEnds {
+  std::optional<TensorView> source, target;
+  bool target_is_read;
+  std::optional<Overwrite> overwrite;
+};
+
+/// The first of the chunks that a reshard goes in, which may be the only one. Under a limit on
+/// scratch memory they take that in turn. Otherwise they have a `dim`, and overlap other steps.
+Chunk first_chunk(ValueId reshard, const ReshardEnds& ends, const Graph& graph,
+                  const Machine& machine);
 
 /// The reshards in steps. Small ones of one kind go together, and so do moves between the same
 /// layouts.

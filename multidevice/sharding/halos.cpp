@@ -1,9 +1,8 @@
-#include "sharding/halos.h"
-
 #include "ir/ops/halo.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "sharding/overwrites.h"
+#include "sharding/passes.h"
 
 namespace meshfuse {
 namespace {
@@ -108,18 +107,6 @@ Graph fill_halos(const Graph& graph) {
   });
   for (const auto& [position, value] : outputs) result.outputs[position].value = value;
   return without_dead_values(result);
-}
-
-std::vector<Storage> by_shape(const Storage& storage) {
-  std::map<std::vector<int64_t>, Storage> sets;
-  for (const Piece& piece : storage) {
-    std::vector<int64_t> shape;
-    for (const Piece::Dim& dim : piece.dims) shape.push_back(dim.span.size());
-    sets[shape].push_back(piece);
-  }
-  std::vector<Storage> list;
-  for (auto& entry : sets) list.push_back(std::move(entry.second));
-  return list;
 }
 
 }  // namespace meshfuse

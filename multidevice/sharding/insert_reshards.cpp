@@ -1,11 +1,10 @@
-#include "sharding/insert_reshards.h"
-
 #include <algorithm>
 
 #include "ir/layout.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/reduction.h"
+#include "sharding/passes.h"
 
 namespace meshfuse {
 namespace {
@@ -137,6 +136,18 @@ Graph insert_reshards(const Graph& graph) {
   Inserter inserter(result);
   rewrite(graph, result, [&](Node node) { return inserter.add(std::move(node)); });
   return result;
+}
+
+Graph absorb_copies(Graph graph) {
+  const std::vector<int> uses = graph.live_uses();
+  for (Node& node : graph.nodes) {
+    if (node.op->name != "copy" || uses[node.operands[0]] != 1 || !node.schedule.empty()) continue;
+    const Node& call = graph[node.operands[0]];
+    if (!is_library_call(call) || !call.layout.mesh || call.cut) continue;
+    std::tie(node.op, node.own_op, node.operands, node.integers, node.real, node.needs) =
+        std::tie(call.op, call.own_op, call.operands, call.integers, call.real, call.needs);
+  }
+  return graph;
 }
 
 void verify_operands_are_local(const Graph& graph) {

@@ -4,21 +4,13 @@
 #include <utility>
 
 #include "base/text.h"
-#include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "kernel/meeting.h"
-#include "schedule/segments.h"
-#include "sharding/attention_calls.h"
 #include "sharding/calls.h"
-#include "sharding/chunks.h"
-#include "sharding/custom_calls.h"
 #include "sharding/exchanges.h"
-#include "sharding/halos.h"
 #include "sharding/memory.h"
-#include "sharding/overlap.h"
 #include "sharding/peer/direct_router.h"
-#include "sharding/transforms.h"
-#include "sharding/updates.h"
+#include "sharding/tasks.h"
 
 namespace meshfuse {
 namespace {
@@ -82,9 +74,8 @@ class Localizer {
     Moves moves;
     for (const ValueId reshard : phase.reshards) plan_move(reshard, moves);
     for (const ValueId value : phase.products) add_first(value, phase);
-    std::vector<Task> tasks;
-    for (const RootGroup& group : phase.groups) add_tasks(group, tasks);
-    direct_.compute(during, std::move(tasks));
+    const auto places = [&](const Root& root) { return destination(root); };
+    direct_.compute(during, tasks_for(phase.groups, places, memory_));
     for (const RootGroup& group : phase.groups) {
       for (const Root& root : group.roots) {
         if (!root.reshard) memory_.stored[root.value] = {memory_.tensors.at(root.value)};
@@ -97,7 +88,9 @@ class Localizer {
       deliver(reshards, batch);
     }
     for (const std::vector<ValueId>& bundle : bundled(moves.whole, graph_)) exchange(bundle);
-    for (const auto& [form, bundle] : moves.overlapping) exchange_overlapping(bundle);
+    for (const auto& [form, bundle] : moves.overlapping) {
+      for (const auto& [chunk, route] : chunks_.at(bundle[0])) exchange(bundle, chunk);
+    }
     for (const auto& [reshard, chunks] : moves.chunked) exchange_in_chunks(reshard, chunks, phase);
     for (const auto& [overwrite, chunks] : moves.in_place)
       exchange_in_place(overwrite, chunks, phase);
@@ -118,23 +111,20 @@ class Localizer {
     const ReshardEnds ends = {
         view_of(target.operands[0]), view_of(reshard), is_read(reshard),
         overwrites_.contains(reshard) ? std::optional(overwrites_.at(reshard)) : std::nullopt};
-    const int64_t chunks = chunks_of(reshard, ends, graph_, machine_);
-    // Chunks that overlap need all their scratch at once.
-    const Chunk cut =
-        machine_.scratch_limit ? Chunk() : overlapping_chunks(reshard, graph_, machine_);
+    const Chunk cut = first_chunk(reshard, ends, graph_, machine_);
     if (ends.overwrite) {
-      moves.in_place.emplace_back(*ends.overwrite, chunks);
-    } else if (chunks > 1) {
-      moves.chunked[reshard] = chunks;
-    } else if (cut.count > 1) {
+      moves.in_place.emplace_back(*ends.overwrite, cut.count);
+    } else if (cut.count == 1) {
+      moves.whole.push_back(reshard);
+      planned = route(reshard, cut);
+    } else if (!cut.dim) {
+      moves.chunked[reshard] = cut.count;
+    } else {
       const std::string form = fmt::format(
           "{} {} {} {} {}", ownership_of(graph_[target.operands[0]].layout).to_string(),
           ownership_of(target.layout).to_string(), bracketed(target.shape), *cut.dim, cut.count);
       moves.overlapping[form].push_back(reshard);
       route_overlapping(reshard, cut);
-    } else {
-      moves.whole.push_back(reshard);
-      planned = route(reshard, {});
     }
   }
 
@@ -144,16 +134,15 @@ class Localizer {
   }
 
   void add_first(ValueId value, const Phase& phase) {
-    const OpKind kind = graph_[value].op->kind;
-    if (kind == OpKind::Transform)
-      return add_transform(value, live_uses_[graph_[value].operands[0]] == 1, memory_);
-    if (kind == OpKind::Custom) return add_custom_call(value, memory_);
-    if (kind != OpKind::Attention)
-      return (kind == OpKind::Matmul ? add_product : add_update)(value, memory_);
-    std::vector<ValueId> together = phase.products;
-    std::erase_if(together,
-                  [&](ValueId other) { return !come_of_one_call(graph_[value], graph_[other]); });
-    if (together[0] == value) add_attention(together, machine_.gpu, memory_);
+    const Node& node = graph_[value];
+    switch (node.op->kind) {
+      case OpKind::Matmul: return add_product(value, memory_);
+      case OpKind::Transform:
+        return add_transform(value, live_uses_[node.operands[0]] == 1, memory_);
+      case OpKind::Custom: return add_custom_call(value, memory_);
+      case OpKind::Attention: return add_attention(value, phase.products, machine_.gpu, memory_);
+      default: return add_update(value, memory_);
+    }
   }
 
   std::optional<TensorView> view_of(ValueId id) const {
@@ -161,22 +150,20 @@ class Localizer {
                              [&](ValueId value) { return memory_.tensors.contains(value); });
   }
 
-  std::optional<Piece> as_tensor(ValueId id) const {
-    const std::optional<TensorView> view = view_of(id);
-    return view ? std::optional(view->within(memory_.tensors.at(view->tensor))) : std::nullopt;
-  }
-
   RouteEnd end_at(ValueId value) const {
-    return {graph_[value].layout, frame_.extents(value), as_tensor(value)};
+    RouteEnd end = {graph_[value].layout, frame_.extents(value), std::nullopt};
+    if (const std::optional<TensorView> view = view_of(value))
+      end.tensor = view->within(memory_.tensors.at(view->tensor));
+    return end;
   }
 
   Route route(ValueId reshard, Chunk chunk) {
-    Mailbags& bags = mailbags_.at(reshard);
     RouteEnd from = end_at(graph_[reshard].operands[0]);
     from.is_written = from.tensor && written_.contains(from.tensor->buffer);
     RouteEnd to = end_at(reshard);
     to.is_read = is_read(reshard);
-    return plan_route(from, to, values_of(graph_[reshard].shape), rank_, chunk, bags);
+    return plan_route(from, to, values_of(graph_[reshard].shape), rank_, chunk,
+                      mailbags_.at(reshard));
   }
 
   void route_overlapping(ValueId reshard, Chunk chunk) {
@@ -198,50 +185,6 @@ class Localizer {
     return {memory_.tensors.at(root.value)};
   }
 
-  Task task_over(const RootGroup& group, std::vector<Task::Result> results) const {
-    Extents sizes;
-    for (const auto& [value, dim] : group.axes) sizes.push_back(frame_.extents(value)[dim]);
-    // Without a result that is in parts, each part's blocks would do all the work again.
-    for (size_t axis = 0; axis < group.reductions.roles.size(); ++axis) {
-      const auto has_it = [&](const Task::Result& result) {
-        return std::count(result.axes.begin(), result.axes.end(), axis) > 0;
-      };
-      if (group.reductions.roles[axis] == Role::Part &&
-          std::none_of(results.begin(), results.end(), has_it))
-        sizes[axis] = 1;
-    }
-    return {sizes, std::move(results), group.reductions};
-  }
-
-  // A root that covers only part of the iteration space is a task of its own. So is one with
-  // nothing to reduce here. Slots are cleared in a step before the one that adds to them.
-  void add_tasks(const RootGroup& group, std::vector<Task>& tasks) {
-    const auto& reductions = group.reductions.operand_axes;
-    const bool is_void = std::any_of(reductions.begin(), reductions.end(), [&](const auto& entry) {
-      return frame_.elements(graph_[entry.first].operands[0]) == 0;
-    });
-    std::vector<Task::Result> together;
-    for (const Root& root : group.roots) {
-      Task::Result result = {root.value, root.axes, destination(root), root.shaped_like};
-      if (elements_in(result.storage) == 0 || frame_.elements(root.value) == 0) continue;
-      if (is_void) {
-        tasks.push_back(memory_.task_for(root.value, std::move(result.storage)));
-      } else if (sums_segments(graph_[root.value])) {
-        memory_.compute({memory_.task_for(root.value, result.storage)});
-        deal_slots(tasks.emplace_back(task_over(group, {std::move(result)})), graph_);
-      } else if (root.reshard && fills_halo(graph_[*root.reshard].layout)) {
-        for (Storage& pieces : by_shape(result.storage))
-          tasks.push_back(
-              task_over(group, {{root.value, root.axes, std::move(pieces), root.shaped_like}}));
-      } else if (elements_in(result.storage) == frame_.elements(root.value)) {
-        together.push_back(std::move(result));
-      } else {
-        tasks.push_back(task_over(group, {std::move(result)}));
-      }
-    }
-    if (!together.empty()) tasks.push_back(task_over(group, std::move(together)));
-  }
-
   // The bundle's rounds go side by side.
   void exchange(const std::vector<ValueId>& bundle, std::optional<Chunk> chunk = std::nullopt) {
     std::vector<std::pair<LocalExchange, std::vector<LocalCombination>>> steps(1);
@@ -259,21 +202,16 @@ class Localizer {
                            : std::vector<Round>{{route.messages}};
       steps.resize(std::max(steps.size(), rounds.size()));
       for (size_t i = 0; i < rounds.size(); ++i) {
-        if (!rounds[i].messages.empty())
+        // The first chunk marks where all begin, and what they are of.
+        if (!rounds[i].messages.empty() || (i == 0 && chunk && chunk->index == 0))
           steps[i].first.parts.push_back({reshard, rounds[i].messages});
         if (rounds[i].combination) steps[i].second.push_back({reshard, *rounds[i].combination});
       }
     }
     bool has_begun = false;
     for (auto& [step, combinations] : steps) {
-      step.chunk = chunk;
-      // The first chunk marks where all begin, and what they are of.
-      for (const ValueId reshard : bundle) {
-        if (chunk && chunk->index == 0 && !has_begun &&
-            std::ranges::count(step.parts, reshard, &LocalExchange::Part::reshard) == 0)
-          step.parts.push_back({reshard, {}});
-      }
       if (step.parts.empty()) continue;
+      step.chunk = chunk;
       step.continues = std::exchange(has_begun, true);
       memory_.program.steps.emplace_back(std::move(step));
       memory_.program.steps.insert(memory_.program.steps.end(), combinations.begin(),
@@ -281,33 +219,22 @@ class Localizer {
     }
   }
 
-  void exchange_overlapping(const std::vector<ValueId>& bundle) {
-    for (const auto& [chunk, route] : chunks_.at(bundle[0])) exchange(bundle, chunk);
-  }
-
-  // Writes what the reshard's route now says to.
-  void pack(ValueId reshard, const Phase& phase) {
-    const auto feeds_it = [&](const Root& root) { return root.reshard == reshard; };
-    RootGroup packing = *std::ranges::find_if(phase.groups, [&](const RootGroup& group) {
-      return std::ranges::any_of(group.roots, feeds_it);
-    });
-    std::erase_if(packing.roots, std::not_fn(feeds_it));
-    std::vector<Task> tasks;
-    add_tasks(packing, tasks);
-    memory_.compute(std::move(tasks));
+  // For a reshard that the phase's own kernels have not packed.
+  void pack_and_exchange(ValueId reshard, Route route, const Phase& phase) {
+    const auto places = [&](const Root& root) {
+      return root.reshard == reshard ? route.packed : Storage();
+    };
+    memory_.compute(tasks_for(phase.groups, places, memory_));
+    routes_[reshard] = std::move(route);
+    exchange({reshard});
   }
 
   // Copies what has arrived to its tensor, from which later steps then read it.
   void deliver(const std::vector<ValueId>& reshards, std::span<const Window> windows = {}) {
     std::vector<Task> copies;
     for (const ValueId reshard : reshards) {
-      const Storage places =
-          routes_.at(reshard).undelivered.value_or(Storage{memory_.tensor_for(reshard)});
-      for (const Storage& pieces :
-           fills_halo(graph_[reshard].layout) ? by_shape(places) : std::vector<Storage>{places}) {
-        if (elements_in(pieces) > 0 && frame_.elements(reshard) > 0)
-          copies.push_back(memory_.task_for(reshard, pieces));
-      }
+      const Storage whole = {memory_.tensor_for(reshard)};
+      add_copies(reshard, routes_.at(reshard).undelivered.value_or(whole), memory_, copies);
     }
     direct_.compute(windows, std::move(copies));
     for (const ValueId reshard : reshards) {
@@ -320,9 +247,7 @@ class Localizer {
     memory_.tensor_for(reshard);
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       mailbags_.at(reshard).clear();
-      routes_[reshard] = route(reshard, {chunk, chunks});
-      pack(reshard, phase);
-      exchange({reshard});
+      pack_and_exchange(reshard, route(reshard, {chunk, chunks}), phase);
       deliver({reshard});
     }
   }
@@ -336,11 +261,7 @@ class Localizer {
     const InPlaceRoute whole = plan_in_place(end_at(graph_[reshard].operands[0]), end_at(reshard),
                                              values_of(graph_[reshard].shape), rank_, common,
                                              chunks, mailbags_.at(reshard));
-    for (const auto& [packed, messages] : whole.departures) {
-      routes_[reshard] = {messages, {}, packed, {}, Storage()};
-      pack(reshard, phase);
-      exchange({reshard});
-    }
+    for (const Route& departure : whole.departures) pack_and_exchange(reshard, departure, phase);
     for (const auto& [copies, arrived, places] : whole.arrivals) {
       if (!copies.empty())
         memory_.program.steps.emplace_back(LocalExchange{{{reshard, copies}}, /*continues=*/true});

@@ -13,4 +13,9 @@ namespace meshfuse {
 LocalProgram localize(const Frame& frame, const Segments& segments, const Meetings& meetings,
                       const Machine& machine, int rank, const std::vector<View>& views);
 
+/// Its last part: puts each exchange whose chunks are to overlap on the second stream. The steps
+/// that lead to it and follow it, as far as one library call, are cut along with it where they can
+/// be, and take turns with its chunks.
+void overlap_exchanges(LocalProgram& program, const Frame& frame, int rank);
+
 }  // namespace meshfuse

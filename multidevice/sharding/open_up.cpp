@@ -1,7 +1,6 @@
-#include "sharding/open_up.h"
-
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
+#include "sharding/passes.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {

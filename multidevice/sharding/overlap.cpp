@@ -1,48 +1,17 @@
-#include "sharding/overlap.h"
-
+// Lets the chunks of a large exchange run beside the steps on either side of it.
 #include <algorithm>
 #include <utility>
 
-#include "access/row_shape.h"
 #include "ir/ops/reduce.h"
-#include "ir/sizes.h"
-#include "sharding/cost.h"
+#include "sharding/localize.h"
 #include "sharding/step_parts.h"
 
 namespace meshfuse {
 namespace {
 
-using Steps = Work::Steps;
 using Chunks = std::vector<std::vector<Span>>;
 
-constexpr int64_t kMostOverlappingChunks = 16;
-// How far from a reshard a library call is looked for.
-constexpr ValueId kMostOpsPassed = 32;
-
-// Whether a library call just before the reshard, and one just after, can be cut along a dimension.
-int calls_cut_along(int dim, ValueId reshard, const Graph& graph) {
-  const ValueId source = graph[reshard].operands[0];
-  Stored calls = {{reshard, {}}};
-  for (ValueId id = std::max(source - kMostOpsPassed, 0); id <= source; ++id) {
-    if (is_library_call(graph[id]) || graph[id].op->kind == OpKind::Reshard) calls[id];
-  }
-  const auto is_cut = [&](const auto& need) {
-    const Node& node = graph[need.first];
-    return need.second && is_library_call(node) && node.op->factors != nullptr &&
-           std::ranges::any_of(sequence(node.operands.size()), [&](int k) {
-             return std::ranges::count(node.op->factors(node, graph, k), need.second) > 0;
-           });
-  };
-  const int before = std::ranges::any_of(needs_of(source, dim, calls, graph), is_cut) ? 1 : 0;
-  for (ValueId id = reshard + 1; id < std::min(graph.size(), reshard + kMostOpsPassed); ++id) {
-    if (!is_library_call(graph[id]) && graph[id].op->kind != OpKind::Reshard) continue;
-    for (int own = 0; own < std::ssize(graph[id].shape) && is_library_call(graph[id]); ++own) {
-      if (needs_of(id, own, calls, graph)[reshard] == dim) return before + 1;
-    }
-    calls[id];
-  }
-  return before;
-}
+bool is_call(const Work& work) { return std::holds_alternative<LocalCall>(work); }
 
 // One end's local indices in each chunk.
 Chunks chunks_at(const Layout& own, const Layout& other, bool sends, int64_t extent, Chunk cut,
@@ -63,30 +32,36 @@ Chunks chunks_at(const Layout& own, const Layout& other, bool sends, int64_t ext
 
 // The tasks of a step, or its call. None for one that must keep its place among the others.
 std::vector<Work> works_in(const LocalProgram::Step& step, const Graph& graph) {
-  if (const auto* call = std::get_if<LocalCall>(&step)) return {Work(*call)};
+  if (is_call(step)) return {step};
   std::vector<Work> works;
   const auto* compute = std::get_if<LocalCompute>(&step);
   for (size_t k = 0; compute != nullptr && k < compute->tasks.size(); ++k) {
     const Node& node = graph[compute->tasks[k].results[0].value];
     if (node.op->kind == OpKind::Update || sums_segments(node)) return {};
-    works.emplace_back(compute->tasks[k], compute->stored);
+    works.emplace_back(LocalCompute{{compute->tasks[k]}, compute->stored});
   }
   return works;
 }
 
-// Joins tasks to the last step where they came from one.
-void add_steps(Steps steps, bool joins, Steps& list) {
-  for (LocalProgram::Step& step : steps) {
-    auto* const last = joins && !list.empty() ? std::get_if<LocalCompute>(&list.back()) : nullptr;
-    if (last == nullptr) {
-      list.push_back(std::move(step));
-    } else {
-      last->tasks.push_back(std::get<LocalCompute>(step).tasks[0]);
-    }
-  }
+// Makes one step again of the tasks that came from one.
+void rejoin(const Work& work, Steps& list) {
+  auto* const last = list.empty() ? nullptr : std::get_if<LocalCompute>(&list.back());
+  if (last == nullptr) return list.push_back(work);
+  last->tasks.push_back(std::get<LocalCompute>(work).tasks[0]);
 }
 
-void append(Steps& list, Steps more) { add_steps(std::move(more), /*joins=*/false, list); }
+void append(Steps& list, Steps more) { std::ranges::move(more, std::back_inserter(list)); }
+
+// Whether some of the values are `known`, and all of those go by the same dimension.
+bool keeps_step(const Needs& values, const Needs& known) {
+  bool is_any_known = false;
+  for (const auto& [value, dim] : values) {
+    if (!known.contains(value)) continue;
+    if (!dim || dim != known.at(value)) return false;
+    is_any_known = true;
+  }
+  return is_any_known;
+}
 
 // One exchange with its neighbours.
 class Pipeline {
@@ -127,14 +102,13 @@ class Pipeline {
 
   void take_consumers(Steps& rest) {
     while (!rest.empty()) {
-      const LocalProgram::Step step = rest.back();
+      const std::vector<Work> works = works_in(rest.back(), graph_);
+      if (works.empty()) return;
       std::vector<Steps> parts(cut_.count);
       Steps left;
-      const std::vector<Work> works = works_in(step, graph_);
       for (const Work& work : works) {
-        if (!take_consumer(work, parts)) add_steps({work.whole()}, /*joins=*/true, left);
+        if (!take_consumer(work, parts)) rejoin(work, left);
       }
-      if (works.empty()) return;
       for (int64_t chunk = 0; chunk < cut_.count; ++chunk)
         append(after_[chunk], std::move(parts[chunk]));
       rest.pop_back();
@@ -174,16 +148,22 @@ class Pipeline {
 
  private:
   bool cut(const Work& work, int axis, const Chunks& chunks, std::vector<Steps>& parts) const {
-    std::optional<std::vector<Steps>> own = work.cut(axis, chunks, frame_);
-    for (int64_t chunk = 0; own && chunk < cut_.count; ++chunk)
-      add_steps(std::move((*own)[chunk]), /*joins=*/!work.is_call(), parts[chunk]);
-    return own.has_value();
+    std::vector<Steps> own;
+    for (const std::vector<Span>& spans : chunks) {
+      std::optional<Steps> steps = part_of(work, axis, spans, frame_);
+      if (!steps) return false;
+      own.push_back(std::move(*steps));
+    }
+    for (int64_t chunk = 0; chunk < cut_.count; ++chunk) {
+      for (const Work& part : own[chunk]) rejoin(part, parts[chunk]);
+    }
+    return true;
   }
 
   // What a rank keeps of another move may be read where its source lies.
   Needs needs_for(const Work& work, std::optional<int> axis) const {
     Needs needs;
-    for (const auto& [value, dim] : work.needs(axis, graph_)) {
+    for (const auto& [value, dim] : needs_of(work, axis, graph_)) {
       const bool is_other_move =
           graph_[value].op->kind == OpKind::Reshard && !reshards_.contains(value);
       is_other_move ? add_need_in_place(needs, value, dim, graph_) : add_need(needs, value, dim);
@@ -193,33 +173,27 @@ class Pipeline {
 
   // Memory that earlier steps may still need: an input's, or the scratch that peers see, which is
   // shared by phases.
-  bool overwrites(const LocalProgram::Step& step) const {
+  bool overwrites(const Work& work) const {
     const auto is_in_use = [&](const Piece& piece) {
       const size_t output = piece.buffer - graph_.inputs.size();
       return program_.buffers[piece.buffer].exposed_at ||
              (output < graph_.outputs.size() && graph_.outputs[output].into);
     };
-    if (const auto* call = std::get_if<LocalCall>(&step)) return is_in_use(call->result);
+    if (const auto* call = std::get_if<LocalCall>(&work)) return is_in_use(call->result);
     return std::ranges::any_of(
-        std::get<LocalCompute>(step).tasks[0].results,
+        std::get<LocalCompute>(work).tasks[0].results,
         [&](const Task::Result& result) { return std::ranges::any_of(result.storage, is_in_use); });
   }
 
   bool take_consumer(const Work& work, std::vector<Steps>& parts) {
-    for (int axis = 0; axis < work.axes() && !overwrites(work.whole()); ++axis) {
+    for (int axis = 0; axis < axis_count(work) && !overwrites(work); ++axis) {
       const Needs needs = needs_for(work, axis);
-      const auto is_arriving = [&](const auto& need) { return arriving_.contains(need.first); };
-      const auto clashes = [&](const auto& need) {
-        return is_arriving(need) && (!need.second || need.second != arriving_.at(need.first));
-      };
-      if (std::ranges::none_of(needs, is_arriving) || std::ranges::any_of(needs, clashes) ||
-          !cut(work, axis, received_, parts))
-        continue;
-      for (const auto& need : needs) {
-        if (!is_arriving(need)) needed_[need.first].reset();
+      if (!keeps_step(needs, arriving_) || !cut(work, axis, received_, parts)) continue;
+      for (const auto& [value, dim] : needs) {
+        if (!arriving_.contains(value)) needed_[value].reset();
       }
-      for (const auto& [value, dim] : work.results(axis))
-        arriving_[value] = work.is_call() ? std::nullopt : dim;
+      for (const auto& [value, dim] : results_of(work, axis))
+        arriving_[value] = is_call(work) ? std::nullopt : dim;
       return true;
     }
     return false;
@@ -228,18 +202,12 @@ class Pipeline {
   // What cannot be cut is all done before the first chunk.
   bool take_producer(const Work& work, std::vector<Steps>& parts, Needs& needs) const {
     std::optional<int> found;
-    for (int axis = 0; axis < work.axes() && !found; ++axis) {
-      const Needs results = work.results(axis);
-      const auto is_needed = [&](const auto& result) { return needed_.contains(result.first); };
-      const auto clashes = [&](const auto& result) {
-        return is_needed(result) && (!result.second || result.second != needed_.at(result.first));
-      };
-      if (std::ranges::any_of(results, is_needed) && std::ranges::none_of(results, clashes) &&
-          cut(work, axis, sent_, parts))
+    for (int axis = 0; axis < axis_count(work) && !found; ++axis) {
+      if (keeps_step(results_of(work, axis), needed_) && cut(work, axis, sent_, parts))
         found = axis;
     }
-    if (!found) add_steps({work.whole()}, /*joins=*/true, parts[0]);
-    for (const auto& [value, dim] : needs_for(work, work.is_call() ? std::nullopt : found))
+    if (!found) rejoin(work, parts[0]);
+    for (const auto& [value, dim] : needs_for(work, is_call(work) ? std::nullopt : found))
       add_need(needs, value, dim);
     return found.has_value();
   }
@@ -256,30 +224,6 @@ class Pipeline {
 };
 
 }  // namespace
-
-Chunk overlapping_chunks(ValueId reshard, const Graph& graph, const Machine& machine) {
-  const Node& target = graph[reshard];
-  const Node& source = graph[target.operands[0]];
-  if (machine.overlap_bytes <= 0 || target.layout.preimage) return {};
-  const double bytes = elements_received(source.layout, target.layout, values_of(target.shape)) *
-                       size_of(target.type);
-  const auto wanted = static_cast<int64_t>(std::min<double>(
-      std::ceil(bytes / static_cast<double>(machine.overlap_bytes)), kMostOverlappingChunks));
-  Chunk best;
-  std::tuple<bool, int, bool> most;
-  for (const int dim : allocation_order(target.layout, target.shape.size())) {
-    const int64_t count =
-        std::min({wanted, largest_share(source)[dim], largest_share(target)[dim]});
-    if (count < 2) continue;
-    // A dimension that stays as it is split has one run in each chunk.
-    const std::tuple merit(count == wanted, calls_cut_along(dim, reshard, graph),
-                           *source.layout.mesh == *target.layout.mesh &&
-                               !target.layout.splits[dim].empty() &&
-                               source.layout.splits[dim] == target.layout.splits[dim]);
-    if (!best.dim || merit > most) std::tie(best, most) = std::pair(Chunk{0, count, dim}, merit);
-  }
-  return best;
-}
 
 void overlap_exchanges(LocalProgram& program, const Frame& frame, int rank) {
   Steps rest = std::exchange(program.steps, {});

@@ -7,6 +7,7 @@
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/pattern.h"
+#include "sharding/passes.h"
 
 namespace meshfuse {
 namespace {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "access/frame.h"
-#include "base/machine.h"
 #include "reshard/in_place_route.h"
 
 namespace meshfuse {
@@ -27,9 +26,5 @@ struct Overwrite {
 
 /// By their reshards.
 std::map<ValueId, Overwrite> overwrites_in(const Graph& graph);
-
-/// Only a move can overwrite its source in less scratch than a share. So under a scratch limit,
-/// this makes one of each rearrangement within a rank that goes into its input.
-Graph with_local_moves(Graph graph, const Machine& machine);
 
 }  // namespace meshfuse

@@ -1,5 +1,3 @@
-#include "sharding/propagate.h"
-
 #include <utility>
 
 #include "ir/layout.h"
@@ -7,6 +5,7 @@
 #include "ir/ops/reduce.h"
 #include "ir/sizes.h"
 #include "reshard/intersection.h"
+#include "sharding/passes.h"
 #include "sharding/search.h"
 
 namespace meshfuse {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ir/ops/reduce.h"
-#include "sharding/transforms.h"
+#include "sharding/calls.h"
 
 namespace meshfuse {
 namespace {
@@ -20,6 +20,12 @@ std::optional<int> operand_dim(const Node& node, const Graph& graph, size_t oper
   return found == factors.end() ? std::nullopt : std::optional<int>(found - factors.begin());
 }
 
+std::optional<int> dim_along(int axis, const Task::Result& result) {
+  const auto found = std::ranges::find(result.axes, axis);
+  if (result.shaped_like || found == result.axes.end()) return std::nullopt;
+  return found - result.axes.begin();
+}
+
 Piece narrowed(const Piece& piece, int dim, const Span& span) {
   std::vector<Span> spans;
   for (const Piece::Dim& each : piece.dims) spans.push_back(each.span);
@@ -27,22 +33,21 @@ Piece narrowed(const Piece& piece, int dim, const Span& span) {
   return piece.part(spans);
 }
 
-std::optional<Work::Steps> part_of(const Task& whole, const Stored& stored, int axis,
-                                   const std::vector<Span>& spans, const Frame& frame) {
-  Task task = whole;
+std::optional<Steps> part_of_task(LocalCompute step, int axis, const std::vector<Span>& spans,
+                                  const Frame& frame) {
+  Task& task = step.tasks[0];
   for (Task::Result& result : task.results) {
-    const int dim = static_cast<int>(std::ranges::find(result.axes, axis) - result.axes.begin());
-    if (result.shaped_like || dim == std::ssize(result.axes)) return std::nullopt;
+    const std::optional<int> dim = dim_along(axis, result);
+    if (!dim) return std::nullopt;
     for (const Piece& piece : std::exchange(result.storage, {})) {
       for (const Span& span : spans) {
-        for (const Span& common : intersect(piece.dims[dim].span, span))
-          result.storage.push_back(narrowed(piece, dim, common));
+        for (const Span& common : intersect(piece.dims[*dim].span, span))
+          result.storage.push_back(narrowed(piece, *dim, common));
       }
     }
     if (!can_write(task, result, frame)) return std::nullopt;
   }
-  if (task.results[0].storage.empty()) return Work::Steps();
-  return Work::Steps{LocalCompute{{std::move(task)}, stored}};
+  return task.results[0].storage.empty() ? Steps() : Steps{std::move(step)};
 }
 
 // Makes a product's first part stand for `count` of them, `step` apart along `dims`.
@@ -58,9 +63,10 @@ void repeat_as_batch(LocalCall& call, const std::vector<std::optional<int>>& dim
   }
 }
 
-std::optional<Work::Steps> part_of(const LocalCall& whole, int dim, const std::vector<Span>& spans,
-                                   const Graph& graph) {
+std::optional<Steps> part_of_call(const LocalCall& whole, int dim, const std::vector<Span>& spans,
+                                  const Graph& graph) {
   const Node& node = graph[whole.value];
+  if (node.op->kind == OpKind::Custom) return std::nullopt;
   std::vector<std::optional<int>> dims;
   for (size_t k = 0; k < whole.operands.size(); ++k) {
     const Factors factors = node.op->factors(node, graph, k);
@@ -68,9 +74,10 @@ std::optional<Work::Steps> part_of(const LocalCall& whole, int dim, const std::v
     if (!dims.back() && std::ranges::count(factors, std::optional(dim)) > 0) return std::nullopt;
   }
   // A part of a bias would not be aligned.
-  if (node.op->kind == OpKind::Custom || (dims.size() > 2 && dims[2])) return std::nullopt;
+  if ((dims.size() > 2 && dims[2]) || std::ranges::none_of(dims, &std::optional<int>::has_value))
+    return std::nullopt;
   dims.emplace_back(dim);
-  Work::Steps steps;
+  Steps steps;
   bool are_alike = node.op->kind == OpKind::Matmul && spans.size() > 1;
   for (const Span& span : spans) {
     LocalCall call = whole;
@@ -109,9 +116,9 @@ void add_need_in_place(Needs& needs, ValueId value, std::optional<int> dim, cons
   }
 }
 
-Needs needs_of(ValueId value, std::optional<int> dim, const Stored& stored, const Graph& graph) {
+Needs needs_of(Needs open, const Stored& stored, const Graph& graph) {
   Needs needs;
-  for (Needs open = {{value, dim}}; !open.empty();) {
+  while (!open.empty()) {
     auto last = open.extract(std::prev(open.end()));
     const Node& node = graph[last.key()];
     for (size_t k = 0; k < node.operands.size() && !stored.contains(last.key()); ++k)
@@ -121,54 +128,30 @@ Needs needs_of(ValueId value, std::optional<int> dim, const Stored& stored, cons
   return needs;
 }
 
-int Work::axes() const {
-  return static_cast<int>(is_call() ? call_->result.dims.size() : task_->extents.size());
+int axis_count(const Work& work) {
+  if (const auto* call = std::get_if<LocalCall>(&work)) return std::ssize(call->result.dims);
+  return std::ssize(std::get<LocalCompute>(work).tasks[0].extents);
 }
 
-Needs Work::results(std::optional<int> axis) const {
-  if (is_call()) return {{call_->value, axis}};
+Needs results_of(const Work& work, std::optional<int> axis) {
+  if (const auto* call = std::get_if<LocalCall>(&work)) return {{call->value, axis}};
   Needs results;
-  for (const Task::Result& result : task_->results) {
-    const auto dim =
-        axis && !result.shaped_like ? std::ranges::find(result.axes, *axis) : result.axes.end();
-    add_need(
-        results, result.value,
-        dim == result.axes.end() ? std::nullopt : std::optional<int>(dim - result.axes.begin()));
-  }
+  for (const Task::Result& result : std::get<LocalCompute>(work).tasks[0].results)
+    add_need(results, result.value, axis ? dim_along(*axis, result) : std::nullopt);
   return results;
 }
 
-Needs Work::needs(std::optional<int> axis, const Graph& graph) const {
-  Needs needs;
-  for (const auto& [value, dim] : results(axis)) {
-    for (const auto& [read, along] : needs_of(value, dim, *stored_, graph))
-      add_need(needs, read, along);
-  }
-  return needs;
+Needs needs_of(const Work& work, std::optional<int> axis, const Graph& graph) {
+  const auto* call = std::get_if<LocalCall>(&work);
+  const Stored& stored = call != nullptr ? call->stored : std::get<LocalCompute>(work).stored;
+  return needs_of(results_of(work, axis), stored, graph);
 }
 
-std::optional<std::vector<Work::Steps>> Work::cut(int axis,
-                                                  const std::vector<std::vector<Span>>& chunks,
-                                                  const Frame& frame) const {
-  const Graph& graph = frame.graph();
-  if (is_call()) {
-    const Node& node = graph[call_->value];
-    const auto has_it = [&](int k) { return operand_dim(node, graph, k, axis).has_value(); };
-    if (std::ranges::none_of(sequence(node.operands.size()), has_it)) return std::nullopt;
-  }
-  std::vector<Steps> parts;
-  for (const std::vector<Span>& spans : chunks) {
-    std::optional<Steps> steps = is_call() ? part_of(*call_, axis, spans, graph)
-                                           : part_of(*task_, *stored_, axis, spans, frame);
-    if (!steps) return std::nullopt;
-    parts.push_back(std::move(*steps));
-  }
-  return parts;
-}
-
-LocalProgram::Step Work::whole() const {
-  if (is_call()) return *call_;
-  return LocalCompute{{*task_}, *stored_};
+std::optional<Steps> part_of(const Work& work, int axis, const std::vector<Span>& spans,
+                             const Frame& frame) {
+  if (const auto* call = std::get_if<LocalCall>(&work))
+    return part_of_call(*call, axis, spans, frame.graph());
+  return part_of_task(std::get<LocalCompute>(work), axis, spans, frame);
 }
 
 }  // namespace meshfuse

@@ -15,32 +15,20 @@ void add_need(Needs& needs, ValueId value, std::optional<int> dim);
 /// move.
 void add_need_in_place(Needs& needs, ValueId value, std::optional<int> dim, const Graph& graph);
 
-/// What parts of `value` along `dim` need of the stored values that it is computed from.
-Needs needs_of(ValueId value, std::optional<int> dim, const Stored& stored, const Graph& graph);
+/// What such parts of the `open` values need of the stored ones that they are computed from.
+Needs needs_of(Needs open, const Stored& stored, const Graph& graph);
 
-/// A task or a library call: the least that is cut as a whole.
-class Work {
- public:
-  using Steps = std::vector<LocalProgram::Step>;
+/// A step of one task, or a library call: the least that is cut as a whole.
+using Work = LocalProgram::Step;
+using Steps = std::vector<LocalProgram::Step>;
 
-  Work(const Task& task, const Stored& stored) : task_(&task), stored_(&stored) {}
-  explicit Work(const LocalCall& call) : call_(&call), stored_(&call.stored) {}
+int axis_count(const Work& work);
+/// What it writes, with the dimension of each that runs along an axis.
+Needs results_of(const Work& work, std::optional<int> axis);
+Needs needs_of(const Work& work, std::optional<int> axis, const Graph& graph);
 
-  bool is_call() const { return call_ != nullptr; }
-  int axes() const;
-  /// What it writes, with the dimension of each that runs along an axis.
-  Needs results(std::optional<int> axis) const;
-  Needs needs(std::optional<int> axis, const Graph& graph) const;
-
-  /// The steps for each list of spans along an axis; none if it cannot be cut so.
-  std::optional<std::vector<Steps>> cut(int axis, const std::vector<std::vector<Span>>& chunks,
-                                        const Frame& frame) const;
-  LocalProgram::Step whole() const;
-
- private:
-  const Task* task_ = nullptr;
-  const LocalCall* call_ = nullptr;
-  const Stored* stored_;
-};
+/// The steps for some spans along an axis; none if it cannot be cut so.
+std::optional<Steps> part_of(const Work& work, int axis, const std::vector<Span>& spans,
+                             const Frame& frame);
 
 }  // namespace meshfuse

@@ -1,6 +1,5 @@
 #include "ir/ops/library_nodes.h"
 #include "sharding/calls.h"
-#include "sharding/transforms.h"
 
 namespace meshfuse {
 namespace {

@@ -1,9 +1,9 @@
 #include "ir/builder.h"
 #include "ir/ops/library_nodes.h"
 #include "meshfuse/ops.h"
+#include "sharding/passes.h"
 #include "sharding/rules.h"
 #include "sharding/search.h"
-#include "sharding/transforms.h"
 
 namespace meshfuse {
 namespace {

@@ -1,11 +1,10 @@
-#include "sharding/windows.h"
-
 #include <algorithm>
 #include <span>
 #include <utility>
 
 #include "access/ownership.h"
 #include "ir/layout.h"
+#include "sharding/passes.h"
 
 namespace meshfuse {
 namespace {

@@ -22,16 +22,11 @@
 #include "sharding/cost.h"
 #include "sharding/decompose.h"
 #include "sharding/exchanges.h"
-#include "sharding/halos.h"
-#include "sharding/insert_reshards.h"
-#include "sharding/open_up.h"
 #include "sharding/overwrites.h"
+#include "sharding/passes.h"
 #include "sharding/peer/direct.h"
 #include "sharding/peer/shift_moves.h"
-#include "sharding/propagate.h"
-#include "sharding/transforms.h"
 #include "sharding/turn_tables.h"
-#include "sharding/windows.h"
 #include "sharding/write_out.h"
 
 namespace meshfuse {

@@ -7,7 +7,7 @@
 #include "ir/sizes.h"
 #include "reshard/reduction.h"
 #include "sharding/cost.h"
-#include "sharding/insert_reshards.h"
+#include "sharding/passes.h"
 #include "sharding/peer/direct.h"
 #include "sharding/rules.h"
 
