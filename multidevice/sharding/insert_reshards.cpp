@@ -17,10 +17,9 @@ Layout need_of_copy(const Node& node, const Node& operand) {
   needed = resolved(needed);
   const std::vector<int> pending = partial_axes(operand.layout);
   const std::vector<int> allowed = partial_axes(node.layout);
-  const bool stays =
-      operand.layout.pending == node.layout.pending &&
-      std::includes(allowed.begin(), allowed.end(), pending.begin(), pending.end()) &&
-      same_shares(resolved(operand.layout), needed, values_of(operand.shape));
+  const bool stays = operand.layout.pending == node.layout.pending &&
+                     std::ranges::includes(allowed, pending) &&
+                     same_shares(resolved(operand.layout), needed, values_of(operand.shape));
   return stays ? operand.layout : needed;
 }
 
@@ -60,7 +59,7 @@ class Inserter {
       const std::optional<ValueId> earlier = find_moved(operand, *needed);
       if (!earlier) operand = nearest_holder(operand, *needed);
       if (!earlier && is_copy(node) && pending.empty()) return add_reshard(std::move(node));
-      operand = earlier ? *earlier : move(operand, *needed, node);
+      operand = earlier ? *earlier : add_reshard(moved_node(operand, *needed, node));
     }
     if (is_copy(node) && pending != partial_axes(result_[node.operands[0]].layout))
       node.op = &find_op("<addend>");
@@ -78,7 +77,9 @@ class Inserter {
     if (!same_shares(part, result_[value].layout, shape))
       value = narrowed->second = append_reshard(moved_node(value, part, user));
     const Layout reduced = reduced_layout(result_[value].layout, layout, shape);
-    return ownership_of(reduced) == ownership_of(layout) ? value : move(value, reduced, user);
+    return ownership_of(reduced) == ownership_of(layout)
+               ? value
+               : add_reshard(moved_node(value, reduced, user));
   }
 
   std::optional<ValueId> find_moved(ValueId value, const Layout& layout) {
@@ -96,12 +97,8 @@ class Inserter {
              elements_moved(holder.layout, layout, values_of(holder.shape)) == 0;
     };
     const std::vector<ValueId>& moves = moved_[value];
-    const auto found = std::find_if(moves.begin(), moves.end(), suffices);
+    const auto found = std::ranges::find_if(moves, suffices);
     return found == moves.end() || suffices(value) ? value : *found;
-  }
-
-  ValueId move(ValueId value, const Layout& layout, const Node& user) {
-    return add_reshard(moved_node(value, layout, user));
   }
 
   Node moved_node(ValueId value, const Layout& layout, const Node& user) const {

@@ -12,20 +12,18 @@
 namespace meshfuse {
 namespace {
 
-// For each value, the live ones that use it. An output has the caller among them.
-using Users = std::vector<std::vector<ValueId>>;
-constexpr ValueId kCaller = -1;
-
 // For each of the input's dimensions, that of the move's source, if each element of that comes of
 // one of the input and nothing else does. What the move leads to does not count.
 std::optional<std::vector<int>> dims_in(ValueId move, ValueId input, const Graph& graph,
-                                        const Users& users) {
+                                        const std::vector<std::set<ValueId>>& users,
+                                        const std::vector<bool>& live) {
   using enum OpKind;
   std::map<ValueId, std::vector<int>> images = {{input, sequence(graph[input].shape.size())}};
   for (const auto& [value, image] : images) {
     for (const ValueId id : users[value]) {
-      if (id == move) continue;
-      if (id == kCaller) return std::nullopt;
+      if (id == move || !live[id]) continue;
+      // It is an output.
+      if (id == value) return std::nullopt;
       const Node& node = graph[id];
       const OpKind kind = node.op->kind;
       if ((kind != Elementwise && kind != Cast && kind != Where && kind != Move) ||
@@ -81,12 +79,8 @@ CommonMemory Overwrite::memory(const Frame& frame, const Piece& output) const {
 }
 
 std::map<ValueId, Overwrite> overwrites_in(const Graph& graph) {
-  Users users(graph.size());
-  for (const Output& output : graph.outputs) users[output.value].push_back(kCaller);
-  for (ValueId id = graph.size(); id-- > 0;) {
-    for (size_t k = 0; k < graph[id].operands.size() && !users[id].empty(); ++k)
-      users[graph[id].operands[k]].push_back(id);
-  }
+  const std::vector<std::set<ValueId>> users = graph.users();
+  const std::vector<bool> live = graph.live();
   std::map<ValueId, Overwrite> found;
   for (const Output& output : graph.outputs) {
     const Node& node = graph[output.value];
@@ -95,7 +89,7 @@ std::map<ValueId, Overwrite> overwrites_in(const Graph& graph) {
         collective_kind(graph[node.operands[0]].layout, node.layout, values_of(node.shape)))
       continue;
     const ValueId input = graph.inputs[*output.into];
-    if (const auto dims = dims_in(output.value, input, graph, users))
+    if (const auto dims = dims_in(output.value, input, graph, users, live))
       found.emplace(output.value,
                     Overwrite{output.value, input, *dims, is_its_input(output, graph)});
   }

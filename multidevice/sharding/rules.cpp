@@ -1,5 +1,6 @@
 #include "sharding/rules.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "access/ownership.h"
@@ -91,8 +92,7 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
   }
   const DType type = kind == OpKind::Elementwise ? node.common : node.type;
   const auto is_converted = [&](size_t k) { return graph[node.operands[k]].type != type; };
-  return std::any_of(operands.begin(), operands.end(), is_converted) ? std::vector<size_t>()
-                                                                     : operands;
+  return std::ranges::any_of(operands, is_converted) ? std::vector<size_t>() : operands;
 }
 
 // The leader's order in memory, with the dimensions that it lacks outermost.
@@ -107,7 +107,7 @@ std::vector<int> inherited_order(const Node& node, const Graph& graph, const Lay
     std::erase(order, *image);
     order.push_back(*image);
   }
-  return std::is_sorted(order.begin(), order.end()) ? std::vector<int>() : order;
+  return std::ranges::is_sorted(order) ? std::vector<int>() : order;
 }
 
 std::optional<Placement> place_reshape(const Node& node, const Graph& graph, const Offer& offer) {
@@ -161,7 +161,7 @@ class Placer {
     for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim) {
       // What `keepdim` leaves of a row is on every rank that reduces the row.
       const bool is_kept = works_on_rows(node_) && !sums_segments(node_) &&
-                           std::count(factors_[0].begin(), factors_[0].end(), dim) == 0;
+                           std::ranges::count(factors_[0], std::optional(dim)) == 0;
       if (!is_kept) take(dim, offer_.wanted->splits[dim]);
     }
     const int first = offer_.wanted != nullptr ? dims_ : 0;
@@ -204,27 +204,24 @@ class Placer {
   void place_resized_dim() {
     resizing_ = node_.op->resize(node_, graph_);
     const int dim = resizing_->dim;
-    const std::vector<Split>* wanted =
-        offer_.wanted != nullptr ? &offer_.wanted->splits[dim] : nullptr;
-    std::vector<Split> splits = wanted != nullptr ? *wanted : std::vector<Split>();
+    std::vector<Split> splits =
+        offer_.wanted != nullptr ? offer_.wanted->splits[dim] : std::vector<Split>();
     for (const size_t k : leaders_of(node_, graph_, offer_.operands)) {
       const Layout& layout = *offer_.operands[k];
-      if (wanted == nullptr && splits.empty() && !layout.splits.empty() && *layout.mesh == mesh_)
+      if (offer_.wanted == nullptr && splits.empty() && !layout.splits.empty() &&
+          *layout.mesh == mesh_)
         splits = layout.splits[dim];
     }
     if (splits.empty()) return;
-    const auto kept = resized_splits(node_, graph_, offer_.operands, mesh_, wanted);
+    const auto kept = resized_splits(node_, graph_, offer_, *resizing_);
+    const auto keeps_shape = [&](ValueId id) { return graph_[id].shape == node_.shape; };
     for (Split& split : splits) {
-      if (wanted == nullptr && split.kind == Split::Kind::Listed && !keeps_extent())
+      if (offer_.wanted == nullptr && split.kind == Split::Kind::Listed &&
+          !std::ranges::all_of(node_.operands, keeps_shape))
         split = {split.axis};
     }
     take(dim, kept.value_or(splits));
     keeps_owners_ = kept == splits_[dim];
-  }
-
-  bool keeps_extent() const {
-    return std::all_of(node_.operands.begin(), node_.operands.end(),
-                       [&](ValueId id) { return graph_[id].shape == node_.shape; });
   }
 
   Layout result() {
@@ -297,8 +294,7 @@ std::optional<Placement> place(const Node& node, const Graph& graph, const Offer
   if (offer.stays_pending) {
     pending = pending_with(node, graph, offer.leader, offer.operands[offer.leader]->pending);
     const auto has_no_mesh = [&](size_t k) { return !offer.operands[k]->mesh; };
-    if (pending.empty() || std::any_of(pending.begin(), pending.end(), has_no_mesh))
-      return std::nullopt;
+    if (pending.empty() || std::ranges::any_of(pending, has_no_mesh)) return std::nullopt;
   }
   for (int dim = 0; offer.wanted != nullptr && dim < std::ssize(node.shape); ++dim) {
     if (!offer.wanted->splits[dim].empty() && !can_be_split(node, graph, dim)) return std::nullopt;
@@ -337,10 +333,8 @@ std::vector<size_t> leaders_of(const Node& node, const Graph& graph,
     const Node& operand = graph[node.operands[k]];
     return product(values_of(operand.shape)) * size_of(operand.type);
   };
-  if (placed.size() > 1 && !works_on_rows(node)) {
-    std::stable_sort(placed.begin(), placed.end(),
-                     [&](size_t a, size_t b) { return bytes(a) > bytes(b); });
-  }
+  if (placed.size() > 1 && !works_on_rows(node))
+    std::ranges::stable_sort(placed, std::greater(), bytes);
   return placed;
 }
 

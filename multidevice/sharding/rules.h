@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/ops/op.h"
 
 // How an op's layout and its operands' follow from each other.
 namespace meshfuse {
@@ -58,10 +58,8 @@ std::optional<Splits> reshaped_splits(const Layout& layout, const Shape& from, c
 Shape merged_shape(const Shape& from, const Shape& to);
 
 /// Splits for the dimension that a resize op changes, under which every element keeps its owner:
-/// those `wanted`, or with none any.
+/// those that the offer wants, or with none any.
 std::optional<std::vector<Split>> resized_splits(const Node& node, const Graph& graph,
-                                                 const std::vector<const Layout*>& operands,
-                                                 const Mesh& mesh,
-                                                 const std::vector<Split>* wanted);
+                                                 const Offer& offer, const Resizing& resizing);
 
 }  // namespace meshfuse

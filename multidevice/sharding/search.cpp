@@ -1,5 +1,6 @@
 #include "sharding/search.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "access/ownership.h"
@@ -35,6 +36,16 @@ struct Option {
 bool same_holders(const Layout& a, const Layout& b) {
   return *a.mesh == *b.mesh && a.splits == b.splits && a.partial == b.partial &&
          a.pending == b.pending && a.preimage == b.preimage;
+}
+
+bool is_among(const Layout& layout, const std::vector<Layout>& list) {
+  return std::ranges::any_of(list,
+                             [&](const Layout& other) { return same_holders(other, layout); });
+}
+
+std::vector<Option>::iterator option_for(const Layout& layout, std::vector<Option>& options) {
+  return std::ranges::find_if(
+      options, [&](const Option& option) { return same_holders(option.placement.layout, layout); });
 }
 
 class Search {
@@ -75,8 +86,6 @@ class Search {
     bool is_delivered_anywhere = false;
   };
 
-  bool is_placed(ValueId id) const { return values_[id].offers[0].first.mesh.has_value(); }
-
   double time_to_move(ValueId id, const Layout& from, const Layout& to) {
     if (same_holders(from, to)) return 0;
     const Shape shape = values_of(graph_[id].shape);
@@ -92,9 +101,7 @@ class Search {
   // One user's part in the cost of having a value somewhere. A later user may have paid for it.
   double time_to_supply(ValueId id, const Layout& need) {
     const State& value = values_[id];
-    const auto is_it = [&](const Layout& other) { return same_holders(other, need); };
-    if (!is_placed(id) ||
-        (partial_axes(need).empty() && std::any_of(value.needs.begin(), value.needs.end(), is_it)))
+    if (!value.offers[0].first.mesh || (partial_axes(need).empty() && is_among(need, value.needs)))
       return 0;
     double least = HUGE_VAL;
     for (const auto& [layout, cost] : value.offers) {
@@ -115,23 +122,18 @@ class Search {
     return time;
   }
 
-  bool scales_addends(const Node& node, const Placement& placement) const {
+  double cost_of(ValueId id, const Placement& placement) {
+    const Node& node = graph_[id];
     bool has_addends = false;
     bool has_factor = false;
     for (size_t k = 0; k < node.operands.size(); ++k) {
-      const Node& operand = graph_[node.operands[k]];
       const bool is_pending = !partial_axes(placement.needs[k]).empty();
       has_addends = has_addends || is_pending;
-      has_factor = has_factor || (!is_pending && operand.op->kind != OpKind::Literal);
+      has_factor =
+          has_factor || (!is_pending && graph_[node.operands[k]].op->kind != OpKind::Literal);
     }
-    return has_addends && has_factor;
-  }
-
-  double cost_of(ValueId id, const Placement& placement) {
-    const Node& node = graph_[id];
     return compute_time(node, graph_, placement.layout, placement.needs) +
-           time_to_supply(node, placement) +
-           (scales_addends(node, placement) ? kScalingAddends : 0);
+           time_to_supply(node, placement) + (has_addends && has_factor ? kScalingAddends : 0);
   }
 
   bool only_rearranges(const Node& node) const {
@@ -176,18 +178,14 @@ class Search {
       const double cost = cost_of(id, *placement);
       Option option = {std::move(*placement), cost,
                        "follows " + (leader.empty() ? "an operand" : leader)};
-      const auto alike =
-          std::find_if(value.options.begin(), value.options.end(), [&](const Option& other) {
-            return same_holders(other.placement.layout, option.placement.layout);
-          });
+      const auto alike = option_for(option.placement.layout, value.options);
       if (alike == value.options.end()) {
         value.options.push_back(std::move(option));
       } else if (cost + kTie < alike->cost) {
         *alike = std::move(option);
       }
     });
-    std::stable_sort(value.options.begin(), value.options.end(),
-                     [](const Option& a, const Option& b) { return a.cost < b.cost; });
+    std::ranges::stable_sort(value.options, {}, &Option::cost);
     value.options.resize(std::min(value.options.size(), kMostOptions));
     make_offers(id);
   }
@@ -259,18 +257,14 @@ class Search {
       Layout wish = wishes[i];
       if (wish.preimage)
         wish = without_preimage(wish, node.shape[wish.preimage->dim].value()).value_or(wish);
-      const auto is_tried = [&](const Option& option) {
-        return same_holders(option.placement.layout, wish);
-      };
-      if (wish.preimage || std::any_of(value.options.begin(), value.options.end(), is_tried))
-        continue;
+      if (wish.preimage || option_for(wish, value.options) != value.options.end()) continue;
       for_each_offer(node, [&](Offer offer) {
         if (!(*offer.operands[offer.leader]->mesh == *wish.mesh)) return;
         offer.wanted = &wish;
         offer.heir.reset();
         const std::optional<Placement> placement = place(node, graph_, offer);
-        if (!placement) return;
-        consider(*placement, "it is wanted there", launches_added(id, wish) * kLaunch);
+        if (placement)
+          consider(*placement, "it is wanted there", launches_added(id, wish) * kLaunch);
       });
     }
     record_needs(node, best->placement);
@@ -296,10 +290,7 @@ class Search {
   void record_needs(const Node& node, const Placement& placement) {
     for (size_t k = 0; k < node.operands.size(); ++k) {
       std::vector<Layout>& needs = values_[node.operands[k]].needs;
-      const auto is_it = [&](const Layout& other) {
-        return same_holders(other, placement.needs[k]);
-      };
-      if (std::none_of(needs.begin(), needs.end(), is_it)) needs.push_back(placement.needs[k]);
+      if (!is_among(placement.needs[k], needs)) needs.push_back(placement.needs[k]);
     }
   }
 
