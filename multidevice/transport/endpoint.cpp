@@ -48,9 +48,8 @@ int count_distinct(const std::vector<std::string>& list) {
 
 }  // namespace
 
-Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
-                   std::shared_ptr<Commons> commons)
-    : group_(std::move(group)), commons_(std::move(commons)) {
+Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options)
+    : group_(std::move(group)) {
   or_fail([&] {
     const std::vector<std::string> asked = all_gather(fmt::format(
         "device {} and transport {}{}{}", options.device, options.transport,
@@ -79,8 +78,7 @@ Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
 void Endpoint::find_peers(bool is_required) {
   // With a rank on each host there is nobody to map.
   if (host_count_ < group_->size()) {
-    peers_ = std::make_unique<Peers>(*group_, *device_, machine_, commons_.get(),
-                                     [this] { wait_for_stream(); });
+    peers_ = std::make_unique<Peers>(*group_, *device_, machine_, [this] { wait_for_stream(); });
     machine_.islands = peers_->islands();
     const std::string& problem = peers_->problem();
     MF_USER_CHECK(problem.empty() || !is_required, "cannot use transport peer: {}", problem);
@@ -142,7 +140,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
                             [group = group_.get()] { return group->has_failed(/*listen=*/true); })
                       : make_cuda_device(gpu);
     device_->lend(options.allocator);
-    if (commons_) commons_->devices[rank] = device_;
+    if (ranks_are_threads()) group_->commons()->devices[rank] = device_;
   });
   machine_.gpu = device_->properties();
   if (on_host) return;
@@ -204,7 +202,7 @@ std::unique_ptr<Transport> Endpoint::make_transport() const {
 #endif
   if (messenger_ == "mpi") return make_mpi_transport(*group_, *device_);
   MF_USER_CHECK(messenger_ == "copy", kWithoutUcx);
-  return make_copy_transport(*group_, *device_, commons_->mailboxes);
+  return make_copy_transport(*group_, *device_);
 }
 
 void Endpoint::connect(const std::vector<std::vector<int>>& groups) {
@@ -222,13 +220,6 @@ void Endpoint::disconnect() {
   if (transport_ && !group_->has_failed())
     see_off(std::move(transport_), group_->timeout_seconds());
   transport_.reset();
-}
-
-std::shared_ptr<Commons> Endpoint::duplicate_commons() {
-  if (!commons_) return nullptr;
-  if (group_->rank() == 0) commons_->others.push_back(std::make_shared<Commons>(group_->size()));
-  all_gather("");
-  return commons_->others.back();
 }
 
 void Endpoint::share_gpu_with_other_worlds() {
@@ -302,8 +293,7 @@ void Endpoint::wait_for_device(const std::function<bool()>& done) {
     if (transport_) transport_->check();
     if (is_done) return true;
     const std::optional<std::string> exchange = watchdog_ ? watchdog_->oldest() : std::nullopt;
-    what = exchange.value_or("the device's work up to " +
-                             group_->ledger().name_of(group_->ledger().latest()));
+    what = exchange.value_or("the device's work up to " + group_->ledger().latest_name());
     return false;
   };
   try {

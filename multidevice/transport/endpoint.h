@@ -13,12 +13,8 @@ namespace meshfuse {
 /// reaches all ranks.
 class Endpoint {
  public:
-  /// Chooses the device and transport, alike on all ranks. Thread ranks bring `commons`.
-  /// Collective.
-  Endpoint(std::unique_ptr<Group> group, const WorldOptions& options,
-           std::shared_ptr<Commons> commons);
-  Endpoint(const Endpoint&) = delete;
-  Endpoint& operator=(const Endpoint&) = delete;
+  /// Chooses the device and transport, alike on all ranks. Collective.
+  Endpoint(std::unique_ptr<Group> group, const WorldOptions& options);
   ~Endpoint();
 
   Group& group() const { return *group_; }
@@ -33,7 +29,7 @@ class Endpoint {
   const Machine& machine() const { return machine_; }
   int host_count() const { return host_count_; }
   int device_count() const { return device_count_; }
-  bool ranks_are_threads() const { return commons_ != nullptr; }
+  bool ranks_are_threads() const { return group_->commons() != nullptr; }
   int64_t bytes_received() const { return bytes_received_; }
   void count_received(int64_t bytes) { bytes_received_ += bytes; }
 
@@ -42,8 +38,6 @@ class Endpoint {
   void connect(const std::vector<std::vector<int>>& groups = {});
   /// Takes it down, once all ranks' work is done. Collective.
   void disconnect();
-  /// For a second endpoint of the same ranks, which then runs beside this one. Collective.
-  std::shared_ptr<Commons> duplicate_commons();
   /// Its kernels then wait in one block, so that those of another world always find room.
   void share_gpu_with_other_worlds();
 
@@ -81,7 +75,6 @@ class Endpoint {
   void explain_loss(const Error& error, const std::string& what);
 
   std::unique_ptr<Group> group_;
-  std::shared_ptr<Commons> commons_;
   std::shared_ptr<Device> device_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Peers> peers_;

@@ -18,6 +18,8 @@ struct ncclComm;
 
 namespace meshfuse {
 
+struct Commons;
+
 /// An error as bytes that keep whether it was the user's.
 std::string encode_error(const std::exception& error, std::string_view prefix = "");
 [[noreturn]] void throw_encoded(const std::string& error);
@@ -41,6 +43,8 @@ class Group {
   int size() const { return size_; }
   double timeout_seconds() const { return timeout_seconds_; }
   Ledger& ledger() { return ledger_; }
+  /// Null unless the ranks are threads.
+  virtual Commons* commons() const { return nullptr; }
 
   /// Fails the group unless all ranks have made the same calls.
   std::vector<std::string> all_gather(const std::string& bytes);

@@ -27,6 +27,7 @@ class Ledger {
   void enter(int tag);
   const Note& note() const { return note_; }
   int latest() const { return note_.tags[note_.count % note_.tags.size()]; }
+  const std::string& latest_name() const { return name_of(latest()); }
 
   /// None if the calls were the same as far as both ranks have come, or too long ago to tell.
   std::optional<std::string> difference(int own_rank, int rank, const Note& theirs) const;

@@ -47,7 +47,7 @@ MpiGroup::~MpiGroup() {
 
 void MpiGroup::finish(MPI_Request request, std::shared_ptr<const void> memory) {
   try {
-    wait_until([&] { return has_ended(request); }, ledger().name_of(ledger().latest()));
+    wait_until([&] { return has_ended(request); }, ledger().latest_name());
   } catch (...) {
     keep_until_exit(std::move(memory));
     throw;

@@ -54,7 +54,7 @@ class NcclGroup : public Group {
         {{},
          {},
          {{CollectiveKind::AllGather, sequence(size()), 0, block, all, DType::U8, bytes, "", 0}}});
-    const std::string& what = ledger().name_of(ledger().latest());
+    const std::string& what = ledger().latest_name();
     wait_until([&] { return transport_->poll(); }, what);
     const std::shared_ptr<Event> end = device_->record();
     wait_until([&] { return transport_->poll() && end->reached(); }, what);

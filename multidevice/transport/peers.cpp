@@ -22,11 +22,11 @@ static_assert(kTagModulus << kPositionBits == 1 << kTagBits);
 
 }  // namespace
 
-Peers::Peers(Group& group, Device& device, const Machine& machine, Commons* commons,
+Peers::Peers(Group& group, Device& device, const Machine& machine,
              std::function<void()> synchronize)
     : group_(group),
       device_(device),
-      commons_(commons),
+      commons_(group.commons()),
       synchronize_(std::move(synchronize)),
       alarm_(device.allocate_staging(sizeof(MeetingAlarm))) {
   alarm() = {};

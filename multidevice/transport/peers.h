@@ -10,12 +10,8 @@ namespace meshfuse {
 /// which they do.
 class Peers {
  public:
-  /// Finds which ranks can map each other, and tests that. Thread ranks bring `commons`.
-  /// Collective.
-  Peers(Group& group, Device& device, const Machine& machine, Commons* commons,
-        std::function<void()> synchronize);
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
+  /// Finds which ranks can map each other, and tests that. Collective.
+  Peers(Group& group, Device& device, const Machine& machine, std::function<void()> synchronize);
   ~Peers();
 
   const Islands& islands() const { return islands_; }

@@ -43,7 +43,7 @@ class StoreGroup : public Group {
     const auto await = [&](const std::string& name) {
       std::optional<std::string> value;
       wait_until([&] { return (value = store_.find(name)) && value->starts_with(round); },
-                 ledger().name_of(ledger().latest()));
+                 ledger().latest_name());
       return value->substr(round.size());
     };
     std::string all = with_length(bytes);

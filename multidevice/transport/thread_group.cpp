@@ -1,12 +1,14 @@
 #include <map>
 #include <mutex>
 
-#include "transport/group.h"
+#include "transport/commons.h"
 
 namespace meshfuse {
 namespace {
 
-struct Board {
+struct Board : Commons {
+  using Commons::Commons;
+
   struct Round {
     std::vector<std::string> parts;
     int posted = 0, taken = 0;
@@ -15,8 +17,8 @@ struct Board {
   std::map<int64_t, Round> rounds;
   // For each rank, who has sent what.
   std::map<int, std::vector<std::pair<int, std::string>>> notices;
-  // That of the latest duplicate.
-  std::shared_ptr<Board> next;
+  // Their devices must not end while threads are running.
+  std::vector<std::shared_ptr<Board>> duplicates;
 };
 
 class ThreadGroup : public Group {
@@ -24,10 +26,13 @@ class ThreadGroup : public Group {
   ThreadGroup(int rank, int size, double timeout_seconds, std::shared_ptr<Board> board)
       : Group(rank, size, timeout_seconds), board_(std::move(board)) {}
 
+  Commons* commons() const override { return board_.get(); }
+
   std::unique_ptr<Group> duplicate() override {
-    if (rank() == 0) board_->next = std::make_shared<Board>();
+    if (rank() == 0) board_->duplicates.push_back(std::make_shared<Board>(size()));
     all_gather("");
-    auto group = std::make_unique<ThreadGroup>(rank(), size(), timeout_seconds(), board_->next);
+    auto group =
+        std::make_unique<ThreadGroup>(rank(), size(), timeout_seconds(), board_->duplicates.back());
     all_gather("");
     return group;
   }
@@ -41,12 +46,11 @@ class ThreadGroup : public Group {
     round.parts[rank()] = bytes;
     ++round.posted;
     lock.unlock();
-    wait_until(
-        [&] {
-          const std::lock_guard guard(board_->mutex);
-          return round.posted == size();
-        },
-        ledger().name_of(ledger().latest()));
+    const auto is_complete = [&] {
+      const std::lock_guard guard(board_->mutex);
+      return round.posted == size();
+    };
+    wait_until(is_complete, ledger().latest_name());
     std::vector<std::string> parts = round.parts;
     lock.lock();
     if (++round.taken == size()) board_->rounds.erase(number);
@@ -72,7 +76,7 @@ class ThreadGroup : public Group {
 }  // namespace
 
 std::vector<std::unique_ptr<Group>> make_thread_groups(int size, double timeout_seconds) {
-  const auto board = std::make_shared<Board>();
+  const auto board = std::make_shared<Board>(size);
   std::vector<std::unique_ptr<Group>> groups;
   groups.reserve(size);
   for (int rank = 0; rank < size; ++rank)

@@ -84,13 +84,8 @@ void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t bytes)
 /// others if they are not there yet. The process waits for that thread when it exits.
 void see_off(std::unique_ptr<Transport> transport, double timeout_seconds);
 
-/// Where thread ranks leave each other their messages.
-struct Mailboxes;
-std::shared_ptr<Mailboxes> make_mailboxes();
-std::unique_ptr<Transport> make_copy_transport(Group& group, Device& device,
-                                               std::shared_ptr<Mailboxes> mailboxes);
-
-/// `group` must be an MpiGroup.
+/// For a group of threads, and one of MPI's ranks.
+std::unique_ptr<Transport> make_copy_transport(Group& group, Device& device);
 std::unique_ptr<Transport> make_mpi_transport(Group& group, Device& device);
 
 /// These are collective.

@@ -39,7 +39,7 @@ World world_of(std::unique_ptr<Group> group, const WorldOptions& options) {
   MF_USER_CHECK(options.ranks == 0 || options.ranks == group->size(),
                 "{} ranks are asked for, but {} processes have joined", options.ranks,
                 group->size());
-  return World(std::make_shared<WorldState>(std::move(group), options, nullptr));
+  return World(std::make_shared<WorldState>(std::move(group), options));
 }
 
 World sibling_of(WorldState& state, const WorldOptions& options) {
@@ -47,9 +47,8 @@ World sibling_of(WorldState& state, const WorldOptions& options) {
   Endpoint& endpoint = state.endpoint;
   endpoint.enter(Ledger::kDuplicate);
   endpoint.all_gather("");
-  std::shared_ptr<Commons> commons = endpoint.duplicate_commons();
   return World(std::make_shared<WorldState>(
-      endpoint.or_fail([&] { return endpoint.group().duplicate(); }), options, std::move(commons)));
+      endpoint.or_fail([&] { return endpoint.group().duplicate(); }), options));
 }
 
 void run_rank(const World& world, const std::function<void(const World&)>& body) {
@@ -63,7 +62,6 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
                 kMaxThreadRanks);
   if (options.ranks == 0) check_launcher_size(1);
   std::vector<std::unique_ptr<Group>> groups = make_thread_groups(size, options.timeout_seconds);
-  const auto commons = std::make_shared<Commons>(size);
   if (size > 1) environment::give_each_stream_a_queue();
   std::vector<std::exception_ptr> errors(size);
   // They end one by one, after the threads: the CUDA driver can crash if it destroys a memory pool
@@ -73,7 +71,7 @@ void launch_threads(const WorldOptions& options, const std::function<void(const 
     std::vector<std::jthread> threads;
     const auto rank_main = [&](int rank) {
       try {
-        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options, commons);
+        states[rank] = std::make_shared<WorldState>(std::move(groups[rank]), options);
         run_rank(World(states[rank]), body);
         states[rank]->endpoint.disconnect();
       } catch (...) {
@@ -94,9 +92,8 @@ World World::alone(const WorldOptions& options) {
   check_options(options);
   MF_USER_CHECK(options.ranks <= 1, "a process by itself is one rank; use launch for {} threads",
                 options.ranks);
-  return World(
-      std::make_shared<WorldState>(std::move(make_thread_groups(1, options.timeout_seconds)[0]),
-                                   options, std::make_shared<Commons>(1)));
+  return World(std::make_shared<WorldState>(
+      std::move(make_thread_groups(1, options.timeout_seconds)[0]), options));
 }
 
 World World::join(const WorldOptions& options) {

@@ -10,10 +10,9 @@ namespace meshfuse {
 
 /// What the programs on one rank of a world share.
 struct WorldState {
-  WorldState(std::unique_ptr<Group> group, const WorldOptions& asked,
-             std::shared_ptr<Commons> commons)
+  WorldState(std::unique_ptr<Group> group, const WorldOptions& asked)
       : options(asked),
-        endpoint(std::move(group), options, std::move(commons)),
+        endpoint(std::move(group), options),
         doubts_peers(options.transport == "auto" && endpoint.messenger() == "nccl") {}
 
   /// Memory that grows to the most that has been asked of it. Calls follow each other, so they can
