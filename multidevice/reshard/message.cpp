@@ -61,7 +61,6 @@ Storage storage_within(const Overlap& overlap, const Piece& tensor, End home, En
   Storage storage;
   for_each_combination(overlap.dims, [&](const std::vector<SpanPair>& pairs) {
     std::vector<Span> spans;
-    spans.reserve(pairs.size());
     for (const SpanPair& pair : pairs) spans.push_back(pair.*home);
     Piece piece = tensor.part(spans);
     for (size_t d = 0; d < pairs.size(); ++d) piece.dims[d].span = pairs[d].*end;

@@ -28,18 +28,14 @@ std::string host_name() {
   return name;
 }
 
-// Empty if NCCL can be loaded.
+// Why the NCCL that meshfuse was built for cannot be loaded, if it cannot.
 std::string lack_of_nccl() {
-#if MESHFUSE_HAS_NCCL
   try {
-    nccl_version();
+    if constexpr (MESHFUSE_HAS_NCCL != 0) nccl_version();
     return "";
   } catch (const Error& error) {
     return error.what();
   }
-#else
-  return "meshfuse was built without NCCL";
-#endif
 }
 
 int count_distinct(const std::vector<std::string>& list) {
@@ -121,8 +117,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
   host_count_ = device_count_ = static_cast<int>(numbers.size());
   const VisibleGpus gpus = options.device == "host" ? VisibleGpus() : visible_gpus();
   const std::vector<std::string> problems = all_gather(gpus.problem);
-  const bool none =
-      std::none_of(problems.begin(), problems.end(), std::mem_fn(&std::string::empty));
+  const bool none = std::ranges::count(problems, "") == 0;
   const bool on_host = options.device == "host" || (options.device == "auto" && none);
   if (on_host && options.device == "auto" && rank == 0)
     notice(gpus.problem + ", so this runs on the host executor");

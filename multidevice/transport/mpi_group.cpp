@@ -80,7 +80,6 @@ std::vector<std::string> MpiGroup::gather(const std::string& bytes) {
          buffers->counts.data(), buffers->starts.data(), MPI_BYTE, own(), &request);
   finish(request, buffers);
   std::vector<std::string> parts;
-  parts.reserve(size());
   for (int peer = 0; peer < size(); ++peer)
     parts.push_back(buffers->all.substr(buffers->starts[peer], buffers->counts[peer]));
   return parts;

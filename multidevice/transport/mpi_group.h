@@ -13,8 +13,6 @@ class MpiGroup : public Group {
   static std::unique_ptr<MpiGroup> join(MPI_Comm parent, double timeout_seconds);
 
   using Group::Group;
-  MpiGroup(const MpiGroup&) = delete;
-  MpiGroup& operator=(const MpiGroup&) = delete;
   ~MpiGroup() override;
 
   MPI_Comm communicator() const { return (*communicators_)[0]; }

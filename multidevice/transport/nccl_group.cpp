@@ -20,9 +20,7 @@ class NcclGroup : public Group {
       : Group(ask(nccl().ncclCommUserRank, parent), ask(nccl().ncclCommCount, parent),
               timeout_seconds),
         device_(make_cuda_device(gpu_of(parent))),
-        transport_(split_nccl_transport(*this, *device_, parent)) {}
-  NcclGroup(const NcclGroup&) = delete;
-  NcclGroup& operator=(const NcclGroup&) = delete;
+        transport_(make_nccl_transport(*this, *device_, parent)) {}
 
   ~NcclGroup() override {
     try {

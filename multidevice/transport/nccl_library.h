@@ -28,9 +28,7 @@ inline void check_nccl(ncclResult_t result, const char* call) {
 
 #define MF_NCCL(name, ...) check_nccl(nccl().name(__VA_ARGS__), #name)
 
-/// A transport of the ranks of `parent`, which it does not use again. Collective.
-std::unique_ptr<Transport> split_nccl_transport(Group& group, Device& device, ncclComm_t parent);
-/// Its communicator of all ranks.
+/// An NCCL transport's communicator of all ranks.
 ncclComm_t communicator_of(const Transport& transport);
 
 }  // namespace meshfuse

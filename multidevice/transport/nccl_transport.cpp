@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <set>
@@ -66,10 +65,8 @@ bool is_settled(ncclComm_t communicator) {
 class NcclTransport : public Transport {
  public:
   NcclTransport(Group& group, Device& device) : group_(group), device_(device) {}
-  NcclTransport(const NcclTransport&) = delete;
-  NcclTransport& operator=(const NcclTransport&) = delete;
 
-  ~NcclTransport() override { abort_communicators(); }
+  ~NcclTransport() override { NcclTransport::abort(); }
 
   ncclComm_t world() const { return communicators_.at(world_); }
 
@@ -109,16 +106,14 @@ class NcclTransport : public Transport {
       if (communicators_.contains(wanted[i]) || !seen.insert(wanted[i]).second) wanted[i].clear();
       if (!wanted[i].empty() && wanted[i][0] == group_.rank()) MF_NCCL(ncclGetUniqueId, &ids[i]);
     }
-    const std::vector<std::string> all =
-        group_.all_gather({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof ids[0]});
+    const std::vector<std::vector<ncclUniqueId>> all = group_.all_gather_of(ids);
     for (size_t i = 0; i < wanted.size(); ++i) {
       const std::vector<int>& ranks = wanted[i];
       if (ranks.empty()) continue;
-      std::memcpy(&ids[i], &all[ranks[0]][i * sizeof ids[i]], sizeof ids[i]);
       ncclConfig_t config = not_blocking();
-      const auto position = std::find(ranks.begin(), ranks.end(), group_.rank()) - ranks.begin();
+      const auto position = std::ranges::find(ranks, group_.rank()) - ranks.begin();
       MF_NCCL(ncclCommInitRankConfig, &communicators_[ranks], static_cast<int>(ranks.size()),
-              ids[i], static_cast<int>(position), &config);
+              all[ranks[0]][i], static_cast<int>(position), &config);
       group_.wait_until([&] { return is_idle(); }, "NCCL to connect");
     }
   }
@@ -147,27 +142,11 @@ class NcclTransport : public Transport {
   // While a group is in progress its kernel may not be in the stream yet.
   bool poll() override { return is_idle(); }
   void check() override { is_idle(); }
-  void abort() override { abort_communicators(); }
-
- private:
-  // No thread may be within NCCL while another aborts it.
-  std::unique_lock<std::recursive_mutex> enter() {
-    std::unique_lock lock(mutex_);
-    if (is_aborted_) throw Error("NCCL has been aborted");
-    return lock;
-  }
-
-  bool is_idle() {
-    const std::unique_lock lock = enter();
-    bool idle = true;
-    for (const auto& entry : communicators_) idle = is_settled(entry.second) && idle;
-    return idle;
-  }
 
   // An abort waits for the whole device, and so for the other communicators' kernels. It also waits
   // for as long as a caller's graph has the communicator. So each gets a thread, which is not
   // joined.
-  void abort_communicators() {
+  void abort() override {
     constexpr double kSeconds = 5;
     const std::lock_guard guard(mutex_);
     is_aborted_ = true;
@@ -182,6 +161,21 @@ class NcclTransport : public Transport {
       }).detach();
     }
     happens_within(kSeconds, [&] { return *running == 0; });
+  }
+
+ private:
+  // No thread may be within NCCL while another aborts it.
+  std::unique_lock<std::recursive_mutex> enter() {
+    std::unique_lock lock(mutex_);
+    if (is_aborted_) throw Error("NCCL has been aborted");
+    return lock;
+  }
+
+  bool is_idle() {
+    const std::unique_lock lock = enter();
+    bool idle = true;
+    for (const auto& entry : communicators_) idle = is_settled(entry.second) && idle;
+    return idle;
   }
 
   Group& group_;
@@ -200,18 +194,14 @@ std::string nccl_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::unique_ptr<Transport> split_nccl_transport(Group& group, Device& device, ncclComm_t parent) {
+std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device, ncclComm* parent) {
   auto transport = std::make_unique<NcclTransport>(group, device);
-  transport->split_from(parent);
+  if (parent != nullptr) transport->split_from(parent);
   return transport;
 }
 
 ncclComm_t communicator_of(const Transport& transport) {
   return dynamic_cast<const NcclTransport&>(transport).world();
-}
-
-std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device) {
-  return std::make_unique<NcclTransport>(group, device);
 }
 
 }  // namespace meshfuse

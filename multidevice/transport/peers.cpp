@@ -8,7 +8,6 @@
 #include "base/host.h"
 #include "base/integer.h"
 #include "device/cuda/printer.h"
-#include "transport/transport.h"
 
 namespace meshfuse {
 namespace {
@@ -35,9 +34,8 @@ Peers::Peers(Group& group, Device& device, const Machine& machine,
   const std::vector<std::string> devices = group_.all_gather(device_.identity());
   are_on_one_device_ = std::ranges::count(devices, devices[0]) == group_.size();
   for (const std::string& each : devices) {
-    if (!device_.is_host())
-      islands_.ranks_on_gpu =
-          std::max<int>(islands_.ranks_on_gpu, std::ranges::count(devices, each));
+    const int sharers = std::ranges::count(devices, each);
+    if (!device_.is_host()) islands_.ranks_on_gpu = std::max(islands_.ranks_on_gpu, sharers);
   }
   for (const bool opens : {true, false}) {
     const Kernel kernel = lone_meeting(opens, !opens, islands_.ranks_on_gpu > 1);

@@ -78,7 +78,6 @@ class ThreadGroup : public Group {
 std::vector<std::unique_ptr<Group>> make_thread_groups(int size, double timeout_seconds) {
   const auto board = std::make_shared<Board>(size);
   std::vector<std::unique_ptr<Group>> groups;
-  groups.reserve(size);
   for (int rank = 0; rank < size; ++rank)
     groups.push_back(std::make_unique<ThreadGroup>(rank, size, timeout_seconds, board));
   return groups;

@@ -90,7 +90,9 @@ std::unique_ptr<Transport> make_mpi_transport(Group& group, Device& device);
 
 /// These are collective.
 std::unique_ptr<Transport> make_ucx_transport(Group& group, Device& device);
-std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device);
+/// With a `parent` of the same ranks it is split from that, which it does not use again.
+std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device,
+                                               ncclComm* parent = nullptr);
 
 /// These throw if the library cannot be loaded.
 std::string ucx_version();

@@ -76,9 +76,7 @@ class UcxTransport : public HostDrivenTransport {
     ucx().ucp_worker_release_address(worker_.get(), address);
     addresses_ = group.all_gather(own);
   }
-  UcxTransport(const UcxTransport&) = delete;
-  UcxTransport& operator=(const UcxTransport&) = delete;
-  ~UcxTransport() override { close(); }
+  ~UcxTransport() override { UcxTransport::abort(); }
 
   // A send that has ended may still be on its way. A peer that says goodbye has received all.
   void leave() override {
@@ -88,12 +86,25 @@ class UcxTransport : public HostDrivenTransport {
       leave_.sends.push_back({rank, {word, &(*word)[0]}, 1});
       leave_.receives.push_back({rank, {word, &(*word)[1]}, 1});
     }
+    is_leaving_ = true;
     post(leave_);
   }
 
-  bool has_left() override { return has_finished(/*is_leaving=*/true); }
+  bool has_left() override { return has_finished(); }
 
-  void abort() override { close(); }
+  void abort() override {
+    for (const Request& request : std::exchange(requests_, {})) release(request);
+    ucp_request_param_t parameters = {};
+    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    for (auto& [rank, peer] : peers_) {
+      if (peer.endpoint == nullptr) continue;
+      void* const request =
+          ucx().ucp_ep_close_nbx(std::exchange(peer.endpoint, nullptr), &parameters);
+      if (UCS_PTR_IS_PTR(request)) ucx().ucp_request_free(request);
+    }
+    while (ucx().ucp_worker_progress(worker_.get()) > 0) continue;
+  }
 
  private:
   struct Request {
@@ -127,7 +138,6 @@ class UcxTransport : public HostDrivenTransport {
 
   // A tag has the call's above the sender's rank. Only that is matched, and so in order.
   void post(const Exchange& exchange) override {
-    tag_ = exchange.tag;
     ucp_request_param_t parameters = {};
     // A receive that ended at once would not tell its length.
     parameters.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
@@ -155,9 +165,7 @@ class UcxTransport : public HostDrivenTransport {
     if (status != UCS_OK) check_status(status, fmt::format("UCX's exchange with rank {}", peer));
   }
 
-  bool has_finished() override { return has_finished(/*is_leaving=*/false); }
-
-  bool has_finished(bool is_leaving) {
+  bool has_finished() override {
     while (ucx().ucp_worker_progress(worker_.get()) > 0) continue;
     for (; !requests_.empty(); requests_.pop_back()) {
       const Request& request = requests_.back();
@@ -169,16 +177,19 @@ class UcxTransport : public HostDrivenTransport {
       const ucs_status_t trouble =
           status == UCS_INPROGRESS ? peers_.at(request.peer).status : status;
       if (status == UCS_INPROGRESS && trouble == UCS_OK) return false;
-      Arrival arrival = {request.peer, static_cast<int>(received.sender_tag >> 32), std::nullopt};
-      if (status == UCS_ERR_MESSAGE_TRUNCATED && !is_leaving)
-        check_arrival(group_, arrival, tag_, request.expected);
-      arrival.bytes = received.length;
-      if (!is_leaving) check_peer(trouble, request.peer);
-      if (request.expected > 0 && !is_leaving)
-        check_arrival(group_, arrival, tag_, request.expected);
+      if (!is_leaving_) check_end(request, trouble, received);
       release(request);
     }
     return true;
+  }
+
+  void check_end(const Request& request, ucs_status_t status, const ucp_tag_recv_info_t& received) {
+    const int tag = static_cast<int>(received.sender_tag >> 32);
+    if (status == UCS_ERR_MESSAGE_TRUNCATED)
+      check_arrival(group_, {request.peer, tag, std::nullopt}, posted().tag, request.expected);
+    check_peer(status, request.peer);
+    if (request.expected > 0)
+      check_arrival(group_, {request.peer, tag, received.length}, posted().tag, request.expected);
   }
 
   // Cancelling a request that has ended does nothing.
@@ -187,27 +198,12 @@ class UcxTransport : public HostDrivenTransport {
     ucx().ucp_request_free(request.handle);
   }
 
-  void close() {
-    for (const Request& request : std::exchange(requests_, {})) release(request);
-    ucp_request_param_t parameters = {};
-    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-    parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    for (auto& [rank, peer] : peers_) {
-      if (peer.endpoint == nullptr) continue;
-      void* const request =
-          ucx().ucp_ep_close_nbx(std::exchange(peer.endpoint, nullptr), &parameters);
-      if (UCS_PTR_IS_PTR(request)) ucx().ucp_request_free(request);
-    }
-    while (ucx().ucp_worker_progress(worker_.get()) > 0) continue;
-  }
-
   Group& group_;
   std::map<int, Peer> peers_;
   Exchange leave_;
-  int tag_ = 0;
   Owned<ucp_context_h> context_ = make_context();
   Owned<ucp_worker_h> worker_ = make_worker(context_.get());
-  bool reaches_gpu_ = false;
+  bool reaches_gpu_ = false, is_leaving_ = false;
   std::vector<std::string> addresses_;
   std::vector<Request> requests_;
 };
