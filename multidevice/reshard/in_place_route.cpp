@@ -171,27 +171,28 @@ class InPlacePlanner {
     }
   }
 
-  InPlaceRoute::Arrival arrive(int64_t chunk) {
-    InPlaceRoute::Arrival step;
+  Route arrive(int64_t chunk) {
+    Route step;
     bags_.outbox.clear();
     for (const Interval& place : parked_[chunk]) {
-      copy(at(place), bags_.outbox.append(place.size()), step.copies);
+      copy(at(place), bags_.outbox.append(place.size()), step.messages);
       free_.add(place);
     }
     if (only_scratch_) return step;
     Piece tensor = *target_.tensor;
     tensor.base = tensor.base - memory_.all.address;
+    Storage& places = step.undelivered.emplace();
     Intervals rows;
     for (const Overlap& overlap : transfers_.receives) {
       const Overlap part = overlap.within(overlap.chunk(target_order_, {chunk, chunks_}));
-      append(step.places, storage_within(part, *target_.tensor, kReceiver, kReceiver));
+      append(places, storage_within(part, *target_.tensor, kReceiver, kReceiver));
       for (Interval range : rows_of(overlap, kReceiver, tensor, target_order_, chunk)) {
         range.end = std::min(range.end, memory_.all.elements);
         rows.add(range);
         free_.remove(range);
       }
     }
-    evict(rows, chunk, step.copies);
+    evict(rows, chunk, step.messages);
     bags_.outbox.clear();
     for (const Overlap& block : blocks_[chunk])
       append(step.arrived, target_.storage_of(bags_.outbox.append(block.elements()), block));

@@ -20,15 +20,10 @@ struct CommonMemory {
 /// Then, for a few rows of the target at a time, their messages are fetched into scratch, whatever
 /// is parked in those rows takes their place, and they are unpacked.
 struct InPlaceRoute {
-  struct Arrival {
-    /// Copies within the rank, in order.
-    Messages copies;
-    Storage arrived, places;
-  };
-
   /// Each packs and exchanges, and delivers nothing.
   std::vector<Route> departures;
-  std::vector<Arrival> arrivals;
+  /// Their messages are copies within the rank, in order.
+  std::vector<Route> arrivals;
 };
 
 /// The target must have a tensor. Scratch is the outbox, and the inbox for what finds no other

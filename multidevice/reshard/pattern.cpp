@@ -20,8 +20,7 @@ Change change_of(const Layout& source, const Layout& target, int dim) {
   std::erase_if(change.undone, [&](const Split& split) { return ranks_along(source, split) == 1; });
   std::erase_if(change.made, [&](const Split& split) { return ranks_along(target, split) == 1; });
   if (*source.mesh == *target.mesh) {
-    const auto [undone, made] = std::mismatch(change.undone.begin(), change.undone.end(),
-                                              change.made.begin(), change.made.end());
+    const auto [undone, made] = std::ranges::mismatch(change.undone, change.made);
     change.undone.erase(change.undone.begin(), undone);
     change.made.erase(change.made.begin(), made);
   }

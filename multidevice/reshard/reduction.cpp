@@ -8,8 +8,10 @@
 namespace meshfuse {
 namespace {
 
-int64_t longest_dim(const Shape& shape) {
-  return std::max_element(shape.begin(), shape.end()) - shape.begin();
+Layout with_longest_split(Layout layout, const std::vector<int>& axes, const Shape& shape) {
+  std::vector<Split>& splits = layout.splits[std::ranges::max_element(shape) - shape.begin()];
+  for (const int axis : axes) splits.push_back({layout.mesh->axes()[axis].name});
+  return layout;
 }
 
 bool is_all_reduce(const Layout& source, const Layout& target) {
@@ -43,9 +45,7 @@ Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& 
   if (!(*target.mesh == mesh)) {
     if (elements_moved(source, target, shape) == 0 && target.mesh->size() == mesh.size())
       return narrowed;
-    for (const int axis : spare)
-      narrowed.splits[longest_dim(shape)].push_back({mesh.axes()[axis].name});
-    return narrowed;
+    return with_longest_split(narrowed, spare, shape);
   }
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     std::vector<Split>& splits = narrowed.splits[dim];
@@ -60,12 +60,12 @@ Layout narrowed_layout(const Layout& source, const Layout& target, const Shape& 
 
 Layout reduced_layout(const Layout& source, const Layout& target, const Shape& shape) {
   const Mesh& mesh = *source.mesh;
-  if (target.preimage) return resolved(ownership_of(source));
+  Layout reduced = resolved(ownership_of(source));
+  if (target.preimage) return reduced;
   if (target.mesh->size() == 1 && addends_of(source) == mesh.size() &&
       mesh.coordinates_of(target.mesh->rank_at(std::vector<int>(target.mesh->axes().size()))))
     return target;
 
-  Layout reduced = resolved(ownership_of(source));
   reduced.order = target.order;
   std::vector<int> left = partial_axes(source);
   const size_t count = left.size();
@@ -83,9 +83,7 @@ Layout reduced_layout(const Layout& source, const Layout& target, const Shape& s
   // Where an exchange must follow, it may as well do the second half of an all-reduce.
   if (shape.empty() || (left.size() == count && elements_moved(reduced, target, shape) == 0))
     return reduced;
-  for (const int axis : left)
-    reduced.splits[longest_dim(shape)].push_back({mesh.axes()[axis].name});
-  return reduced;
+  return with_longest_split(reduced, left, shape);
 }
 
 std::string_view reduction_name(const Layout& source, const Layout& target) {

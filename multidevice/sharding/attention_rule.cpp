@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "ir/layout.h"
 #include "ir/ops/library_nodes.h"
@@ -12,13 +11,6 @@ namespace {
 struct HeadSplits {
   std::vector<Split> batch, keys, group, queries;
 };
-
-std::vector<Split> splits_of_queries(const Mesh& mesh, const HeadSplits& splits, int64_t keys,
-                                     int64_t group) {
-  Layout grouped = replicated(mesh, 2);
-  grouped.splits = {splits.keys, splits.group};
-  return reshaped_splits(grouped, {keys, group}, {keys * group}).value_or(Splits(1))[0];
-}
 
 // What keeps the heads of `given` where they are, if anything does. The other axes of `given`, and
 // otherwise all, split the key heads.
@@ -38,8 +30,10 @@ HeadSplits following(const Layout& given, bool has_query_heads, int64_t keys, in
   }
   const bool is_as_given =
       grouped && has_query_heads && kept == splits.keys.size() + splits.group.size();
+  heads.splits = {splits.keys, splits.group};
   splits.queries =
-      is_as_given ? given.splits[1] : splits_of_queries(*given.mesh, splits, keys, group);
+      is_as_given ? given.splits[1]
+                  : reshaped_splits(heads, {keys, group}, {keys * group}).value_or(Splits(1))[0];
   return splits.queries.empty() ? HeadSplits{given.splits[0], {}, {}, {}} : splits;
 }
 

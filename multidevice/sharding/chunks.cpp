@@ -8,6 +8,7 @@
 #include "reshard/expansion.h"
 #include "sharding/cost.h"
 #include "sharding/exchanges.h"
+#include "sharding/rules.h"
 #include "sharding/step_parts.h"
 
 namespace meshfuse {
@@ -78,10 +79,8 @@ int calls_cut_along(int dim, ValueId reshard, const Graph& graph) {
   }
   const auto is_cut = [&](const auto& need) {
     const Node& node = graph[need.first];
-    return need.second && is_library_call(node) && node.op->factors != nullptr &&
-           std::ranges::any_of(sequence(node.operands.size()), [&](int k) {
-             return std::ranges::count(node.op->factors(node, graph, k), need.second) > 0;
-           });
+    return need.second && is_library_call(node) &&
+           runs_through_an_operand(node, graph, *need.second);
   };
   const int before = std::ranges::any_of(needs_of({{source, dim}}, calls, graph), is_cut) ? 1 : 0;
   for (ValueId id = reshard + 1; id < std::min(graph.size(), reshard + kMostOpsPassed); ++id) {

@@ -59,10 +59,8 @@ std::vector<int> changed_axes(const Layout& from, const Layout& to) {
     const bool is_resized = fills_halo(to)
                                 ? to.preimage->surrounds[dim].width > 0
                                 : to.preimage && to.preimage->dim == static_cast<int>(dim);
-    const auto first = is_resized ? splits.begin()
-                                  : std::mismatch(splits.begin(), splits.end(),
-                                                  to.splits[dim].begin(), to.splits[dim].end())
-                                        .first;
+    const auto first =
+        is_resized ? splits.begin() : std::ranges::mismatch(splits, to.splits[dim]).in1;
     for (const int axis : axes_of(from, {first, splits.end()})) axes.push_back(axis);
   }
   return axes;
@@ -79,9 +77,8 @@ std::set<int> sample_ranks(const Mesh& mesh) {
 }
 
 double elements_received(const Layout& from, const Layout& to, const Shape& shape) {
-  if (resolves(from, to)) {
+  if (resolves(from, to))
     return static_cast<double>(elements_moved_to_reduce(from, to, shape)) / from.mesh->size();
-  }
   int64_t most = 0;
   for (const int rank : sample_ranks(*to.mesh))
     most = std::max(most, elements_lacking(from, to, shape, rank));

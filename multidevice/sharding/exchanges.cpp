@@ -70,7 +70,7 @@ bool is_left_to_transport(ValueId reshard, const LocalCollective& collective, co
   const std::vector<int64_t>& counts = collective.counts;
   return machine.has_collectives && library_form(reshard, graph) &&
          (collective.kind != CollectiveKind::ReduceScatter ||
-          std::count(counts.begin(), counts.end(), counts[0]) == std::ssize(counts));
+          std::ranges::count(counts, counts[0]) == std::ssize(counts));
 }
 
 }  // namespace meshfuse

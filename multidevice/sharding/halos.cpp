@@ -73,11 +73,12 @@ Graph fill_halos(const Graph& graph) {
     layout.preimage = std::make_shared<Preimage>(preimage);
     return std::pair(node.operands[0], layout.to_string());
   };
-  std::multimap<ValueId, std::pair<size_t, Node>> by_source;
+  // By the value that they start from: the outputs' positions, and the nodes that replace them.
+  std::map<ValueId, std::map<size_t, Node>> by_source;
   for (size_t k = 0; k < graph.outputs.size(); ++k) {
-    if (const std::optional<Node> node =
-            filled(graph.outputs[k].value, graph, uses, &graph.outputs[k]))
-      by_source.emplace(node->operands[0], std::pair(k, *node));
+    const Output& output = graph.outputs[k];
+    if (const std::optional<Node> node = filled(output.value, graph, uses, &output))
+      by_source[node->operands[0]][k] = *node;
   }
   const auto append = [&](Node node) {
     node.operands = {images[node.operands[0]]};
@@ -99,10 +100,8 @@ Graph fill_halos(const Graph& graph) {
       node.needs[k] = result[node.operands[k] = known->second].layout;
     }
     images.push_back(result.append(std::move(node)));
-    for (auto [entry, end] = by_source.equal_range(id); entry != end; ++entry) {
-      const auto& [position, output] = entry->second;
+    for (const auto& [position, output] : by_source[id])
       delivered.emplace(key_of(output), outputs[position] = append(output));
-    }
     return images.back();
   });
   for (const auto& [position, value] : outputs) result.outputs[position].value = value;

@@ -262,11 +262,10 @@ class Localizer {
                                              values_of(graph_[reshard].shape), rank_, common,
                                              chunks, mailbags_.at(reshard));
     for (const Route& departure : whole.departures) pack_and_exchange(reshard, departure, phase);
-    for (const auto& [copies, arrived, places] : whole.arrivals) {
-      if (!copies.empty())
-        memory_.program.steps.emplace_back(LocalExchange{{{reshard, copies}}, /*continues=*/true});
-      memory_.stored[reshard] = arrived;
-      routes_[reshard].undelivered = places;
+    for (const Route& arrival : whole.arrivals) {
+      const LocalExchange copies = {{{reshard, arrival.messages}}, /*continues=*/true};
+      if (!arrival.messages.empty()) memory_.program.steps.emplace_back(copies);
+      memory_.stored[reshard] = (routes_[reshard] = arrival).arrived;
       deliver({reshard});
     }
     deliver({reshard});

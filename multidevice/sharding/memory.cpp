@@ -170,7 +170,7 @@ void LocalMemory::unpack_for(const std::vector<Task>& tasks) {
   const auto in_pieces = [](const auto& entry) {
     return !entry.second.empty() && !is_one_box(entry.second);
   };
-  if (std::none_of(read.begin(), read.end(), in_pieces)) return;
+  if (std::ranges::none_of(read, in_pieces)) return;
   std::set<ValueId> values;
   for (const Task& task : tasks) values.merge(needing_whole_tensors(frame, task, read));
   std::vector<Task> copies;

@@ -130,8 +130,7 @@ std::optional<std::vector<Runs>> as_runs(const Layout& layout, const Group& from
       // It must make whole rounds of all that the splits before it leave.
       const auto is_whole = [&](int64_t length) { return length % runs.period() == 0; };
       if (!is_whole(from.shape[dim] * from.inside(dim)) ||
-          (!all.empty() &&
-           !std::all_of(all.back().lengths.begin(), all.back().lengths.end(), is_whole)))
+          (!all.empty() && !std::ranges::all_of(all.back().lengths, is_whole)))
         return std::nullopt;
       all.push_back(std::move(runs));
     }
@@ -143,8 +142,8 @@ bool write_runs(const std::vector<Runs>& all, const Group& to, Splits& splits) {
   for (const Runs& runs : all) {
     const auto holds = [&](size_t dim) {
       return to.shape[dim] * to.inside(dim) % runs.period() == 0 &&
-             std::all_of(runs.lengths.begin(), runs.lengths.end(),
-                         [&](int64_t length) { return length % to.inside(dim) == 0; });
+             std::ranges::all_of(runs.lengths,
+                                 [&](int64_t length) { return length % to.inside(dim) == 0; });
     };
     size_t dim = to.leading();
     while (dim < to.end && !holds(dim)) ++dim;

@@ -36,10 +36,7 @@ bool needs_dims_whole(const Node& node) {
 }
 
 bool can_be_split(const Node& node, const Graph& graph, int dim) {
-  if (!needs_dims_whole(node)) return true;
-  return std::ranges::any_of(sequence(node.operands.size()), [&](int k) {
-    return std::ranges::count(node.op->factors(node, graph, k), std::optional(dim)) > 0;
-  });
+  return !needs_dims_whole(node) || runs_through_an_operand(node, graph, dim);
 }
 
 // The splits of the leader's dimensions that the op needs whole.
@@ -289,6 +286,17 @@ class Placer {
 
 }  // namespace
 
+std::optional<int> dim_in_operand(const Node& node, const Graph& graph, size_t operand, int dim) {
+  const Factors factors = node.op->factors(node, graph, operand);
+  const auto found = std::ranges::find(factors, std::optional(dim));
+  return found == factors.end() ? std::nullopt : std::optional<int>(found - factors.begin());
+}
+
+bool runs_through_an_operand(const Node& node, const Graph& graph, int dim) {
+  const auto has_it = [&](int k) { return dim_in_operand(node, graph, k, dim).has_value(); };
+  return node.op->factors != nullptr && std::ranges::any_of(sequence(node.operands.size()), has_it);
+}
+
 std::optional<Placement> place(const Node& node, const Graph& graph, const Offer& offer) {
   std::vector<size_t> pending;
   if (offer.stays_pending) {
@@ -313,11 +321,9 @@ std::vector<int> heirs_of(const Node& node, const Graph& graph, const Offer& off
   std::erase_if(dims, [&](int dim) { return !can_be_split(node, graph, dim); });
   // With a dimension of their own the axes make pencils, whose exchanges stay within those axes.
   std::vector<int> whole;
-  const Factors factors = node.op->factors(node, graph, offer.leader);
   for (const int dim : dims) {
-    const auto own = std::ranges::find(factors, std::optional(dim));
-    if ((own == factors.end() || leader.splits[own - factors.begin()].empty()) &&
-        2 * node.shape[dim].value() >= ranks)
+    const std::optional<int> own = dim_in_operand(node, graph, offer.leader, dim);
+    if ((!own || leader.splits[*own].empty()) && 2 * node.shape[dim].value() >= ranks)
       whole.push_back(dim);
   }
   return whole.empty() ? dims : whole;

@@ -5,6 +5,10 @@
 // How an op's layout and its operands' follow from each other.
 namespace meshfuse {
 
+/// The operand's dimension that runs along one of the node's, if any does.
+std::optional<int> dim_in_operand(const Node& node, const Graph& graph, size_t operand, int dim);
+bool runs_through_an_operand(const Node& node, const Graph& graph, int dim);
+
 /// One way to compute a node with no communication.
 struct Placement {
   Layout layout;

@@ -5,6 +5,7 @@
 
 #include "ir/ops/reduce.h"
 #include "sharding/calls.h"
+#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
@@ -15,9 +16,7 @@ std::optional<int> operand_dim(const Node& node, const Graph& graph, size_t oper
   if (!dim || node.op->factors == nullptr || is_in_parts(node) ||
       node.op->kind == OpKind::OwnPart || !graph[node.operands[operand]].layout.mesh)
     return std::nullopt;
-  const Factors factors = node.op->factors(node, graph, operand);
-  const auto found = std::ranges::find(factors, dim);
-  return found == factors.end() ? std::nullopt : std::optional<int>(found - factors.begin());
+  return dim_in_operand(node, graph, operand, *dim);
 }
 
 std::optional<int> dim_along(int axis, const Task::Result& result) {
@@ -69,9 +68,8 @@ std::optional<Steps> part_of_call(const LocalCall& whole, int dim, const std::ve
   if (node.op->kind == OpKind::Custom) return std::nullopt;
   std::vector<std::optional<int>> dims;
   for (size_t k = 0; k < whole.operands.size(); ++k) {
-    const Factors factors = node.op->factors(node, graph, k);
     dims.push_back(operand_dim(node, graph, k, dim));
-    if (!dims.back() && std::ranges::count(factors, std::optional(dim)) > 0) return std::nullopt;
+    if (!dims.back() && dim_in_operand(node, graph, k, dim)) return std::nullopt;
   }
   // A part of a bias would not be aligned.
   if ((dims.size() > 2 && dims[2]) || std::ranges::none_of(dims, &std::optional<int>::has_value))

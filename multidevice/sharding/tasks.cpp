@@ -4,6 +4,7 @@
 
 #include "ir/ops/reduce.h"
 #include "schedule/segments.h"
+#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
@@ -92,11 +93,9 @@ void add_update(ValueId value, LocalMemory& memory) {
     memory.compute({memory.task_for(node.operands[0], tensor)});
   if (frame.elements(value) > 0 && frame.elements(node.operands[2]) > 0) {
     const Extents& extents = frame.extents(node.operands[2]);
-    std::vector<int> axes(node.shape.size(), kNoAxis);
-    const Factors factors = node.op->factors(node, frame.graph(), 2);
-    for (const int axis : sequence(factors.size())) {
-      if (factors[axis]) axes[*factors[axis]] = axis;
-    }
+    std::vector<int> axes;
+    for (const int dim : sequence(node.shape.size()))
+      axes.push_back(dim_in_operand(node, frame.graph(), 2, dim).value_or(kNoAxis));
     Task task = {extents, {{value, axes, tensor}}};
     task.reductions.operand_axes[value] = sequence(extents.size());
     memory.compute({task});
