@@ -1,5 +1,7 @@
 #include "sharding/cost.h"
 
+#include <algorithm>
+
 #include "access/ownership.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"

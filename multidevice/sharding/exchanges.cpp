@@ -1,5 +1,7 @@
 #include "sharding/exchanges.h"
 
+#include <algorithm>
+
 #include "ir/ops/op.h"
 #include "ir/sizes.h"
 #include "reshard/pattern.h"

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/ops/halo.h"
 #include "ir/ops/op.h"
 #include "ir/sizes.h"

@@ -1,5 +1,6 @@
 #include "sharding/memory.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "access/addresses.h"

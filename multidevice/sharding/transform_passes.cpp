@@ -1,3 +1,5 @@
+#include "access/matrices.h"
+#include "access/ownership.h"
 #include "ir/builder.h"
 #include "ir/ops/library_nodes.h"
 #include "meshfuse/ops.h"
