@@ -14,6 +14,9 @@
 namespace meshfuse {
 namespace {
 
+constexpr int64_t kLongestShortRun = 1024;
+constexpr int64_t kFewestForTwoSteps = int64_t{1} << 23;
+
 // Reductions with the same key could share a kernel, so they are cut alike.
 using Key = std::pair<LocalShape, std::vector<int>>;
 
@@ -21,16 +24,18 @@ Key key_of(const Node& node, const Graph& graph) {
   return {largest_share(graph[node.operands[0]]), reduced_dims(node, graph)};
 }
 
-// The bytes read for each element of a value, judged from the ops nearest to it.
-int bytes_read(ValueId value, const Graph& graph) {
+// What is read for each element of the operand, judged from the ops nearest to it.
+RowUse use_alone(const Node& reduction, const Graph& graph) {
   constexpr int kMostVisited = 64;
-  std::set<ValueId> open = {value};
+  std::set<ValueId> open = {reduction.operands[0]};
   int bytes = 0;
+  int narrowest = kVectorBytes;
   for (int visited = 0; !open.empty(); ++visited) {
     const Node& node = graph[open.extract(std::prev(open.end())).value()];
-    if (node.op->kind == OpKind::Input || node.op->kind == OpKind::Lookup ||
+    if (node.op->kind == OpKind::Input || reduces(node) || node.op->kind == OpKind::Lookup ||
         is_library_call(node) || node.cut || visited >= kMostVisited) {
       bytes += size_of(node.type);
+      narrowest = std::min(narrowest, size_of(node.type));
       continue;
     }
     // What is broadcast costs little, and each element of a cat comes from one operand.
@@ -41,16 +46,17 @@ int bytes_read(ValueId value, const Graph& graph) {
         open.insert(operand);
     }
   }
-  return std::max(bytes, 1);
+  return {row_shape(reduction, graph), std::max(bytes, 1), narrowest};
 }
 
 std::map<Key, RowUse> survey(const Graph& graph) {
   std::map<Key, RowUse> uses;
   for (const Node& node : graph.nodes) {
     if (!works_on_rows(node) || sums_segments(node)) continue;
-    RowUse& use =
-        uses.try_emplace(key_of(node, graph), RowUse{row_shape(node, graph)}).first->second;
-    use.element_bytes = std::max(use.element_bytes, bytes_read(node.operands[0], graph));
+    const RowUse own = use_alone(node, graph);
+    RowUse& use = uses.try_emplace(key_of(node, graph), own).first->second;
+    use.element_bytes = std::max(use.element_bytes, own.element_bytes);
+    use.narrowest_bytes = std::min(use.narrowest_bytes, own.narrowest_bytes);
     use.is_read_twice = use.is_read_twice || node.op->kind == OpKind::Statistic;
   }
   for (auto& [key, use] : uses) {
@@ -62,6 +68,28 @@ std::map<Key, RowUse> survey(const Graph& graph) {
   return uses;
 }
 
+// Where short runs of a row lie between those of other rows, the dimensions further out. Reducing
+// those first reads long runs.
+std::vector<int> dims_to_reduce_first(const Node& node, const RowUse& use, const Graph& graph) {
+  const Node& operand = graph[node.operands[0]];
+  const LocalShape share = largest_share(operand);
+  const std::vector<int> order = allocation_order(operand.layout, share.size());
+  std::vector<int> dims = reduced_dims(node, graph);
+  int64_t run = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    if (std::erase(dims, *dim) == 0 && share[*dim] > 1) break;
+    run *= share[*dim];
+  }
+  const int64_t bytes = use.element_bytes;
+  // As shares of one pass: what short runs waste, and what the totals between the steps take.
+  const double wasted = 0.015 + 2.0 / static_cast<double>(run * bytes);
+  const double added = 2.0 * size_of(node.type) * static_cast<double>(run) /
+                       static_cast<double>(use.shape.length * bytes);
+  const bool gains = run > 1 && run * bytes <= kLongestShortRun &&
+                     product(share) >= kFewestForTwoSteps && added < std::min(wasted, 0.1);
+  return gains ? dims : std::vector<int>();
+}
+
 class Decomposer {
  public:
   Decomposer(const Graph& graph, const GpuProperties& gpu) : uses_(survey(graph)), gpu_(gpu) {}
@@ -71,6 +99,8 @@ class Decomposer {
   ValueId add(Node node) {
     if (node.op->kind == OpKind::Cast) narrow_product(node);
     if (!works_on_rows(node)) return result_->append(std::move(node));
+    if (const std::optional<ValueId> total = in_two_steps(node))
+      return result_->append(as_copy_of(std::move(node), *total));
     const ValueId first = result_->size();
     std::vector<Value> operands;
     for (const ValueId operand : node.operands) operands.emplace_back(result_, operand);
@@ -100,6 +130,30 @@ class Decomposer {
     cast.op = product.op;
     cast.operands = product.operands;
     cast.needs = product.needs;
+  }
+
+  std::optional<ValueId> in_two_steps(const Node& node) {
+    if (node.op->kind != OpKind::Reduce || use_of(node).is_read_twice ||
+        ranks_along_rows(node) > 1 || blocks_along_rows(node, result()))
+      return std::nullopt;
+    const std::vector<int> outer = dims_to_reduce_first(node, use_of(node), result());
+    if (outer.empty()) return std::nullopt;
+    ValueId total = node.operands[0];
+    for (const std::vector<std::vector<Size>>& integers :
+         {{to_sizes(outer), {true}}, node.integers}) {
+      Node step = node.bare();
+      step.operands = {total};
+      step.integers = integers;
+      step.op->infer(step, result());
+      follow_operands(step, result(), /*stays_pending=*/true);
+      total = add(std::move(step));
+    }
+    return total;
+  }
+
+  RowUse use_of(const Node& node) const {
+    const auto known = uses_.find(key_of(node, result()));
+    return known != uses_.end() ? known->second : use_alone(node, result());
   }
 
   // None for a reduction that stays as it is.
@@ -140,7 +194,7 @@ class Decomposer {
   }
 
   std::optional<int64_t> parts_on_each_rank(const Node& node, bool sharded) const {
-    const RowUse& use = uses_.at(key_of(node, result()));
+    const RowUse use = use_of(node);
     if (use.shape.rows == 0 || use.shape.length == 0) return std::nullopt;
     const std::optional<int64_t> by_hand = blocks_along_rows(node, result());
     const std::optional<int64_t> parts = !by_hand       ? parts_of_row(use, gpu_)

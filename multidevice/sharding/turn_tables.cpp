@@ -4,19 +4,38 @@
 #include "base/gpu.h"
 #include "base/integer.h"
 #include "ir/layout.h"
-#include "ir/ops/op.h"
+#include "ir/ops/reduce.h"
+#include "sharding/rules.h"
 
 namespace meshfuse {
 namespace {
 
 // Fewer come from the cache in less time than a second kernel takes.
 constexpr int64_t kFewestLookedUp = 1 << 20;
+constexpr int kMostOpsBack = 32;
+
+// A reshape's result is row-major by its layout, but is read where its operand lies.
+bool is_innermost(ValueId value, std::optional<int> dim, const Graph& graph) {
+  for (int passed = 0; dim && passed < kMostOpsBack; ++passed) {
+    const Node& node = graph[value];
+    if (innermost_dim(node) == dim) return true;
+    if (node.cut || node.operands.empty() || is_library_call(node) || works_on_rows(node)) break;
+    const std::vector<Size>& before = graph[value = node.operands[0]].shape;
+    if (node.op->kind != OpKind::Reshape) {
+      dim = node.op->factors ? dim_in_operand(node, graph, 0, *dim) : std::nullopt;
+    } else if (std::ranges::mismatch(before, node.shape).in1 <=
+               before.begin() + std::min<int64_t>(*dim, std::ssize(before))) {
+      break;
+    }
+  }
+  return false;
+}
 
 bool gains_from_turning(const Node& lookup, const Graph& graph) {
   const Node& table = graph[lookup.operands[0]];
   const int dim = dim_of(lookup, graph);
-  if (!table.layout.mesh || innermost_dim(table) != dim || !table.layout.splits[dim].empty() ||
-      !partial_axes(table.layout).empty())
+  if (!table.layout.mesh || !is_innermost(lookup.operands[0], dim, graph) ||
+      !table.layout.splits[dim].empty() || !partial_axes(table.layout).empty())
     return false;
   const LocalShape share = largest_share(table);
   const int64_t row = product(LocalShape(share.begin() + dim + 1, share.end()));

@@ -223,6 +223,7 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
     if (reference.peer == 0 && !is_plain_tensor(reference, axes, task.extents))
       cells = refine(cells, reference, axes);
   }
+  if (!task.pieces.empty()) cells = picked(cells, task.pieces);
   MF_ASSERT(!cells.empty());
 
   PieceTable table(*pool, cells.size());

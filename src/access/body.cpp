@@ -202,18 +202,22 @@ bool Body::reduces(Role over) const {
   });
 }
 
-std::vector<bool> Body::needed_by(const std::vector<int>& wanted) const {
+std::vector<bool> Body::needed_by(const std::vector<int>& wanted,
+                                  const std::vector<int>& tiled) const {
   std::vector<bool> needed(operations.size());
+  std::vector<bool> checked(operations.size());
   for (size_t id = operations.size(); id-- > 0;) {
     const Operation& operation = operations[id];
-    if (operation.is_access() && std::count(wanted.begin(), wanted.end(), operation.which) > 0)
-      needed[id] = true;
+    const auto is_among = [&](const std::vector<int>& list) {
+      return operation.is_access() && std::ranges::count(list, operation.which) > 0;
+    };
     // A bad id is reported even if nothing is read with it.
-    if (operation.kind == Operation::Kind::Lookup && accesses[wanted[0]].is_store)
-      needed[id] = true;
+    const bool must_check =
+        operation.kind == Operation::Kind::Lookup && !checked[id] && accesses[wanted[0]].is_store;
+    if (is_among(wanted) || must_check) needed[id] = true;
     if (!needed[id]) continue;
     for (const int operand : operation.operands) needed[operand] = true;
-    for (const int lookup : operation.lookups) needed[lookup] = true;
+    for (const int lookup : operation.lookups) (is_among(tiled) ? checked : needed)[lookup] = true;
   }
   return needed;
 }

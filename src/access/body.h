@@ -56,17 +56,23 @@ struct Task {
   Reductions reductions{};
   /// The part of the space to compute.
   std::vector<Span> window = box_of(extents);
+  /// If not empty, which of the pieces that the window falls into.
+  std::vector<size_t> pieces{};
 };
 
 /// Where the values that earlier steps have written lie. All others are computed.
 using Stored = std::map<ValueId, Storage>;
+
+/// In a window, addresses so far apart are the same place at neighbouring peers.
+inline constexpr int64_t kPeerStride = int64_t{1} << 44;
 
 /// A read or write of global memory.
 struct Access {
   ValueId value;
   DType type;
   bool is_store;
-  /// `selector` picks the piece's buffer from these, or for a window its peer.
+  /// `selector` picks the piece's buffer from these. For a window it is the peer, unless the
+  /// address holds that.
   std::vector<BufferId> buffers;
   Expr selector;
   /// In elements, in terms of the body's axes and the piece table.
@@ -173,8 +179,10 @@ struct Body {
   Expr parts() const;
   /// Whether it has a Reduce operation over the axes of this role.
   bool reduces(Role over) const;
-  /// Which operations the given accesses need, their own included.
-  std::vector<bool> needed_by(const std::vector<int>& wanted) const;
+  /// Which operations the given accesses need, their own included. The `tiled` loads are at hand,
+  /// and their ids have been checked.
+  std::vector<bool> needed_by(const std::vector<int>& wanted,
+                              const std::vector<int>& tiled = {}) const;
   /// Makes two axes of one whose extent `size` divides. The inner one gets that size.
   void split_axis(int position, Int size);
   /// Rewrites every expression.

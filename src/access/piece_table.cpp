@@ -25,11 +25,17 @@ Expr PieceTable::column(const std::vector<Int>& values) {
   return variable * divisor;
 }
 
-const std::vector<int64_t>* PieceTable::values_of(const Atom* variable) const {
-  for (const auto& [values, column] : columns_) {
-    if (column.as_atom() == variable) return &values;
-  }
-  return nullptr;
+std::optional<std::vector<int64_t>> PieceTable::values_of(Expr expr) const {
+  const auto is_column = [&](const Atom* variable) {
+    return std::ranges::any_of(
+        columns_, [&](const auto& entry) { return entry.second.as_atom() == variable; });
+  };
+  if (columns_.empty() || !std::ranges::all_of(expr.atoms(AtomKind::Variable), is_column) ||
+      !expr.atoms(AtomKind::Lookup).empty())
+    return std::nullopt;
+  std::vector<int64_t> values;
+  for (size_t piece = 0; piece < pieces_; ++piece) values.push_back(at(piece)(expr));
+  return values;
 }
 
 Evaluation PieceTable::at(size_t piece) const {

@@ -17,8 +17,10 @@ class PieceTable {
   /// An expression that is `values[p]` in piece p: a constant if they agree, and else a column's
   /// variable times the power of two that they share.
   Expr column(const std::vector<Int>& values);
-  /// Null for a variable that is not a column.
-  const std::vector<int64_t>* values_of(const Atom* variable) const;
+  /// Its value in each piece. None if it has a variable that is no column.
+  std::optional<std::vector<int64_t>> values_of(Expr expr) const;
+  /// Each one's values, and its variable.
+  const std::map<std::vector<int64_t>, Expr>& columns() const { return columns_; }
   /// Gives each column's variable its value in one piece.
   Evaluation at(size_t piece) const;
 

@@ -66,6 +66,13 @@ bool have_same_addresses(const Piece& a, const Piece& b);
 
 int64_t elements_in(const Storage& storage);
 
+template <class T, class Position>
+std::vector<T> picked(const std::vector<T>& list, const std::vector<Position>& positions) {
+  std::vector<T> taken;
+  for (const Position position : positions) taken.push_back(list[position]);
+  return taken;
+}
+
 /// Calls `visit` with every way of taking one entry from each list.
 template <class T, class Visit>
 void for_each_combination(const std::vector<std::vector<T>>& lists, Visit visit) {

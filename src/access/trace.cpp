@@ -168,7 +168,8 @@ void Trace::expand_resize(ValueId value, Use& use) {
   // A rotation is one index with a remainder, unless that would break up vectors.
   if (stretches.size() == 2 && stretches[0].operand == stretches[1].operand) {
     const int64_t turn = std::gcd(stretches[0].length.value, extent.value) * size_of(node.type);
-    if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0) {
+    if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0 ||
+        extent.value * size_of(node.type) < 2 * kCacheLineBytes) {
       const Atom* turned = at.as_atom();
       const bool again = turned != nullptr && turned->kind == AtomKind::Remainder &&
                          turned->right.is(extent.value);
@@ -212,14 +213,26 @@ void Trace::expand_reduction(ValueId value, Use& use) {
   Index index = along_factors(value, 0, use.index);
 
   if (const auto at = reduced_at_.find(value); at != reduced_at_.end()) {
+    const auto runs_along_row = [&](Expr expr) {
+      return std::ranges::any_of(dims, [&](int dim) {
+        return !at->second[dim].is_constant() && expr.depends_on(at->second[dim]);
+      });
+    };
+    // Other rows than the axes' own exist only under the use's conditions.
+    Index term = at->second;
+    Conditions conditions;
     use.over_axes = true;
     for (const int dim : sequence(index.size())) {
-      if (extents[dim].value > 1 && !std::binary_search(dims.begin(), dims.end(), dim) &&
-          index[dim] != at->second[dim])
-        use.over_axes = false;
+      const bool is_own = (extents[dim].value == 1 || index[dim] == term[dim]) &&
+                          term[dim].range().high < extents[dim].value;
+      if (is_own || std::ranges::binary_search(dims, dim)) continue;
+      term[dim] = index[dim];
+      conditions = use.conditions;
+      use.over_axes = use.over_axes && !runs_along_row(index[dim]);
     }
+    use.over_axes = use.over_axes && std::ranges::none_of(conditions, runs_along_row);
     if (use.over_axes) {
-      use.sources = {source(operand, at->second, {})};
+      use.sources = {source(operand, term, conditions)};
       return;
     }
   }

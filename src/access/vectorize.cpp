@@ -44,7 +44,9 @@ std::variant<VectorAccess, std::string> join_lanes(const ScalarAccess& scalar,
   const int64_t lowest_lane = access.reversed ? lanes - 1 : 0;
   access.address = address - lane * step - lowest_lane;
   for (const Expr& original : scalar.conditions) {
-    const Expr condition = non_negative(by_lane(original));
+    // Freeing a condition of a quotient can scale its lane.
+    Expr condition = non_negative(by_lane(original));
+    if (std::abs(condition.coefficient(lane).value) > 1) condition = by_lane(original);
     const Int slope = condition.coefficient(lane);
     const Expr at_lowest = condition - lane * slope + slope * lowest_lane;
     if (std::abs(slope.value) > 1 || at_lowest.depends_on(lane))

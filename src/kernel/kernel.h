@@ -79,8 +79,10 @@ enum class Opcode {
   /// Leaves a bad id, operand 1, and its site, operand 0, for the host to find.
   Report,
 
-  // What these open runs to the matching End, and the registers set within end there too. Their
-  // operands are the same for all of a block's threads.
+  // What these open runs to the matching End, and the registers set within end there too.
+  /// For the threads in which operand 0 is true. Within it only Assign has an effect.
+  If,
+  // The operands of these two are the same for all of a block's threads.
   /// If `guard` is non-negative, runs what is within and ends the block.
   Section,
   /// Its result counts from 0 up to operand 0, which is positive.

@@ -18,14 +18,15 @@ class AccessPlanner {
                 Kernel& kernel)
       : body_(body), schedule_(schedule), position_(position), kernel_(kernel) {
     const std::vector<Dependence> dependences = dependences_of(body);
+    std::vector<int> tiled;
     for (const Stage& stage : schedule.stages) {
-      PlannedStage& planned =
-          planned_.emplace_back(PlannedStage{stage.loop.nest(position), dependences});
+      PlannedStage& planned = planned_.emplace_back(PlannedStage{
+          stage.loop.nest(position), dependences, body.needed_by(stage.accesses, tiled)});
+      if (stage.tile) tiled.push_back(stage.accesses[0]);
       const LoopNest& nest = planned.nest;
       std::vector<int>& used = used_.emplace_back();
-      const std::vector<bool> needed = body.needed_by(stage.accesses);
-      for (const int id : sequence(needed.size())) {
-        if (!needed[id]) continue;
+      for (const int id : sequence(body.operations.size())) {
+        if (!planned.needed[id]) continue;
         if (body.operations[id].is_access()) used.push_back(body.operations[id].which);
         for (const Expr& expr : body.operations[id].exprs)
           planned.exprs[id].push_back(stage.loop.at(expr, nest.indices));
@@ -49,6 +50,13 @@ class AccessPlanner {
   }
 
  private:
+  std::pair<Expr, Expr> bounds_of(size_t stage, int access) const {
+    const LoopDomain& loop = schedule_.stages[stage].loop;
+    const std::vector<Expr>& indices = planned_[stage].nest.indices;
+    return {loop.at(body_.accesses[access].lowest, indices),
+            loop.at(body_.accesses[access].highest, indices)};
+  }
+
   VectorAccess plan_global(size_t position, int id) const {
     using enum ScalarAccess::Kind;
     const Stage& stage = schedule_.stages[position];
@@ -64,10 +72,10 @@ class AccessPlanner {
                            planned_[position].conditions_for(body_, operation)};
     for (const Expr& condition : access.conditions)
       scalar.conditions.push_back(stage.loop.at(condition, nest.indices));
-    if (scalar.kind == Load && !schedule_.exact_vectors) {
-      scalar.lowest = access.lowest;
-      scalar.highest = access.highest;
-    }
+    const auto [lowest, highest] = bounds_of(position, id);
+    const ScalarAccess through_registers = {
+        Load, scalar.element_bytes, scalar.address, scalar.conditions, lowest, highest};
+    if (scalar.kind == Load && !schedule_.exact_vectors) scalar = through_registers;
     VectorAccess vector = vectorize(scalar, nest.loops);
     if (copied && stage.tile && vector.width == 1 && !access.conditions.empty() &&
         !nest.loops.empty() && nest.loops.back().is_vector) {
@@ -76,8 +84,12 @@ class AccessPlanner {
         return condition.depends_on(nest.loops.back().variable);
       });
       scalar.conditions.insert(scalar.conditions.end(),
-                               {scalar.address - access.lowest, access.highest - scalar.address});
+                               {scalar.address - lowest, highest - scalar.address});
       if (VectorAccess wider = vectorize(scalar, nest.loops); wider.width > 1) vector = wider;
+    }
+    if (copied && stage.tile && vector.width * scalar.element_bytes <= 4) {
+      const VectorAccess loaded = vectorize(through_registers, nest.loops);
+      if (loaded.shift) vector = loaded;
     }
     if (vector.first_may_idle && !ids_serve_all_lanes(planned_[position], id, vector)) {
       vector = vectorize(scalar, {});
@@ -175,9 +187,10 @@ class AccessPlanner {
     copy.shared_array = array;
     copy.target = layout.address(uses[0].row, uses[0].column) + start;
     // A copy may take more than it needs, so only the ends of its buffer cut a vector.
-    if (copy.vector.heads.empty() && copy.vector.tails.empty()) return;
+    if (copy.vector.shift || (copy.vector.heads.empty() && copy.vector.tails.empty())) return;
     copy.vector.widen_to_all_lanes();
-    copy.vector.keep_within(body_.accesses[load].lowest, body_.accesses[load].highest);
+    const auto [lowest, highest] = bounds_of(producer, load);
+    copy.vector.keep_within(lowest, highest);
   }
 
   // Each of a thread's vectors gets a slot, beside those of the threads next to it.

@@ -15,12 +15,15 @@ struct PlannedAccess {
   std::optional<int> shared_array{};
   /// For a copy, the address in that array.
   Expr target{};
+
+  bool reads_shared() const { return shared_array && !target; }
 };
 
 struct PlannedStage {
   LoopNest nest;
   /// By the body's operation.
   std::vector<Dependence> dependences;
+  std::vector<bool> needed;
   /// By the body's access.
   std::map<int, PlannedAccess> accesses{};
   /// By the body's operation: its expressions at the stage's indices.

@@ -1,5 +1,7 @@
 #include "lower/emitter.h"
 
+#include "kernel/meeting.h"
+
 #include <algorithm>
 #include <bit>
 #include <limits>
@@ -103,16 +105,21 @@ Expr Emitter::variable(Register reg, Range range) {
 
 void Emitter::open_loop(Expr index, Expr rounds) {
   const Register count = emit(rounds);
-  outside_loops_.push_back(known_);
+  outside_.push_back(known_);
   known_.integers[index] = {
       lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), kNone, {count}}),
       index.range()};
 }
 
-void Emitter::close_loop() {
+void Emitter::open_if(Register condition) {
+  outside_.push_back(known_);
+  lowered_.kernel.append({Opcode::If, DType::Bool, kNone, {condition}}, 0);
+}
+
+void Emitter::close() {
   lowered_.kernel.append({Opcode::End}, 0);
-  known_ = std::move(outside_loops_.back());
-  outside_loops_.pop_back();
+  known_ = std::move(outside_.back());
+  outside_.pop_back();
 }
 
 Register Emitter::emit(Instruction instruction) {
@@ -142,18 +149,21 @@ Register Emitter::argument(DType type, int64_t value) {
       {Opcode::Argument, type, kNone, {}, {}, static_cast<int>(lowered_.arguments.size()) - 1});
 }
 
-std::pair<Register, Register> Emitter::window(const Access& access) {
-  const auto [known, is_new] = windows_.try_emplace(&access);
-  if (is_new) {
-    const Register peer = emit(access.selector);
-    known->second = {peer, emit({Opcode::Window,
-                                 DType::I64,
-                                 kNone,
-                                 {peer},
-                                 {},
-                                 lowered_.buffer_for(access.buffers[0], access)})};
-  }
-  return known->second;
+void Emitter::find_window(const Access& access) {
+  peers_[&access] = emit(access.selector);
+  if (access.address.range().high < kPeerStride / 2) in_window(access, access.selector * 0);
+}
+
+Place Emitter::in_window(const Access& access, Expr address) {
+  const Expr steps = (address + kPeerStride / 2) / kPeerStride;
+  // Idle threads too must find a peer's slot.
+  const Register peer = steps.is(0) ? peers_.at(&access) : emit(steps % kMostPeers);
+  const int buffer = lowered_.buffer_for(access.buffers[0], access);
+  return {false,
+          {buffer},
+          peer,
+          emit(address - steps * kPeerStride),
+          emit({Opcode::Window, DType::I64, kNone, {peer}, {}, buffer})};
 }
 
 Register Emitter::emit(Expr expr) { return integer(expr).reg; }
@@ -211,12 +221,8 @@ Emitter::Integer Emitter::integer(Expr expr) {
 }
 
 Emitter::Integer Emitter::integer(const Atom& atom, ExprPool& pool) {
-  if (atom.kind == Atom::Kind::Variable) {
-    const std::vector<int64_t>* values = table_.values_of(&atom);
-    MF_ASSERT(values != nullptr);
-    return column(*values);
-  }
-  MF_ASSERT(atom.kind != Atom::Kind::Lookup);
+  if (const auto values = table_.values_of(pool.of(&atom))) return column(*values);
+  MF_ASSERT(atom.kind != Atom::Kind::Variable && atom.kind != Atom::Kind::Lookup);
   if (atom.kind == Atom::Kind::Quotient) return quotient(atom.left, atom.right, atom.range);
   const Integer left = integer(atom.left);
   if (atom.kind == Atom::Kind::Product)
@@ -242,23 +248,32 @@ Emitter::Integer Emitter::quotient(Expr dividend, Expr divisor, Range range) {
   if (raise > 0)
     a = binary(Opcode::Add, a, integer(divisor * steps),
                dividend.range() + (divisor * steps).range());
-  Integer result = {};
-  if (divisor.is_constant() && divisor.constant().run_time &&
-      lowered_.kernel.registers[a.reg] == DType::I32 && divisor.range().high <= kMax32) {
-    // Exact for dividends below 2^31, with a multiplier below 2^32.
-    const int64_t by = divisor.constant().value;
-    const int shift = 31 + static_cast<int>(std::bit_width(static_cast<uint64_t>(by - 1)));
-    const Register multiplier =
-        argument(DType::I32, static_cast<int32_t>(ceil_div(int64_t{1} << shift, by)));
-    result = {emit({Opcode::MultiplyShift,
-                    DType::I32,
-                    kNone,
-                    {a.reg, multiplier, argument(DType::I32, shift)}}),
-              range};
-  } else {
-    result = binary(Opcode::Divide, a, integer(divisor), range);
+  std::optional<std::vector<int64_t>> divisors;
+  if (!divisor.is_constant()) {
+    divisors = table_.values_of(divisor);
+  } else if (divisor.constant().run_time) {
+    divisors = {divisor.constant().value};
   }
+  const bool is_narrow =
+      lowered_.kernel.registers[a.reg] == DType::I32 && divisor.range().high <= kMax32;
+  const Integer result = divisors && is_narrow ? Integer{by_multiplying(a.reg, *divisors), range}
+                                               : binary(Opcode::Divide, a, integer(divisor), range);
   return raise > 0 ? binary(Opcode::Add, result, integer(steps * -1), range) : result;
+}
+
+// Exact for dividends below 2^31, with a multiplier below 2^32.
+Register Emitter::by_multiplying(Register dividend, const std::vector<int64_t>& divisors) {
+  std::vector<int64_t> multipliers;
+  std::vector<int64_t> shifts;
+  for (const int64_t by : divisors) {
+    shifts.push_back(31 + std::bit_width(static_cast<uint64_t>(by - 1)));
+    multipliers.push_back(static_cast<int32_t>(ceil_div(int64_t{1} << shifts.back(), by)));
+  }
+  const auto given = [&](const std::vector<int64_t>& values) {
+    return values.size() == 1 ? argument(DType::I32, values[0]) : column(values).reg;
+  };
+  return emit(
+      {Opcode::MultiplyShift, DType::I32, kNone, {dividend, given(multipliers), given(shifts)}});
 }
 
 Emitter::Integer Emitter::column(const std::vector<int64_t>& values) {

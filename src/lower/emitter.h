@@ -31,13 +31,17 @@ class Emitter {
   Register constant(DType type, const Number& number);
   Register argument(DType type, int64_t value);
 
-  /// For an access to a window: the registers of its peer, and of that one's buffer.
-  std::pair<Register, Register> window(const Access& access);
+  /// Before any loop, so that where its peer is one for the block, that is asked for once.
+  void find_window(const Access& access);
+  /// Where an access to a window finds an address.
+  Place in_window(const Access& access, Expr address);
   /// An expression for what a register holds.
   Expr variable(Register reg, Range range);
-  /// `index` is a variable. What is emitted within a loop is not used again after it.
+  /// `index` is a variable.
   void open_loop(Expr index, Expr rounds);
-  void close_loop();
+  void open_if(Register condition);
+  /// What was emitted within the loop or the If is not used again.
+  void close();
   /// Ends the body's code.
   void finish();
 
@@ -53,6 +57,8 @@ class Emitter {
   Integer integer(const Atom& atom, ExprPool& pool);
   Integer binary(Opcode opcode, Integer a, Integer b, Range range);
   Integer quotient(Expr dividend, Expr divisor, Range range);
+  /// For one divisor, or one for each piece.
+  Register by_multiplying(Register dividend, const std::vector<int64_t>& divisors);
   Integer column(const std::vector<int64_t>& values);
 
   LoweredKernel& lowered_;
@@ -66,8 +72,8 @@ class Emitter {
     std::map<std::vector<int64_t>, Register> instructions;
   };
   Known known_;
-  std::map<const Access*, std::pair<Register, Register>> windows_;
-  std::vector<Known> outside_loops_;
+  std::map<const Access*, Register> peers_;
+  std::vector<Known> outside_;
 };
 
 }  // namespace meshfuse

@@ -7,11 +7,9 @@
 namespace meshfuse {
 namespace {
 
-void note_widths(const Body& body, const Stage& stage, const PlannedStage& planned,
-                 LoweredKernel& lowered) {
+void note_widths(const Body& body, const PlannedStage& planned, LoweredKernel& lowered) {
   for (const auto& [access, plan] : planned.accesses) {
-    // Only the copy into a shared array reads global memory.
-    if (plan.shared_array && !stage.copies(body)) continue;
+    if (plan.reads_shared()) continue;
     const LoweredKernel::Width own = {plan.vector.width, plan.vector.limit};
     LoweredKernel::Width& narrowest =
         lowered.widths.try_emplace(body.accesses[access].value, own).first->second;
@@ -35,7 +33,7 @@ bool pieces_share_sectors(const Body& body) {
       if (body.stride(access, axis).is(1))
         at_start_of_row.set(body.axes[axis].variable, body.pool->constant(0));
     }
-    return access.is_store && !access.is_in_window &&
+    return !(access.is_store && access.is_in_window) &&
            at_start_of_row(access.address).known_divisor() * size_of(access.type) % kSectorBytes !=
                0;
   });
@@ -51,7 +49,7 @@ void lower_stages(const Body& body, const Schedule& schedule,
     if (stage.tile) {
       lowering.copy(stage.accesses[0]);
     } else {
-      lowering.compute(stage.accesses);
+      lowering.compute();
     }
   }
 }
@@ -79,7 +77,7 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
                   kernel.cluster == 1 && pieces_share_sectors(body));
   // Before any loop, and on their way together.
   for (const Access& access : body.accesses) {
-    if (access.is_in_window) emitter.window(access);
+    if (access.is_in_window) emitter.find_window(access);
   }
   const auto serial_index = [&](const char* name, Role role) {
     const Expr count = first.count(Binding::Serial, role);
@@ -88,15 +86,14 @@ void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKern
   const Position position = {emitter.block(), emitter.thread(), serial_index("round", Role::Across),
                              serial_index("step", Role::Along)};
   const std::vector<PlannedStage> planned = plan_accesses(body, schedule, position, kernel);
-  for (size_t i = 0; i < planned.size(); ++i)
-    note_widths(body, schedule.stages[i], planned[i], lowered);
+  for (const PlannedStage& stage : planned) note_widths(body, stage, lowered);
 
   if (body.has_rows) {
     lower_reductions(body, schedule, position, planned, lowered, emitter);
   } else {
     if (position.round) emitter.open_loop(position.round, first.count(Binding::Serial));
     lower_stages(body, schedule, planned, lowered, emitter);
-    if (position.round) emitter.close_loop();
+    if (position.round) emitter.close();
   }
   emitter.finish();
 }

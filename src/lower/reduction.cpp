@@ -7,7 +7,11 @@ namespace {
 
 using Point = StageLowering::Point;
 
+// Terms are summed by their guards, so that a vector is masked once.
+using Sums = std::map<Register, Register>;
+
 constexpr Point kFewPoints = 8;
+constexpr Point kFewestLanesToBranch = 8;
 
 class ReductionLowering {
  public:
@@ -57,7 +61,7 @@ class ReductionLowering {
     const StageLowering::Known known = stage_.known();
     emitter_.open_loop(index, loop_.count(Binding::Serial, role));
     emit();
-    emitter_.close_loop();
+    emitter_.close();
     stage_.forget_all_but(known);
   }
 
@@ -126,9 +130,13 @@ class ReductionLowering {
           (dependences_[id].across || !planned_.back().accesses.at(load.which).vector.shift))
         evaluate(id);
     }
-    // Terms are summed by their guards, so that a vector is masked once.
-    std::map<std::pair<int, Point>, std::map<Register, Register>> sums;
+    std::map<std::pair<int, Point>, Sums> sums;
+    const Point lanes = stage_.lanes_along();
+    // They differ if a row may end within the vector at hand.
+    std::pair<Register, Register> inside = {kNone, kNone};
+    const auto& [all, any] = inside;
     for (Point point = 0; point < stage_.points(); ++point) {
+      if (lanes >= kFewestLanesToBranch && point % lanes == 0) inside = stage_.vector_inside(point);
       for (const int id : work) {
         const Operation& operation = body_.operations[id];
         if (operation.kind != Operation::Kind::Reduce) {
@@ -136,26 +144,66 @@ class ReductionLowering {
             stage_.value(id, point);
           continue;
         }
-        std::map<Register, Register>& by_guard =
-            sums[{id, stage_.first_over(operation.over(), point)}];
-        const std::optional<Register> inside = stage_.inside(operation.over(), point);
-        if (!inside) continue;
-        const Register term = stage_.value(operation.operands[0], point);
-        const auto [sum, is_first] = by_guard.try_emplace(*inside, term);
-        if (!is_first) sum->second = combined(emitter_, operation, sum->second, term);
+        Sums& own = sums[{id, stage_.first_over(operation.over(), point)}];
+        if (operation.over() != Role::Along || all == any) {
+          add_term(operation, point, own);
+        } else if (point % lanes == lanes - 1) {
+          add_vector(operation, point + 1 - lanes, all, any, own);
+        }
       }
     }
-    for (const auto& [key, by_guard] : sums) add_to_total(key, by_guard);
+    for (const auto& [key, own] : sums) add_to_total(key, own);
   }
 
-  void add_to_total(std::pair<int, Point> key, const std::map<Register, Register>& by_guard) {
-    const Operation& reduction = body_.operations[key.first];
+  void add(const Operation& reduction, Register guard, Register term, Sums& sums) {
+    const auto [sum, is_first] = sums.try_emplace(guard, term);
+    if (!is_first) sum->second = combined(emitter_, reduction, sum->second, term);
+  }
+
+  void add_term(const Operation& reduction, Point point, Sums& sums) {
+    if (const std::optional<Register> inside = stage_.inside(reduction.over(), point))
+      add(reduction, *inside, stage_.value(reduction.operands[0], point), sums);
+  }
+
+  // Few vectors hold a row's end, and only those branch to mask each lane.
+  void add_vector(const Operation& reduction, Point first, Register all, Register any, Sums& sums) {
+    Sums whole;
+    for (Point lane = 0; lane < stage_.lanes_along(); ++lane)
+      add(reduction, kNone, stage_.value(reduction.operands[0], first + lane), whole);
+    const Register sum =
+        lowered_.kernel.append({Opcode::Variable, reduction.type, kNone, {whole[kNone]}});
+    const auto holds = [&](Register guard) {
+      return guard == kNone ? emitter_.constant(DType::Bool, int64_t{1})
+                            : emitter_.emit({Opcode::NonNegative, DType::Bool, kNone, {guard}});
+    };
+    emitter_.open_if(emitter_.emit({Opcode::Compute,
+                                    DType::Bool,
+                                    kNone,
+                                    {holds(all), holds(any)},
+                                    {},
+                                    0,
+                                    &find_scalar_op("logical_xor")}));
+    Sums cut;
+    for (Point lane = 0; lane < stage_.lanes_along(); ++lane)
+      add_term(reduction, first + lane, cut);
+    lowered_.kernel.append(
+        {Opcode::Assign, reduction.type, kNone, {sum, masked_sum(reduction, cut)}}, 0);
+    emitter_.close();
+    add(reduction, any, sum, sums);
+  }
+
+  Register masked_sum(const Operation& reduction, const Sums& sums) {
     Register sum = kNone;
-    for (const auto& [guard, terms] : by_guard) {
+    for (const auto& [guard, terms] : sums) {
       const Register inside = masked(emitter_, reduction, terms, guard);
       sum = sum == kNone ? inside : combined(emitter_, reduction, sum, inside);
     }
-    if (sum == kNone) sum = emitter_.constant(reduction.type, reduction.number);
+    return sum == kNone ? emitter_.constant(reduction.type, reduction.number) : sum;
+  }
+
+  void add_to_total(std::pair<int, Point> key, const Sums& sums) {
+    const Operation& reduction = body_.operations[key.first];
+    const Register sum = masked_sum(reduction, sums);
     const auto [total, is_first] = totals_.try_emplace(key, sum);
     if (is_first) return;
     const Register next = combined(emitter_, reduction, total->second, sum);

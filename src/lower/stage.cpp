@@ -20,6 +20,7 @@ StageLowering::StageLowering(const Body& body, const PlannedStage& planned, Lowe
 
 void StageLowering::copy(int access) {
   const PlannedAccess& planned = planned_.accesses.at(access);
+  if (planned.vector.shift) return copy_through_registers(access);
   for (Point point = 0; point < points_; ++point) {
     if (lane_of(planned.vector, point) != 0) continue;
     Substitution at = substitution(body_.operation_of(access), point, &planned.vector);
@@ -31,17 +32,36 @@ void StageLowering::copy(int access) {
   copies_pending_ = true;
 }
 
-void StageLowering::compute(const std::vector<int>& stores) {
+// For vectors that must be realigned. Their lanes are the innermost loop.
+void StageLowering::copy_through_registers(int access) {
+  const PlannedAccess& planned = planned_.accesses.at(access);
+  const int operation = body_.operation_of(access);
+  for (Point point = 0; point < points_; ++point) value(operation, point);
+  for (Point first = 0; first < points_; first += planned.vector.lanes) {
+    Substitution at = substitution(operation, first, &planned.vector);
+    const std::optional<Register> happens = guard(planned.vector.conditions, at);
+    if (!happens) continue;
+    Instruction store = {Opcode::Store, body_.accesses[access].type};
+    store.width = planned.vector.lanes;
+    for (const int lane : sequence(store.width))
+      store.operands.push_back(value(operation, first + lane));
+    store.place = {true, {*planned.shared_array}, kNone, emitter_.emit(at(planned.target))};
+    store.guard = *happens;
+    lowered_.kernel.append(std::move(store), 0);
+  }
+  copies_pending_ = true;
+}
+
+void StageLowering::compute() {
   // Loads from global memory go first, so that they are all in flight together.
   for (const auto& [access, planned] : planned_.accesses) {
     if (body_.accesses[access].is_store || planned.shared_array) continue;
     const int operation = body_.operation_of(access);
     for (Point point = 0; point < points_; ++point) value(operation, point);
   }
-  const std::vector<bool> needed = body_.needed_by(stores);
   for (Point point = 0; point < points_; ++point) {
-    for (const int id : sequence(needed.size())) {
-      if (needed[id]) value(id, point);
+    for (const int id : sequence(planned_.needed.size())) {
+      if (planned_.needed[id]) value(id, point);
     }
   }
 }
@@ -56,6 +76,28 @@ StageLowering::Point StageLowering::first_over(Role role, Point point) const {
 std::optional<Register> StageLowering::inside(Role role, Point point) {
   Substitution at = substitution(std::nullopt, point);
   return guard(planned_.nest.conditions[role], at);
+}
+
+int64_t StageLowering::lanes_along() const {
+  const LoopNest& nest = planned_.nest;
+  return !nest.loops.empty() && nest.loop_roles.back() == Role::Along ? nest.loops.back().extent
+                                                                      : 1;
+}
+
+std::pair<Register, Register> StageLowering::vector_inside(Point first) {
+  const UnrolledLoop& lanes = planned_.nest.loops.back();
+  Conditions all;
+  Conditions any;
+  for (const Expr& condition : planned_.nest.conditions.along) {
+    const Int slope = condition.coefficient(lanes.variable);
+    const Expr at_first = condition - lanes.variable * slope;
+    if (at_first.depends_on(lanes.variable)) return {kNone, kNone};
+    (slope.value > 0 ? all : any).push_back(at_first);
+    (slope.value > 0 ? any : all).push_back(at_first + slope * (lanes.extent - 1));
+  }
+  Substitution at = substitution(std::nullopt, first);
+  const std::optional<Register> whole = guard(all, at);
+  return whole ? std::pair(*whole, *guard(any, at)) : std::pair(kNone, kNone);
 }
 
 int StageLowering::guards_over(Role role) const {
@@ -78,6 +120,7 @@ Substitution StageLowering::substitution(std::optional<int> operation, Point poi
     at.set(vector->group, body_.pool->constant(iteration(*vector->loop, point) / vector->lanes));
   if (!operation) return at;
   for (const int id : body_.operations[*operation].lookups) {
+    if (!planned_.needed[id]) continue;
     const Operation& lookup = body_.operations[id];
     at.set_lookup(lookup.which,
                   emitter_.variable(value(id, point), {-1, lookup.exprs[0].range().high - 1}));
@@ -126,19 +169,17 @@ std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Sub
   instruction.guard = *happens;
   instruction.head = emitter_.emit_joined(Opcode::Minimum, heads);
   instruction.tail = emitter_.emit_joined(Opcode::Minimum, tails);
-  instruction.place = {opcode == Opcode::Load && planned.shared_array,
-                       {},
-                       kNone,
-                       emitter_.emit(at(vector.address) + ahead)};
-  if (instruction.place.shared) {
-    instruction.place.buffers = {*planned.shared_array};
-    return instruction;
+  const Expr where = at(vector.address) + ahead;
+  if (planned.reads_shared()) {
+    instruction.place = {true, {*planned.shared_array}, kNone, emitter_.emit(where)};
+  } else if (global.is_in_window) {
+    instruction.place = emitter_.in_window(global, where);
+  } else {
+    instruction.place.address = emitter_.emit(where);
+    for (const BufferId buffer : global.buffers)
+      instruction.place.buffers.push_back(lowered_.buffer_for(buffer, global));
+    if (global.buffers.size() > 1) instruction.place.selector = emitter_.emit(global.selector);
   }
-  for (const BufferId buffer : global.buffers)
-    instruction.place.buffers.push_back(lowered_.buffer_for(buffer, global));
-  if (global.buffers.size() > 1) instruction.place.selector = emitter_.emit(global.selector);
-  if (global.is_in_window)
-    std::tie(instruction.place.selector, instruction.place.window) = emitter_.window(global);
   return instruction;
 }
 
@@ -168,7 +209,7 @@ Register StageLowering::load(int operation, Point point) {
   const VectorAccess& vector = planned.vector;
   std::vector<Register>& elements = known_.vectors[{access, first_lane(vector, point)}];
   if (elements.empty()) {
-    if (planned.shared_array && std::exchange(copies_pending_, false))
+    if (planned.reads_shared() && std::exchange(copies_pending_, false))
       lowered_.kernel.append({Opcode::Barrier}, 0);
     Substitution at = substitution(operation, first_lane(vector, point), &vector);
     elements = load_vector(access, at, 0);

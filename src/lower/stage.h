@@ -34,7 +34,7 @@ class StageLowering {
   };
 
   void copy(int access);
-  void compute(const std::vector<int>& stores);
+  void compute();
 
   // For emitting a stage piecemeal, around loops and reductions.
   Point points() const { return points_; }
@@ -43,6 +43,11 @@ class StageLowering {
   /// The guard for being in the domain along one role's axes: none if the point never is, and kNone
   /// if it always is.
   std::optional<Register> inside(Role role, Point point);
+  /// The guards for all the lanes from a point on being in their row, and for any. Both are kNone
+  /// where the lanes must be taken one by one.
+  std::pair<Register, Register> vector_inside(Point first);
+  /// The iterations of the innermost loop, if that runs along rows; else 1.
+  int64_t lanes_along() const;
   /// How many bounds along those axes are not proved.
   int guards_over(Role role) const;
   Register value(int operation, Point point);
@@ -68,6 +73,7 @@ class StageLowering {
                                      int64_t vectors_ahead = 0);
   std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);
 
+  void copy_through_registers(int access);
   Register emit(int id, Point point);
   Register load(int operation, Point point);
   void store(int operation, Point point, Register stored);

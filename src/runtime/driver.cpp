@@ -203,7 +203,7 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
   if (machine.islands) {
     shared.graph =
         checked("put off", put_off_moves(split_all_reduces(shared.graph, machine), machine));
-    shared.graph = checked("advance", advance_moves(shared.graph, machine));
+    shared.graph = checked("advance", advance_moves(lengthen_runs(shared.graph, machine), machine));
   }
   verify_operands_are_local(shared.graph);
   shared.segments = segment(shared.graph, machine.gpu);

@@ -13,7 +13,12 @@ constexpr int64_t kFarApart = int64_t{1} << 40;
 int64_t typical(Expr stride, const Body& body) {
   if (stride.is_constant()) return stride.constant().value;
   if (!stride.atoms(AtomKind::Lookup).empty()) return kFarApart;
-  const int64_t first = body.table.at(0)(stride);
+  // A rotation may wrap around at the very first step.
+  Evaluation at = body.table.at(0);
+  int64_t first = at(stride);
+  for (const Body::Axis& axis : body.axes)
+    at.set(axis.variable, std::min<int64_t>(1, axis.variable.range().high - 1));
+  if (at(stride) != 0 && std::abs(at(stride)) < std::abs(first)) first = at(stride);
   return first != 0 ? first : stride.range().high;
 }
 

@@ -1,6 +1,7 @@
 #include "schedule/kernels.h"
 
 #include "schedule/manual.h"
+#include "schedule/pieces.h"
 #include "schedule/pointwise.h"
 #include "schedule/reduction/reduction.h"
 #include "schedule/resize.h"
@@ -12,6 +13,15 @@ namespace {
 
 // Each section adds a test for the blocks after it, and code to compile.
 constexpr size_t kMostSections = 64;
+// With fewer, testing for the source costs less than further launches.
+constexpr int64_t kFewestPointsForKernels = int64_t{1} << 24;
+
+// None if it is to stay whole. Each part that takes tiles is a kernel.
+std::vector<Task> parts_of(const Task& task, const Geometry& whole) {
+  if (whole.body().table.pieces() > 1) return cut_by_piece_shape(task, whole.body());
+  if (whole.points() < kFewestPointsForKernels && access_needing_tiles(whole)) return {};
+  return cut_at_seams(task, whole.body());
+}
 
 Section make_section(std::unique_ptr<Body> body, Schedule schedule) {
   verify(schedule, *body);
@@ -71,17 +81,20 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
       add_alone(std::move(body), std::move(schedule));
       continue;
     }
-    const Geometry geometry(*body);
-    if (const std::optional<int> crossing =
-            body->scatters ? std::nullopt : access_needing_tiles(geometry)) {
-      add_alone(std::move(body),
-                schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu)));
-      continue;
+    std::vector<std::unique_ptr<Body>> parts;
+    for (const Task& part : parts_of(task, Geometry(*body)))
+      parts.push_back(std::make_unique<Body>(build_body(frame, part, stored)));
+    if (parts.empty()) parts.push_back(std::move(body));
+    for (std::unique_ptr<Body>& part : parts) {
+      fold_close_pieces(*part);
+      const Geometry geometry(*part);
+      if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
+        add_alone(std::move(part),
+                  schedule_transpose(geometry, *crossing, choose_tiling(geometry, *crossing, gpu)));
+      } else {
+        pointwise.push_back(std::move(part));
+      }
     }
-    const std::vector<Task> parts = cut_at_seams(task, *body);
-    if (parts.empty()) pointwise.push_back(std::move(body));
-    for (const Task& part : parts)
-      pointwise.push_back(std::make_unique<Body>(build_body(frame, part, stored)));
   }
   for (auto first = pointwise.begin(); first != pointwise.end();) {
     const auto last = first + std::min<int64_t>(kMostSections, pointwise.end() - first);

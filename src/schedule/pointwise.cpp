@@ -48,6 +48,9 @@ int64_t lanes_of(const Geometry& geometry) {
   const Geometry::Walk& store = geometry.walks()[geometry.main_store()];
   if (store.contiguous == store.order.size()) return kVectorBytes / narrowest;
   const Run run = run_of(geometry, store.contiguous);
+  // In a short one, two vectors for a thread would mostly be cut.
+  if (!run.is_aligned && run.length < kRowsPerAlignment * kVectorBytes / narrowest)
+    narrowest = store.element_bytes;
   return run.starts_afresh
              ? kVectorBytes / narrowest
              : std::gcd<int64_t>(std::gcd(run.alignment, run.length), kVectorBytes / narrowest);
@@ -110,7 +113,8 @@ class PointwiseScheduler {
   // Whether vectors that ran on from row to row of the store would be scalar for some load.
   bool breaks_at_rows() const {
     if (store_.contiguous < 2 || inner_extent() % lanes_ == 0 ||
-        inner_extent() < kRowsPerAlignment * lanes_)
+        inner_extent() <
+            (lanes_ == kVectorBytes ? kRowsPerAlignment / 4 : kRowsPerAlignment) * lanes_)
       return false;
     return std::any_of(
         geometry_.walks().begin(), geometry_.walks().end(), [&](const Geometry::Walk& walk) {

@@ -1,5 +1,7 @@
 #include "schedule/resize.h"
 
+#include <utility>
+
 #include "access/addresses.h"
 
 namespace meshfuse {
@@ -12,6 +14,13 @@ constexpr int64_t kLongRowBytes = 16 * kShortestRunBytes;
 // Below this, testing for the source costs less than having more code.
 constexpr int64_t kFewestPoints = int64_t{1} << 12;
 constexpr int64_t kMostUnrolledParts = 4;
+
+int64_t shortest_stretch(const std::set<int64_t>& seams, int64_t length) {
+  int64_t shortest = length - *seams.rbegin();
+  for (int64_t start = 0; const int64_t seam : seams)
+    shortest = std::min(shortest, seam - std::exchange(start, seam));
+  return shortest;
+}
 
 }  // namespace
 
@@ -34,6 +43,10 @@ std::vector<Task> cut_at_seams(const Task& task, const Body& body) {
     int64_t unit = kCacheLineBytes / std::gcd<int64_t>(kCacheLineBytes, step_bytes);
     const bool is_long = step_bytes * stored.span.length >= kLongRowBytes;
     if (!outermost && is_long) unit = round_up(ceil_div(kShortestRunBytes, step_bytes), unit);
+    // Long steps leave so few lines to share that the seams themselves will do.
+    if (step_bytes > element_bytes && unit > 1 &&
+        shortest_stretch(seams->second, stored.span.length) * step_bytes >= 2 * kShortestRunBytes)
+      unit = 1;
     const int64_t last = floor_div(stored.span.length - unit, unit) * unit;
     std::set<int64_t> ends;
     for (const int64_t seam : seams->second) {

@@ -58,7 +58,7 @@ size_t Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
   }
   if (home == groups_.size()) {
     images = sequence(alone.axes.size());
-    const std::optional<std::string> form = form_if_small(alone);
+    const std::optional<std::string> form = trace.picks_rows ? std::nullopt : form_if_small(alone);
     const auto alike = form ? small_groups_.find(*form) : small_groups_.end();
     if (alike != small_groups_.end() && join(groups_[alike->second], alone, images)) {
       home = alike->second;

@@ -197,30 +197,63 @@ class RootTracer::Attempt {
                                  std::none_of(variables_.begin(), variables_.end(), is_repeated));
   }
 
+  std::vector<int> axes_in(Expr expr) const {
+    std::vector<int> axes = sequence(variables_.size());
+    std::erase_if(axes, [&](int axis) { return !expr.depends_on(variables_[axis]); });
+    return axes;
+  }
+
+  // A user that runs along the rows anyway can reduce those that it slices, turns or looks up, if
+  // that repeats little.
+  bool can_pick_rows(ValueId id, const std::vector<Use>& uses,
+                     const std::vector<int>& across) const {
+    const auto is_across = [&](int axis) { return has(across, axis); };
+    const auto holds_for_rows = [&](Expr condition) {
+      return std::ranges::all_of(axes_in(condition), is_across);
+    };
+    const auto is_linear = [](Expr entry) { return entry.size() <= 1; };
+    int64_t rows = 1;
+    for (const int axis : std::set(across.begin(), across.end())) {
+      const auto [value, dim] = result_.group.axes[axis];
+      rows *= largest_share(graph_[value])[dim];
+    }
+    return graph_[id].op->kind == OpKind::Reduce && !tracer_.follows_schedule_[root_] &&
+           (rows <= row_shape(graph_[id], graph_).rows ||
+            std::ranges::all_of(uses[0].index, is_linear)) &&
+           !std::ranges::all_of(sequence(variables_.size()), is_across) &&
+           std::ranges::all_of(uses, [&](const Use& use) {
+             return std::ranges::all_of(use.conditions, holds_for_rows);
+           });
+  }
+
   // Makes the space's axes the rows of a reduction, or says what stands in the way.
   const char* reduce_in_kernel(ValueId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
     const Node& operand = graph_[node.operands[0]];
     const std::vector<int> dims = reduced_dims(node, graph_);
     const Factors factors = node.op->factors(node, graph_, 0);
+    const char* const other_rows = "it is a reduction whose rows are not those of its user";
     std::vector<int> axes(operand.shape.size(), kNoAxis);
+    std::vector<int> across;
+    bool picks_rows = false;
     for (const int dim : sequence(axes.size())) {
       if (has(dims, dim) || !needs_axis(operand, dim)) continue;
-      const std::optional<int> axis = plain_axes(uses[0].index, variables_)[*factors[dim]];
-      const auto agrees = [&](const Use& use) {
-        return use.index[*factors[dim]] == uses[0].index[*factors[dim]];
-      };
-      if (!axis || axis == part_ || has(axes, *axis) || !fits(operand, dim, *axis) ||
-          !std::all_of(uses.begin(), uses.end(), agrees))
-        return "it is a reduction whose rows are not those of its user";
-      axes[dim] = *axis;
+      const Expr row = uses[0].index[*factors[dim]];
+      const std::vector<int> own = axes_in(row);
+      const auto agrees = [&](const Use& use) { return use.index[*factors[dim]] == row; };
+      if (has(own, part_) || !std::ranges::all_of(uses, agrees)) return other_rows;
+      picks_rows = picks_rows || own.empty() || row != variables_[own[0]] || has(across, own[0]) ||
+                   !fits(operand, dim, own[0]);
+      across.insert(across.end(), own.begin(), own.end());
+      if (!own.empty()) axes[dim] = own.back();
     }
+    if (picks_rows && !can_pick_rows(id, uses, across)) return other_rows;
     if (is_in_parts(graph_[root_]) && node.op->kind == OpKind::Reduce)
       return "it reduces whole rows, and its user works on parts";
 
     std::vector<Role> roles;
     for (const int axis : sequence(variables_.size()))
-      roles.push_back(axis == part_ ? Role::Part : has(axes, axis) ? Role::Across : Role::Along);
+      roles.push_back(axis == part_ ? Role::Part : has(across, axis) ? Role::Across : Role::Along);
     Reductions& reductions = result_.group.reductions;
     if (!reductions.roles.empty() && reductions.roles != roles)
       return "it reduces other dimensions than the next reduction does";
@@ -232,6 +265,7 @@ class RootTracer::Attempt {
     } else if (const char* const obstacle = match_rows(operand, dims, roles, axes)) {
       return obstacle;
     }
+    result_.picks_rows = result_.picks_rows || picks_rows;
     reductions.roles = roles;
     reductions.operand_axes[id] = axes;
     trace_.reduce_at(id, trace_.index_of(axes, variables_));

@@ -14,6 +14,8 @@ struct RootTrace {
   std::vector<ValueId> reads, computes;
   /// Those of `reads` that it cannot compute itself, and why.
   std::map<ValueId, std::string> cuts;
+  /// Whether it reduces some of an operand's rows only, or them in another order.
+  bool picks_rows = false;
 };
 
 class RootTracer {

@@ -16,6 +16,43 @@ namespace {
 // What NVLink carries in about the time of a second wait.
 constexpr int64_t kMostBytesInOneShot = 2 << 20;
 constexpr int64_t kLongRunBytes = 32 << 10;
+// With fewer, a second kernel costs more than parts of sectors do.
+constexpr int64_t kFewestForTwoPasses = int64_t{1} << 20;
+
+// How a move's target is dealt among its senders, along the innermost dimension that is.
+struct Interleaving {
+  int dim;
+  // In bytes: what one sender has at a stretch, and the whole dimension.
+  int64_t run, row;
+};
+
+std::optional<Interleaving> interleaving_of(const Node& target, const Node& source) {
+  const LocalShape share = largest_share(target);
+  const std::vector<int> order = allocation_order(target.layout, share.size());
+  int64_t step = size_of(target.type);
+  for (auto dim = order.rbegin(); dim != order.rend(); step *= share[*dim++]) {
+    int64_t run = largest_share(source)[*dim];
+    for (const Split& split : source.layout.splits[*dim]) {
+      if (split.kind == Split::Kind::Cyclic) run = std::min(run, split.arguments[0].value());
+    }
+    if (run < share[*dim]) return Interleaving{*dim, run * step, share[*dim] * step};
+  }
+  return std::nullopt;
+}
+
+// Whether each receiver can load all its senders' runs side by side, from an input's equal shares.
+bool can_be_pulled_whole(const Node& move, const Interleaving& dealt, const Graph& graph) {
+  const Node* source = &graph[move.operands[0]];
+  const int64_t share = largest_share(*source)[dealt.dim];
+  if (dealt.row % dealt.run != 0 ||
+      share * (dealt.row / dealt.run) != move.shape[dealt.dim].value())
+    return false;
+  for (; source->op->kind != OpKind::Input; source = &graph[source->operands[0]]) {
+    const OpKind kind = source->op->kind;
+    if (kind != OpKind::Move && kind != OpKind::Cast && kind != OpKind::Elementwise) return false;
+  }
+  return source->layout.strides.empty() && size_of(source->type) <= size_of(move.type);
+}
 
 bool stays_on_islands(const Layout& from, const Layout& to, const Islands& islands) {
   const Mesh& mesh = *from.mesh;
@@ -62,21 +99,41 @@ bool is_direct(ValueId id, const Graph& graph, const Machine& machine) {
 
 bool shares_sectors(ValueId reshard, const Graph& graph) {
   const Node& target = graph[reshard];
-  const Node& source = graph[target.operands[0]];
-  const std::optional<int> dim = innermost_dim(target);
-  if (!dim) return false;
-  const int64_t size = size_of(target.type);
-  const int64_t row = largest_share(target)[*dim] * size;
-  int64_t run = largest_share(source)[*dim] * size;
-  for (const Split& split : source.layout.splits[*dim]) {
-    if (split.kind == Split::Kind::Cyclic)
-      run = std::min(run / size, split.arguments[0].value()) * size;
-  }
+  const std::optional<Interleaving> dealt = interleaving_of(target, graph[target.operands[0]]);
+  // Receivers that loaded would each read part of a sector, which costs a fifth as much.
+  const std::optional<Interleaving> taken = interleaving_of(graph[target.operands[0]], target);
+  if (!dealt || (taken && 5 * taken->run < dealt->run)) return false;
   const auto bytes_in = [&](const std::vector<Size>& cells) {
-    return cells.empty() ? 0 : cells[*dim].value() * size;
+    return cells.empty() ? 0 : cells[dealt->dim].value() * size_of(target.type);
   };
-  const int64_t edges = run | row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
-  return run < std::min(row, kLongRunBytes) && edges % kSectorBytes != 0;
+  const int64_t edges =
+      dealt->run | dealt->row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
+  return dealt->run < kLongRunBytes && edges % kSectorBytes != 0;
+}
+
+Graph lengthen_runs(const Graph& graph, const Machine& machine) {
+  Graph result;
+  rewrite(graph, result, [&](Node node) {
+    if (node.op->kind != OpKind::Reshard) return result.append(std::move(node));
+    const Node& source = result[node.operands[0]];
+    const LocalShape share = largest_share(node);
+    const std::optional<Interleaving> dealt = interleaving_of(node, source);
+    if (!dealt || dealt->run >= (size_of(node.type) == 1 ? 2 : 1) * kSectorBytes ||
+        can_be_pulled_whole(node, *dealt, result) || node.layout.preimage ||
+        fills_halo(node.layout) ||
+        product(share) < std::max(kFewestForTwoPasses, dealt->row * kCacheLineBytes) ||
+        !partial_axes(source.layout).empty() || !is_direct(source.layout, node, machine))
+      return result.append(std::move(node));
+    Node arrived = node.bare();
+    arrived.layout = ownership_of(node.layout);
+    arrived.layout.order = allocation_order(node.layout, share.size());
+    std::erase(arrived.layout.order, dealt->dim);
+    arrived.layout.order.insert(arrived.layout.order.begin(), dealt->dim);
+    arrived.cut = arrived.is_pinned = true;
+    arrived.reason = "each sender has only part of a sector in the order that is wanted";
+    return result.append(as_copy_of(std::move(node), result.append(std::move(arrived))));
+  });
+  return result;
 }
 
 Graph split_all_reduces(const Graph& graph, const Machine& machine) {

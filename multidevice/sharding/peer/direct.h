@@ -16,6 +16,10 @@ bool is_direct(ValueId id, const Graph& graph, const Machine& machine);
 /// every rank reads every addend, and so waits only once.
 Graph split_all_reduces(const Graph& graph, const Machine& machine);
 
+/// Where senders would take turns within each sector, has a large move arrive with that dimension
+/// outermost. The receiver then transposes it.
+Graph lengthen_runs(const Graph& graph, const Machine& machine);
+
 /// Whether a move's senders would each write part of many sectors. Memory takes as long for such a
 /// part as for ten whole ones, unless the rest follows while it is in cache.
 bool shares_sectors(ValueId reshard, const Graph& graph);

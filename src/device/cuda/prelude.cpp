@@ -225,6 +225,12 @@ template <> __device__ __forceinline__ c128 shuffle(c128 a, int bits) { return {
   return {w[0], w[1], w[2], w[3]};
 }
 )"},
+    {"load_line", R"(#define LOAD_LINE "ld.global.L2::128B"
+INLINE u16 load_line(const u16* at) { u16 r; asm volatile(LOAD_LINE ".u16 %0, [%1];" : "=h"(r) : "l"(at) : "memory"); return r; }
+INLINE u32 load_line(const u32* at) { u32 r; asm volatile(LOAD_LINE ".u32 %0, [%1];" : "=r"(r) : "l"(at) : "memory"); return r; }
+INLINE uint2 load_line(const uint2* at) { uint2 r; asm volatile(LOAD_LINE ".v2.u32 {%0, %1}, [%2];" : "=r"(r.x), "=r"(r.y) : "l"(at) : "memory"); return r; }
+INLINE uint4 load_line(const uint4* at) { uint4 r; asm volatile(LOAD_LINE ".v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w) : "l"(at) : "memory"); return r; }
+)"},
     {"Lanes", R"(template <class T, class V> union Lanes { V all; T at[sizeof(V) / sizeof(T)]; };
 )"},
     {"load_lanes",

@@ -138,6 +138,9 @@ class Printer {
       case Opcode::Section:
         endings_.emplace_back("return; }");
         return line(guard(instruction) + "{");
+      case Opcode::If:
+        endings_.emplace_back("}");
+        return line(fmt::format("if ({}) {{", text(instruction.operands[0])));
       case Opcode::Loop:
         endings_.emplace_back("}");
         values_[instruction.result] = {fmt::format("r{}", instruction.result)};
@@ -274,7 +277,12 @@ class Printer {
   void load(const Instruction& instruction) {
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
     const std::string name = fmt::format("v{}", instruction.result);
-    const std::string value = fmt::format("*(const {}*)({})", type, pointer(instruction.place));
+    // A loop that streams through memory will want the rest of each cache line.
+    const bool streams = std::ranges::count(endings_, "}") > 0 && !instruction.place.shared &&
+                         instruction.place.window == kNone && !has_lookups_ &&
+                         size_of(instruction.type) * instruction.width > 1;
+    const std::string value = fmt::format("{}((const {}*)({}))", streams ? "load_line" : "*", type,
+                                          pointer(instruction.place));
     std::vector<std::string> whole;
     if (instruction.head != kNone) whole.push_back(text(instruction.head) + " >= 0");
     if (instruction.tail != kNone)
@@ -410,6 +418,7 @@ class Printer {
   std::vector<Value> values_;
   bool copies_are_unguarded_ = true;
   bool may_use_windows_ = false;
+  bool has_lookups_ = kernel_.has(Opcode::Wrap);
   // For each, whether it is cut, and how to read it then.
   std::vector<std::pair<std::string, std::string>> cut_vectors_;
   std::vector<std::string> realignments_;

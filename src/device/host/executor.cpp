@@ -77,7 +77,7 @@ class BlockExecutor {
           ends_[open.back()] = per_block_.size();
           open.pop_back();
         }
-        if (instruction.opcode == Opcode::Section || instruction.opcode == Opcode::Loop)
+        if (instruction.opcode >= Opcode::If && instruction.opcode != Opcode::End)
           open.push_back(per_block_.size());
         per_block_.push_back(&instruction);
       }
@@ -102,6 +102,11 @@ class BlockExecutor {
           set_index(instruction, [&](int) { return round; });
           run_range(next + 1, ends_.at(next));
         }
+        next = ends_.at(next);
+      } else if (instruction.opcode == Opcode::If) {
+        assigns_ = instruction.operands[0];
+        run_range(next + 1, ends_.at(next));
+        assigns_ = kNone;
         next = ends_.at(next);
       } else {
         step(instruction);
@@ -211,7 +216,10 @@ class BlockExecutor {
           move(instruction.result, t, operands[0], t ^ instruction.slot);
         return;
       case Opcode::Assign:
-        for (int t = 0; t < threads_; ++t) move(operands[0], t, operands[1], t);
+        for (int t = 0; t < threads_; ++t) {
+          if (assigns_ == kNone || *bytes(assigns_, t) != std::byte{0})
+            move(operands[0], t, operands[1], t);
+        }
         return;
       case Opcode::Merge:
         for (int t = 0; t < threads_ * (instruction.type == DType::C128 ? 2 : 1); ++t)
@@ -413,6 +421,8 @@ class BlockExecutor {
   Checker* checker_;
   int threads_;
   int64_t block_ = 0;
+  // Within an If, its condition.
+  Register assigns_ = kNone;
   std::shared_ptr<std::byte> shared_;
   std::vector<std::byte*> shared_bases_, global_bases_;
   // For an instruction's place, and for its target.

@@ -7,8 +7,6 @@
 namespace meshfuse {
 namespace {
 
-// What a thread holds at once. Blocks with less end faster than a GPU can start them.
-constexpr int64_t kElementsInThread = 32;
 constexpr int64_t kFewestThreads = 128;
 constexpr int64_t kUsualThreads = 256;
 constexpr int64_t kManyThreads = 512;
@@ -16,8 +14,10 @@ constexpr int64_t kManyThreads = 512;
 constexpr int64_t kLongestInRegisters = 8192;
 // Threads on each multiprocessor that keep memory busy.
 constexpr int64_t kBusyThreads = 768;
-// What a thread loads of each tensor at once, if it also keeps totals of columns.
-constexpr int64_t kBytesBesideTotals = 64;
+// Those that a multiprocessor has registers for, at the 48 each that a norm takes.
+constexpr int64_t kThreadsInRegisters = 1344;
+// What a thread loads of each tensor at once.
+constexpr int64_t kBytesInThread = 64;
 // The shared memory in which a block's threads may exchange totals.
 constexpr int64_t kBytesForTotals = int64_t{32} << 10;
 
@@ -38,13 +38,19 @@ class BlockingChooser {
         has_columns_(rows.body.reduces(Role::Across)),
         parts_(has_columns_ ? 1 : rows.body.parts().constant().value),
         length_(ceil_div(rows.extents.along, parts_)),
-        most_unroll_(std::max<int64_t>(1, kElementsInThread / rows.lanes)) {}
+        most_unroll_(std::max<int64_t>(1, kElementsInThread / rows.lanes)) {
+    // What is read once stays packed until it is used.
+    if (rows.passes == 1 && !has_columns_)
+      most_unroll_ = std::max(most_unroll_, kBytesInThread / (rows.lanes * rows.narrowest_bytes));
+  }
 
   Blocking choose() {
     if (has_columns_) {
       keep_column_totals();
     } else if (rows_.inner == Role::Across) {
-      rows_.passes > 1 ? keep_side_by_side() : stream_side_by_side();
+      rows_.is_held_side_by_side ? hold_side_by_side()
+      : rows_.passes > 1         ? keep_side_by_side()
+                                 : stream_side_by_side();
     } else if (length_ * rows_.lanes <= (parts_ > 1 ? kElementsInPart : kLongestInRegisters)) {
       hold_in_registers();
     } else if (rows_.passes > 1) {
@@ -88,8 +94,8 @@ class BlockingChooser {
     if (is_short_of_threads() && along().threads >= kWarpSize)
       spread_along(length_, ceil_div(length_, kManyThreads));
     across().threads = std::max<int64_t>(1, kFewestThreads / along().threads);
-    const int64_t unroll =
-        std::max<int64_t>(1, most_unroll_ / (is_narrow ? 2 : 1) / along().unroll);
+    const int64_t unroll = std::max<int64_t>(
+        1, most_unroll_ / (is_narrow && rows_.narrowest_bytes > 1 ? 2 : 1) / along().unroll);
     if (rows_.extents.across * along().threads >= unroll * kMostThreads * 4 * gpu_.multiprocessors)
       across().unroll = unroll;
   }
@@ -109,11 +115,14 @@ class BlockingChooser {
            length_ * rows_.lanes > kLongestInRegisters * blocking_.cluster)
       blocking_.cluster *= 2;
     const int64_t resident = gpu_.shared_bytes_per_multiprocessor * blocking_.cluster / bytes;
-    const int64_t threads = resident > 8   ? kUsualThreads
-                            : resident > 1 ? kManyThreads
-                                           : kMostThreads;
     const int64_t vectors = ceil_div(length_, blocking_.cluster);
-    along().unroll = std::max<int64_t>(1, most_unroll_ / 2);
+    along().unroll = std::clamp<int64_t>(most_unroll_ / 2, 1, 4);
+    const bool is_one_step = vectors <= kManyThreads * along().unroll;
+    const int64_t threads = resident <= 1 ? kMostThreads
+                            : is_one_step
+                                ? kManyThreads
+                                : std::clamp(kThreadsInRegisters / resident / kWarpSize * kWarpSize,
+                                             kUsualThreads, kManyThreads);
     const int64_t fewest_steps = ceil_div(vectors, threads * along().unroll);
     along().threads = round_up(ceil_div(vectors, fewest_steps * along().unroll), kWarpSize);
     keep_if_it_fits(kept_bytes_in_block(gpu_));
@@ -135,6 +144,10 @@ class BlockingChooser {
     while (rows_.extents.across * parts_ * blocking_.cluster < 8 * gpu_.multiprocessors &&
            has_steps_to_share() && blocking_.cluster < gpu_.cluster_blocks)
       blocking_.cluster *= 2;
+    // The last of a few steps is to be as full as the others.
+    if (steps() <= 8)
+      along().threads =
+          round_up(ceil_div(length_, steps() * along().unroll * blocking_.cluster), kWarpSize);
   }
 
   // Each block loops over rows, and all are resident at once.
@@ -161,7 +174,7 @@ class BlockingChooser {
         round_up(std::max<int64_t>(across().threads, 1), ceil_div(kWarpSize, along().threads));
     // Each row also takes registers for its addresses and its totals, of which two blocks have few.
     const int64_t vector_bytes = rows_.lanes * rows_.narrowest_bytes;
-    const int64_t held = std::min(most_unroll_, kBytesBesideTotals / vector_bytes);
+    const int64_t held = std::min(most_unroll_, kBytesInThread / vector_bytes);
     const int64_t most_rows = std::clamp<int64_t>(
         held / along().unroll, 1, resident > 1 && vector_bytes == kVectorBytes ? 2 : 8);
     across().unroll = std::clamp<int64_t>(rows / across().threads, 1, most_rows);
@@ -198,6 +211,28 @@ class BlockingChooser {
     grow(blocking_.cluster, gpu_.cluster_blocks, 2, 1);
     grow(along().threads, kUsualThreads / threads_for_a_line(), 1, 1);
     fill_across(std::min(widest, kUsualThreads / along().threads));
+  }
+
+  // Each thread holds part of a row or a few in registers.
+  void hold_side_by_side() {
+    const int64_t line = std::min({threads_for_a_line(), rows_.run_threads, int64_t{kWarpSize}});
+    const bool takes_two_registers = rows_.narrowest_bytes > 4 || rows_.keepable.size() > 1;
+    const int64_t unroll = std::max<int64_t>(1, most_unroll_ / (takes_two_registers ? 2 : 1));
+    blocking_.cluster = std::min<int64_t>(
+        power_of_two_from(ceil_div(length_ * line, kManyThreads * unroll)), gpu_.cluster_blocks);
+    const int64_t share = ceil_div(length_, blocking_.cluster);
+    // A warp stays within a short run, as its next rows lie beside it.
+    const int64_t wanted = std::max(ceil_div(share, unroll),
+                                    kWarpSize / std::min(rows_.run_threads, int64_t{kWarpSize}));
+    along().threads = std::min(threads_for(wanted * line), int64_t{kMostThreads}) / line;
+    along().unroll = std::min(unroll, ceil_div(share, along().threads));
+    const int64_t room =
+        static_cast<int64_t>(std::bit_floor<uint64_t>(kUsualThreads / along().threads));
+    fill_across(std::max(line, std::min(power_of_two_from(rows_.extents.across), room)));
+    if (!is_short_of_threads(8))
+      across().unroll = std::max<int64_t>(1, 8 / (along().unroll * rows_.lanes));
+    blocking_.least_resident_blocks =
+        static_cast<int>(std::min<int64_t>(kMostThreads / (along().threads * across().threads), 4));
   }
 
   // Combining costs a thread the same however few rows it has, so it gets many, in shared memory.

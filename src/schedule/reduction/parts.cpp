@@ -14,8 +14,14 @@ constexpr int64_t kBytesWorthAKernel = int64_t{128} << 10;
 // Side by side, a part's totals are to be little beside its rows, and kept rows to fill 64 KB.
 constexpr int64_t kRowsInPart = 512;
 
+// Elements of a row that are this many apart lie alike in their vectors.
+int64_t period_of(const RowUse& use) {
+  return kVectorBytes / std::gcd<int64_t>(use.shape.rows * use.narrowest_bytes, kVectorBytes);
+}
+
 // Blocks that loop over rows, as many as run at once.
-int64_t parts_beside_rows(const RowShape& columns, const GpuProperties& gpu) {
+int64_t parts_beside_rows(const RowUse& use, const GpuProperties& gpu) {
+  const RowShape& columns = use.shape;
   const auto cluster =
       static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(columns.rows, kMostColumnsInBlock)));
   // Larger clusters leave some multiprocessors out, as each must lie within one group of them.
@@ -23,9 +29,7 @@ int64_t parts_beside_rows(const RowShape& columns, const GpuProperties& gpu) {
       gpu.multiprocessors * blocks_with_columns(columns.rows) * (cluster > 2 ? 7 : 8) / 8 / cluster;
   const int64_t parts = std::min(
       {ceil_div(columns.length * columns.rows, kElementsInPart), columns.length, resident});
-  // Rows this far apart are aligned alike, in types of two bytes or more.
-  const int64_t period = 8 / std::gcd<int64_t>(columns.rows, 8);
-  return parts < period ? parts : parts / period * period;
+  return parts < period_of(use) ? parts : parts / period_of(use) * period_of(use);
 }
 
 std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties& gpu) {
@@ -33,13 +37,18 @@ std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties
   // A block takes at least a cache line of rows.
   const int64_t line = std::min<int64_t>(rows * use.element_bytes, kCacheLineBytes);
   const int64_t most = ceil_div(length * line, kRowsInPart * kCacheLineBytes);
-  if (use.is_read_twice) return most <= 2 * gpu.cluster_blocks ? std::nullopt : std::optional(most);
+  const auto aligned = [&](int64_t parts) {
+    const int64_t more = round_up(parts, period_of(use));
+    return use.narrowest_bytes < 4 && more <= 2 * most ? more : parts;
+  };
+  if (use.is_read_twice)
+    return most <= 2 * gpu.cluster_blocks ? std::nullopt : std::optional(aligned(most));
   const int64_t blocks = ceil_div(rows * use.element_bytes, int64_t{kWarpSize} * kVectorBytes);
   const int64_t parts = std::min(ceil_div(kBlocksWanted * gpu.multiprocessors, blocks), most);
   const bool is_small =
       length * line <= kBytesWorthAKernel * gpu.cluster_blocks &&
       length * rows * use.element_bytes <= 2 * kBytesWorthAKernel * gpu.multiprocessors;
-  return is_small || parts == 1 ? std::nullopt : std::optional(parts);
+  return is_small || parts == 1 ? std::nullopt : std::optional(aligned(parts));
 }
 
 }  // namespace
@@ -55,18 +64,17 @@ bool column_totals_fit(int64_t row_length, const GpuProperties& gpu) {
 std::optional<int64_t> parts_of_row(const RowUse& use, const GpuProperties& gpu) {
   const auto [rows, length, runs_along_rows] = use.shape;
   if (use.crosses_rows && !use.is_read_twice && column_totals_fit(rows, gpu))
-    return parts_beside_rows(use.shape, gpu);
+    return parts_beside_rows(use, gpu);
 
   if (!runs_along_rows) return parts_side_by_side(use, gpu);
 
   // Threads round a block's share up a little.
   if (length * use.element_bytes <= kept_bytes_in_block(gpu) * 15 / 16 * gpu.cluster_blocks)
     return std::nullopt;
-  const int64_t most = ceil_div(length, kElementsInPart);
-  if (use.is_read_twice) return most;
+  if (use.is_read_twice) return ceil_div(length, kElementsInPart / 2);
   const int64_t wanted = kBlocksWanted * gpu.multiprocessors;
   if (rows * gpu.cluster_blocks >= wanted) return std::nullopt;
-  return std::min(ceil_div(wanted, rows), most);
+  return std::min(ceil_div(wanted, rows), ceil_div(length, kElementsInPart));
 }
 
 }  // namespace meshfuse

@@ -10,8 +10,8 @@ namespace meshfuse {
 /// What a program does with rows of one shape.
 struct RowUse {
   RowShape shape;
-  /// What is read from memory for each of their elements.
-  int element_bytes = 1;
+  /// What is read from memory for each of their elements, and the narrowest type of that.
+  int element_bytes = 1, narrowest_bytes = 1;
   /// Whether a reduction of them needs an earlier one's result.
   bool is_read_twice = false;
   /// Whether they are the columns of other rows that are reduced, and so can share that kernel.

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kFewestRaggedLoads = 8;
 constexpr int64_t kFewestRaggedStores = 24;
 constexpr int64_t kFewestRaggedWithWeights = 48;
+// Longer rows that lie side by side are kept in shared memory, if their loads allow it.
+constexpr int64_t kLongestSideBySide = 512;
 
 // The access that moves the most, and of equals the last, which is a store if any is.
 int main_access(const Body& body) {
@@ -58,12 +60,13 @@ Access as_if_dense(const Body& body, const std::vector<int>& order) {
 bool can_align(const Body& body, const Access& main, int innermost, const std::vector<int>& order) {
   if (!body.stride(main, innermost).is(1) || !main.address.atoms(AtomKind::Lookup).empty())
     return false;
-  if (!body.reduces(Role::Across)) return true;
+  const Role inner = body.axes[innermost].role;
+  if (inner == Role::Along && !body.reduces(Role::Across)) return true;
   // The address must step evenly from row to row.
   std::optional<Expr> next;
   Expr step = body.pool->constant(0);
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (body.axes[*axis].role != Role::Across) continue;
+    if (body.axes[*axis].role == inner) continue;
     const Expr stride = body.stride(main, *axis);
     if (!stride.is_constant() || (next && !(stride - *next).is(0))) return false;
     if (!next) step = stride;
@@ -135,24 +138,44 @@ RowGeometry::RowGeometry(const Body& reducing, const Task& task)
       aligned = std::gcd(aligned, body.stride(main, axis).known_divisor());
   }
   const bool are_words = aligned * narrowest_bytes >= 4;
-  if (inner == Role::Across && (passes > 1 || are_words)) lanes = aligned;
+  const bool may_align = lanes * narrowest_bytes == kVectorBytes && lanes > 1 &&
+                         length.range().high >= kFewestRaggedLoads * lanes &&
+                         (!is_fixed || task.reductions.needs_whole_tensors) &&
+                         (inner == Role::Along || (passes == 1 && narrowest_bytes < 4)) &&
+                         can_align(body, main, run.back(), order);
+  if (inner == Role::Across && !may_align && (passes > 1 || are_words)) lanes = aligned;
+  if (inner == Role::Across && passes > 1) {
+    int64_t row = 1;
+    for (const int axis : outer.along) row *= domain.extent(axis).range().high;
+    row = ceil_div(row, body.parts().constant().value);
+    is_held_side_by_side = row <= (keepable.empty() ? 4 : 1) * kLongestSideBySide;
+    // Each lane's totals are combined by themselves, so a thread takes words and many of them.
+    const int64_t most = std::max<int64_t>(
+        {1, 4 / narrowest_bytes,
+         static_cast<int64_t>(std::bit_floor<uint64_t>(kElementsInThread / row))});
+    if (is_held_side_by_side) lanes = std::min(lanes, most);
+  }
   // Realigning a weight to each row costs more than reading it in pairs, or by element.
   const bool has_short_weights = fewest_ragged == kFewestRaggedWithWeights && narrowest_bytes == 2;
   if (has_short_weights && are_words) lanes = aligned;
-  if (lanes > 1 && length.range().high * narrowest_bytes >= kFewestRaggedLoads * kVectorBytes &&
-      lanes * narrowest_bytes == kVectorBytes && inner == Role::Along &&
-      (!is_fixed || task.reductions.needs_whole_tensors) &&
-      can_align(body, main, run.back(), order)) {
+  if (may_align && lanes * narrowest_bytes == kVectorBytes) {
     const int64_t size = size_of(main.type);
     is_aligned_by_row =
         LoopDomain(domain).align(along_run, main.address, kVectorBytes / size) != along_run;
-    const int64_t unit = has_columns ? kVectorBytes : row_alignment(length.range().high * size);
+    const int64_t unit = has_columns || inner == Role::Across
+                             ? kVectorBytes
+                             : row_alignment(length.range().high * size);
     if (is_aligned_by_row) along_run = domain.align(along_run, main.address, unit / size);
     if (is_aligned_by_row && has_short_weights) lanes /= 2;
   }
   is_ragged = !is_fixed && length.known_divisor() % lanes != 0;
   const LoopDomain::Parts vectors = domain.split(along_run, lanes);
-  outer[inner].push_back(vectors.outer);
+  const int64_t count = domain.extent(vectors.outer).range().high;
+  if (is_held_side_by_side && !outer.across.empty() && count < kWarpSize / 2 &&
+      body.table.pieces() == 1)
+    run_threads = static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
+  outer[inner].push_back(run_threads < kMostThreads ? domain.split(vectors.outer, run_threads).inner
+                                                    : vectors.outer);
   lane = vectors.inner;
   for (const Role role : {Role::Across, Role::Along}) {
     axes[role] = domain.merge(outer[role], role);

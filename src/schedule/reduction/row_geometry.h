@@ -5,6 +5,9 @@
 
 namespace meshfuse {
 
+/// What a thread holds at once. Blocks with less end faster than a GPU can start them.
+inline constexpr int64_t kElementsInThread = 32;
+
 /// How a body that reduces runs through memory: what its schedule is chosen from. Where the task's
 /// order is fixed, nothing here depends on an address.
 struct RowGeometry {
@@ -35,6 +38,10 @@ struct RowGeometry {
   /// Whether the innermost axes end within a vector.
   bool is_ragged = false;
   bool is_aligned_by_row = false;
+  /// Whether rows that lie side by side are short enough for registers.
+  bool is_held_side_by_side = false;
+  /// Where only a few lie side by side: the threads for them, some of which may idle.
+  int64_t run_threads = kMostThreads;
 };
 
 }  // namespace meshfuse

@@ -41,7 +41,7 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
     };
     const auto literal = [&](int64_t size) { return body.pool->constant(size); };
     // The parts of columns may come first, so that a block's rows are all aligned alike.
-    const bool parts_lead = role == Role::Across && rows.is_aligned_by_row;
+    const bool parts_lead = role == outer && rows.is_aligned_by_row;
     if (role == in_parts && parts_lead) parts = take(body.parts());
     loop.bind(take(literal(blocking.sides[role].threads)), Binding::Thread);
     if (role == Role::Along) loop.bind(take(literal(blocking.cluster)), Binding::Cluster);

@@ -70,8 +70,8 @@ class StageBuilder {
     }
     // Rows lie in the order in which the main store reads them.
     std::sort(view.rows.begin(), view.rows.end());
-    const AxisId row = loop.merge(pick(axes, view.rows));
-    AxisId column = loop.merge(pick(axes, view.run));
+    const AxisId row = loop.merge(picked(axes, view.rows));
+    AxisId column = loop.merge(picked(axes, view.run));
     const Geometry::Walk& walk = geometry_.walks()[load];
     if (walk.strides[walk.order[0]] < 0) column = loop.reverse(column);
     const int64_t lanes = view.consecutive ? kVectorBytes / walk.element_bytes : 1;
@@ -100,7 +100,7 @@ class StageBuilder {
     }
     const int64_t lanes = view.consecutive ? kVectorBytes / narrowest : 1;
     LoopDomain loop = tiled_;
-    AxisId run = loop.merge(pick(within_, view.run));
+    AxisId run = loop.merge(picked(within_, view.run));
     // Rows go in the crossing access's order, so that neighbouring rows are neighbours there.
     std::vector<int> rows = crossing_.rows;
     rows.insert(rows.end(), crossing_.run.begin(), crossing_.run.end());
@@ -108,7 +108,7 @@ class StageBuilder {
       if (std::find(rows.begin(), rows.end(), axis) == rows.end()) rows.insert(rows.begin(), axis);
     }
     for (const int axis : view.run) std::erase(rows, axis);
-    const AxisId row = loop.merge(pick(within_, rows));
+    const AxisId row = loop.merge(picked(within_, rows));
 
     const int element_bytes = geometry_.walks()[stores[0]].element_bytes;
     const int64_t width = std::min<int64_t>(lanes, kVectorBytes / element_bytes);
@@ -132,13 +132,6 @@ class StageBuilder {
   }
 
  private:
-  static std::vector<AxisId> pick(const std::vector<AxisId>& axes, const std::vector<int>& which) {
-    std::vector<AxisId> picked;
-    picked.reserve(which.size());
-    for (const int axis : which) picked.push_back(axes[axis]);
-    return picked;
-  }
-
   Expr address(int access) const { return geometry_.body().accesses[access].address; }
 
   // Deals the points of `axes` to the threads in turn.
@@ -176,6 +169,7 @@ bool gains_from_tile(const Geometry& geometry, int access) {
 }  // namespace
 
 std::optional<int> access_needing_tiles(const Geometry& geometry) {
+  if (geometry.body().scatters) return std::nullopt;
   std::optional<int> largest;
   for (const int access : sequence(geometry.walks().size())) {
     const Geometry::Walk& walk = geometry.walks()[access];

@@ -1,0 +1,98 @@
+#include "schedule/pieces.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "schedule/geometry.h"
+
+namespace meshfuse {
+namespace {
+
+// With fewer, one body for all pieces is as fast, and serves any number of ranks.
+constexpr int64_t kFewestPointsForShapes = int64_t{1} << 22;
+
+// Its values in the pieces as a line in `piece`, if they lie on one.
+std::optional<Expr> line_through(const std::vector<int64_t>& values, Expr piece) {
+  const int64_t step = values[1] - values[0];
+  for (size_t k = 2; k < values.size(); ++k) {
+    if (values[k] - values[k - 1] != step) return std::nullopt;
+  }
+  return piece * Int(step, /*is_run_time=*/true) + Int(values[0], /*is_run_time=*/true);
+}
+
+// The pieces by where they start in a buffer of this rank's, if they cut its lines and are no more
+// than `most_bytes` apart.
+std::optional<std::vector<int>> order_if_close(const Body& body, int64_t most_bytes) {
+  for (const Access& access : body.accesses) {
+    if (access.is_in_window || access.buffers.size() > 1) continue;
+    std::vector<int> order = sequence(body.table.pieces());
+    std::vector<int64_t> starts;
+    for (const int piece : order) starts.push_back(body.table.at(piece)(access.address));
+    std::ranges::sort(order, {}, [&](int piece) { return starts[piece]; });
+    const int64_t apart = (starts[order[1]] - starts[order[0]]) * size_of(access.type);
+    if (apart <= most_bytes && apart % kCacheLineBytes != 0) return order;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Task> cut_by_piece_shape(const Task& task, const Body& body) {
+  std::map<std::vector<int64_t>, std::vector<size_t>> by_shape;
+  int64_t points = 0;
+  for (size_t piece = 0; piece < body.table.pieces(); ++piece) {
+    const Evaluation at = body.table.at(piece);
+    std::vector<int64_t> shape;
+    for (const Body::Axis& axis : body.axes) shape.push_back(at(axis.extent));
+    by_shape[shape].push_back(piece);
+    points += product(shape);
+  }
+  if (by_shape.size() == 1 || points < kFewestPointsForShapes) return {};
+  std::vector<Task> parts;
+  Task rest = task;
+  for (const auto& [shape, pieces] : by_shape) {
+    const bool is_alone = 8 * product(shape) * std::ssize(pieces) >= points;
+    std::vector<size_t>& own = (is_alone ? parts.emplace_back(task) : rest).pieces;
+    own.insert(own.end(), pieces.begin(), pieces.end());
+  }
+  // Parts run one after another, so they must not fill each other's cache lines.
+  if (parts.size() > 1 && order_if_close(body, kCacheLineBytes)) return {};
+  if (!rest.pieces.empty()) parts.push_back(rest);
+  return parts;
+}
+
+void fold_close_pieces(Body& body) {
+  const auto count = static_cast<int64_t>(body.table.pieces());
+  const auto has_one_extent = [](const Body::Axis& axis) { return axis.extent.is_constant(); };
+  const auto has_one_buffer = [](const Access& access) { return access.buffers.size() == 1; };
+  if (count == 1 || body.resizes || body.scatters ||
+      !std::ranges::all_of(body.axes, has_one_extent) ||
+      !std::ranges::all_of(body.accesses, has_one_buffer) ||
+      Geometry(body).points() < kFewestPointsForShapes)
+    return;
+  const std::optional<std::vector<int>> order = order_if_close(body, 4 * kCacheLineBytes);
+  if (!order) return;
+  const Expr piece = body.pool->variable("piece", {0, count - 1});
+  Substitution along_axis;
+  for (const auto& [values, column] : body.table.columns()) {
+    const std::optional<Expr> line = line_through(picked(values, *order), piece);
+    if (!line) return;
+    along_axis.set(column, *line);
+  }
+  body.substitute(along_axis);
+  for (Access& access : body.accesses) {
+    if (access.is_in_window) {
+      const Expr peer = along_axis(std::exchange(access.selector, body.pool->constant(0)));
+      access.address = access.address + peer * kPeerStride;
+      access.lowest = along_axis(access.lowest) + peer * kPeerStride;
+      access.highest = along_axis(access.highest) + peer * kPeerStride;
+    } else {
+      access.lowest = body.pool->constant({access.lowest.range().low, /*is_run_time=*/true});
+      access.highest = body.pool->constant({access.highest.range().high, /*is_run_time=*/true});
+    }
+  }
+  body.axes.push_back({piece, body.pool->constant({count, /*is_run_time=*/true}), kNoAxis});
+  body.table = PieceTable(*body.pool, 1);
+}
+
+}  // namespace meshfuse
