@@ -1,5 +1,3 @@
-#include "sharding/decompose.h"
-
 #include "access/ownership.h"
 #include "ir/builder.h"
 #include "ir/ops/reduce.h"
@@ -9,6 +7,7 @@
 #include "schedule/manual.h"
 #include "schedule/reduction/parts.h"
 #include "schedule/segments.h"
+#include "sharding/passes.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {

@@ -6,6 +6,10 @@
 
 namespace meshfuse {
 
+/// Replaces the ops whose form depends on sizes, and then those whose form depends on where
+/// propagation would put their operand.
+Graph write_out_ops(const Graph& graph, const Machine& machine);
+
 /// Complex transforms that follow each other commute. This puts those first that need no exchange.
 Graph order_transforms(Graph graph, const Machine& machine);
 
@@ -17,6 +21,14 @@ Graph open_up_ops(const Graph& graph);
 /// delivered layout differs from the one chosen, a copy carries it. Each output is then a value
 /// that is no input, in the layout to deliver.
 Graph propagate_layouts(const Graph& graph, const Machine& machine);
+
+/// Writes each statistic out as plain reductions, and cuts into parts the rows that one block or
+/// cluster cannot take. The new values get their layouts.
+Graph decompose_reductions(const Graph& graph, const GpuProperties& gpu);
+
+/// Rows that lie across memory cost a sector for each element. Where many are looked up, this
+/// stores the table row by row first.
+Graph turn_tables(const Graph& graph);
 
 /// Where resize ops read one value at shifts that are near each other, as a stencil does, has them
 /// all need the window that covers those. So no element travels twice.

@@ -16,7 +16,7 @@ struct Group {
   size_t begin, end;
 
   int64_t inside(size_t dim) const {
-    return product({shape.begin() + dim + 1, shape.begin() + end});
+    return std::accumulate(shape.begin() + dim + 1, shape.begin() + end, int64_t{1}, checked_mul);
   }
   // The first that has more than one element, or else the last.
   size_t leading() const {

@@ -1,10 +1,9 @@
-#include "sharding/turn_tables.h"
-
 #include "access/row_shape.h"
 #include "base/gpu.h"
 #include "base/integer.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"
+#include "sharding/passes.h"
 #include "sharding/rules.h"
 
 namespace meshfuse {

@@ -1,6 +1,5 @@
-#include "sharding/write_out.h"
-
 #include <algorithm>
+#include "sharding/passes.h"
 
 #include "ir/ops/op.h"
 #include "sharding/search.h"

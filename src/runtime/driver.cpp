@@ -20,14 +20,11 @@
 #include "schedule/kernels.h"
 #include "sharding/calls.h"
 #include "sharding/cost.h"
-#include "sharding/decompose.h"
 #include "sharding/exchanges.h"
 #include "sharding/overwrites.h"
 #include "sharding/passes.h"
 #include "sharding/peer/direct.h"
 #include "sharding/peer/shift_moves.h"
-#include "sharding/turn_tables.h"
-#include "sharding/write_out.h"
 
 namespace meshfuse {
 namespace {

@@ -57,6 +57,15 @@ MESHFUSE_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
   }
 }
 
+MESHFUSE_TEST(Peer, AnEmptyTensorMovesNothing) {
+  for (const char* shape : {"8, 0", "0, 8"}) {
+    const Plan plan = run_checked(
+        world, fmt::format("{}input a: f32[{}] on m[x, _]\nb = copy(a)\noutput b on m[_, x]", kLine,
+                           shape));
+    EXPECT_EQ(plan.explain().wire_bytes, 0);
+  }
+}
+
 MESHFUSE_TEST(Peer, AMoveStaysAfterOpsThatWouldNeedItTwice) {
   NEEDS_PEERS();
   const std::string text = kLine + R"(input a: f32[2 * x, 2 * x, 3 * x] on m[_, _, x]

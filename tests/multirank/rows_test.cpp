@@ -66,6 +66,33 @@ MESHFUSE_TEST(Rows, AreReducedAlongAnyDimensions) {
     run_checked(world, fmt::format("input a: {}\noutput b", statements));
 }
 
+MESHFUSE_TEST(Rows, ThatAUserPicksAreNormalizedInItsKernel) {
+  const std::string inputs = kLine + R"(input a: f32[x, 40, 301] on m[x, _, _]
+      input c: f32[x, 5, 301] on m[x, _, _]
+      input ids: i64[N]
+      b = )";
+  const auto steps_for = [&](const std::string& call, int ids) {
+    return step_names(run_checked(world, inputs + call + "\noutput b", {{"N", ids}}).explain());
+  };
+  for (const char* call :
+       {"slice(softmax(a, 2), 1, 3, 33)", "flip(softmax(a, 2), 1)", "cat([c, softmax(a, 2)], 1)",
+        "roll(layer_norm(a, 2, 1, 1e-5), 1, 7)", "index_select(softmax(a, 2), 1, ids)"})
+    EXPECT_EQ(steps_for(call, 9), "normalization") << call;
+  // Each row would be reduced many times.
+  EXPECT_EQ(steps_for("index_select(softmax(a, 2), 1, ids)", 200), "normalization pointwise");
+}
+
+MESHFUSE_TEST(Rows, SideBySideAreKeptInRegistersOrAlignedByPart) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  for (const auto& [statements, way] :
+       {std::pair("bf16[100, 640]\nb = softmax(a, 0)", "kept in registers"),
+        std::pair("f32[50, 37, 5]\nb = softmax(a, 1)", "kept in registers"),
+        std::pair("i8[9000, 1001]\nb = max(a, [0])", "each row is aligned")}) {
+    const Plan plan = run_checked(world, fmt::format("input a: {}\noutput b", statements));
+    EXPECT_THAT(plan.explain().steps.at(0).reason, HasSubstr(way)) << statements;
+  }
+}
+
 MESHFUSE_TEST(Rows, AnIdNarrowsNoOtherAccess) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const Explanation plan =

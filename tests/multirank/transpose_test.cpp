@@ -161,6 +161,15 @@ MESHFUSE_TEST(Transpose, FindsATileWhereShortRowsWouldOverfillSharedMemory) {
       output b padding(2, 1, 0, 1))");
 }
 
+MESHFUSE_TEST(Transpose, RealignsOddRowsThatItLooksUp) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  const Plan plan = run_checked(world, R"(input a: i8[301, 403]
+      input ids: i64[301]
+      b = transpose(index_select(a, 0, ids), 0, 1)
+      output b)");
+  EXPECT_EQ(plan.explain().steps.at(0).vector.at("a"), 16);
+}
+
 MESHFUSE_TEST(Transpose, IndexesTwoUsesOfAValueApart) {
   run_checked(world, "input a: f32[5, 5]\nb = a + transpose(a, 0, 1)\noutput b");
   run_checked(

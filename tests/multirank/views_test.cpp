@@ -162,6 +162,11 @@ MESHFUSE_TEST(Lookups, OfManyRowsThatLieAcrossMemoryTurnTheTableFirst) {
   EXPECT_EQ(step_names(explain_text(text, 1, {{"N", 1000}})), "transpose pointwise");
   EXPECT_EQ(step_names(explain_text(text, 1, {{"N", 10}})), "pointwise");
   run_checked(world, text, {{"N", 1000 * std::min(world.size(), 2)}});
+  EXPECT_EQ(step_names(explain_text(R"(input a: i8[1000, 10, 110]
+      input ids: i64[110]
+      b = index_select(reshape(transpose(a, 0, 2), [110, 10000]), 0, ids)
+      output b)")),
+            "transpose pointwise");
 }
 
 MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {

@@ -28,6 +28,7 @@ struct Interleaving {
 
 std::optional<Interleaving> interleaving_of(const Node& target, const Node& source) {
   const LocalShape share = largest_share(target);
+  if (product(share) == 0) return std::nullopt;
   const std::vector<int> order = allocation_order(target.layout, share.size());
   int64_t step = size_of(target.type);
   for (auto dim = order.rbegin(); dim != order.rend(); step *= share[*dim++]) {

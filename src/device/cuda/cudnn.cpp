@@ -114,14 +114,12 @@ void load_cudnn() {
 
 }  // namespace
 
-class Cudnn {
+class Cudnn : NotCopied {
  public:
   explicit Cudnn(Device& owner) : device(owner) {
     load_cudnn();
     check(fe::detail::create_handle(&handle), "cudnnCreate");
   }
-  Cudnn(const Cudnn&) = delete;
-  Cudnn& operator=(const Cudnn&) = delete;
   // The frontend throws only if the library lacks the function.
   ~Cudnn() {  // NOLINT(bugprone-exception-escape)
     if (fe::detail::destroy_handle(handle) != CUDNN_STATUS_SUCCESS) notice("cudnnDestroy failed");

@@ -13,8 +13,6 @@
 namespace meshfuse {
 namespace {
 
-using GraphPointer = std::shared_ptr<Graph>;
-
 bool is_extreme(const Op& op) {
   return op.scalar != nullptr && (op.scalar->name == "maximum" || op.scalar->name == "minimum");
 }

@@ -12,8 +12,6 @@
 namespace meshfuse {
 namespace {
 
-using GraphPointer = std::shared_ptr<Graph>;
-
 Value expand_real(const GraphPointer& graph, const Op& op, const Arguments& arguments) {
   return widely(real_value(graph, arguments.tensors[0]), [&](const Value& a) {
     Arguments widened = arguments;

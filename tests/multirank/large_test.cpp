@@ -1,0 +1,66 @@
+// The ways that only tensors of millions of elements take.
+#include "multirank/rank_test.h"
+
+namespace meshfuse {
+namespace {
+
+bool is_on_two_peers(const World& world) {
+  return world.transport() == "peer" && world.size() == 2;
+}
+
+std::vector<Explanation::Step> kernels_of(const World& world, const std::string& statements) {
+  std::vector<Explanation::Step> steps = run_checked(world, kLine + statements).explain().steps;
+  std::erase_if(steps, [](const Explanation::Step& step) { return step.kind != "kernel"; });
+  return steps;
+}
+
+MESHFUSE_TEST(Large, PiecesThatLieCloseTogetherBecomeAnAxis) {
+  if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
+  for (const char* statements :
+       {"input a: i8[540000 * x, 4 * x] on m[_, x]\nb = copy(a)\noutput b on m[x, _]",
+        "input a: i8[430000 * x, 5 * x] on m[x, _]\nb = copy(a)\noutput b on m[_, x]"}) {
+    const std::vector<Explanation::Step> kernels = kernels_of(world, statements);
+    ASSERT_EQ(kernels.size(), 1) << statements;
+    EXPECT_EQ(kernels[0].pieces, 1) << statements;
+    EXPECT_EQ(kernels[0].vector.at("b"), 16) << statements;
+  }
+}
+
+MESHFUSE_TEST(Large, TinyUnevenRunsArriveInTheirSendersOrder) {
+  if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
+  const std::vector<Explanation::Step> kernels = kernels_of(
+      world, "input a: i8[100000 * x, 11] on m[_, x:balanced]\nb = copy(a)\noutput b on m[x, _]");
+  ASSERT_EQ(kernels.size(), 2);
+  EXPECT_EQ(kernels[1].vector.at("b"), 16);
+}
+
+MESHFUSE_TEST(Large, PiecesOfEachShapeGetABody) {
+  if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
+  EXPECT_EQ(kernels_of(world, R"(input a: i8[2051, 4099] on m[_, x:balanced]
+                                 b = transpose(a, 0, 1)
+                                 output b on m[_, x:balanced])")
+                .size(),
+            2);
+}
+
+MESHFUSE_TEST(Large, ShortInnerRunsAreReducedLast) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  const std::vector<Explanation::Step> kernels =
+      kernels_of(world, "input a: i8[2000, 600, 7]\nb = sum(a, [0, 2])\noutput b");
+  ASSERT_EQ(kernels.size(), 2);
+  EXPECT_EQ(kernels[0].vector.at("a"), 8);
+}
+
+MESHFUSE_TEST(Large, EachSourceOfACatGetsItsOwnTiles) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  const std::vector<Explanation::Step> kernels = kernels_of(world, R"(input a: i8[4100, 3000]
+      input c: i8[4100, 1100]
+      b = transpose(cat([a, c], 1), 0, 1)
+      output b)");
+  ASSERT_EQ(kernels.size(), 2);
+  EXPECT_FALSE(kernels[0].vector.contains("c"));
+  EXPECT_FALSE(kernels[1].vector.contains("a"));
+}
+
+}  // namespace
+}  // namespace meshfuse
