@@ -61,7 +61,7 @@ endfunction()
 
 # These take long on the host, and are about a rank's own kernels. It runs them, and the
 # full count of random cases, on few threads.
-set(slow_on_host Rows.AndColumns*:Rows.SideBySide*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*:Lookups.OfManyRows*:Large.*)
+set(slow_on_host Rows.AndColumns*:Rows.*SideBySide*:Into.NeedsNoScratch*:Attention.WorksInBlocks*:Orderings.PickFromLong*:Lookups.OfManyRows*:Large.*)
 foreach(device ${devices})
   set(slow None)
   set(quick)

@@ -57,6 +57,8 @@ std::map<Key, RowUse> survey(const Graph& graph) {
     use.element_bytes = std::max(use.element_bytes, own.element_bytes);
     use.narrowest_bytes = std::min(use.narrowest_bytes, own.narrowest_bytes);
     use.is_read_twice = use.is_read_twice || node.op->kind == OpKind::Statistic;
+    use.is_normalized =
+        use.is_normalized || node.op->name == "var" || node.op->name.ends_with("softmax");
   }
   for (auto& [key, use] : uses) {
     std::vector<int> others = sequence(key.first.size());

@@ -76,6 +76,7 @@ class AddressBuilder {
         index = index + runs_.back() *
                             field([](const Span& span) { return span.count > 1 ? span.step : 0; });
       }
+      if (const Span& first = cells[0].spans[axis]; first.count > 1) body.cycles[axis] = first.step;
       within_cell_.set(variables[axis], index);
     }
   }

@@ -28,7 +28,12 @@ RowShape row_shape(const Node& node, const Graph& graph) {
   const std::optional<int> innermost = innermost_dim(operand);
   LocalShape across = largest_share(operand);
   RowShape shape = {1, 1, !innermost};
-  for (const int dim : reduced_dims(node, graph)) {
+  const std::vector<int> dims = reduced_dims(node, graph);
+  for (const int dim : allocation_order(operand.layout, across.size())) {
+    if (across[dim] > 1)
+      shape.abreast = std::ranges::count(dims, dim) > 0 ? 1 : shape.abreast * across[dim];
+  }
+  for (const int dim : dims) {
     shape.length *= std::exchange(across[dim], 1);
     shape.runs_along_rows = shape.runs_along_rows || dim == innermost;
   }

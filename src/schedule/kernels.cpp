@@ -16,11 +16,29 @@ constexpr size_t kMostSections = 64;
 // With fewer, testing for the source costs less than further launches.
 constexpr int64_t kFewestPointsForKernels = int64_t{1} << 24;
 
-// None if it is to stay whole. Each part that takes tiles is a kernel.
-std::vector<Task> parts_of(const Task& task, const Geometry& whole) {
-  if (whole.body().table.pieces() > 1) return cut_by_piece_shape(task, whole.body());
-  if (whole.points() < kFewestPointsForKernels && access_needing_tiles(whole)) return {};
-  return cut_at_seams(task, whole.body());
+using Bodies = std::vector<std::unique_ptr<Body>>;
+
+// A body without rows, in the parts that are best scheduled apart.
+Bodies parts_of(std::unique_ptr<Body> whole, const Task& task, const Frame& frame,
+                const Stored& stored) {
+  const auto built = [&](const std::vector<Task>& parts) {
+    Bodies bodies;
+    for (const Task& part : parts)
+      bodies.push_back(std::make_unique<Body>(build_body(frame, part, stored)));
+    return bodies;
+  };
+  Bodies parts;
+  if (whole->table.pieces() > 1) {
+    parts = built(cut_after_whole_cycles(task, *whole));
+    if (!parts.empty() && fold_close_pieces(*parts[0])) return parts;
+    parts = built(cut_by_piece_shape(task, *whole));
+  } else if (const Geometry geometry(*whole);
+             geometry.points() >= kFewestPointsForKernels || !access_needing_tiles(geometry)) {
+    parts = built(cut_at_seams(task, *whole));
+  }
+  if (parts.empty()) parts.push_back(std::move(whole));
+  for (const std::unique_ptr<Body>& part : parts) fold_close_pieces(*part);
+  return parts;
 }
 
 Section make_section(std::unique_ptr<Body> body, Schedule schedule) {
@@ -28,8 +46,7 @@ Section make_section(std::unique_ptr<Body> body, Schedule schedule) {
   return {std::move(body), std::move(schedule)};
 }
 
-std::vector<Section> share_kernel(std::vector<std::unique_ptr<Body>> bodies,
-                                  const GpuProperties& gpu) {
+std::vector<Section> share_kernel(Bodies bodies, const GpuProperties& gpu) {
   for (const std::unique_ptr<Body>& body : bodies) unroll_across_seams(*body);
   std::vector<Geometry> geometries;
   int threads = 0;
@@ -55,7 +72,7 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
                                                    const std::vector<Task>& tasks,
                                                    const Stored& stored, const GpuProperties& gpu) {
   std::vector<std::vector<Section>> kernels;
-  std::vector<std::unique_ptr<Body>> pointwise;
+  Bodies pointwise;
   const auto add_alone = [&](std::unique_ptr<Body> body, Schedule schedule) {
     kernels.emplace_back().push_back(make_section(std::move(body), std::move(schedule)));
   };
@@ -81,12 +98,7 @@ std::vector<std::vector<Section>> schedule_kernels(const Frame& frame,
       add_alone(std::move(body), std::move(schedule));
       continue;
     }
-    std::vector<std::unique_ptr<Body>> parts;
-    for (const Task& part : parts_of(task, Geometry(*body)))
-      parts.push_back(std::make_unique<Body>(build_body(frame, part, stored)));
-    if (parts.empty()) parts.push_back(std::move(body));
-    for (std::unique_ptr<Body>& part : parts) {
-      fold_close_pieces(*part);
+    for (std::unique_ptr<Body>& part : parts_of(std::move(body), task, frame, stored)) {
       const Geometry geometry(*part);
       if (const std::optional<int> crossing = access_needing_tiles(geometry)) {
         add_alone(std::move(part),

@@ -89,9 +89,9 @@ AxisId LoopDomain::shift(AxisId axis, Expr address, int64_t multiple) {
   return add({Transform::Kind::Shift, {axis}, {}, multiple, address}, {extent(axis)});
 }
 
-void LoopDomain::bind_parts(AxisId axis) {
-  bind(axis, Binding::Block);
-  parts_ = axis;
+AxisId LoopDomain::as_parts(AxisId axis) {
+  roles_[axis] = Role::Across;
+  return parts_.emplace(axis);
 }
 
 Expr LoopDomain::count(Binding binding, std::optional<Role> wanted) const {
@@ -192,10 +192,10 @@ LoopNest LoopDomain::nest(const Position& position) const {
     for (const AxisId axis : merged[binding])
       nest.leads[role(axis)].push_back(nest.indices[axis] * -1);
   }
+  undo(transforms_.size(), nest.indices, &nest.conditions);
   for (size_t axis = 0; axis < body_->axes.size() && parts_; ++axis) {
     if (roles_[axis] == Role::Part) nest.indices[axis] = nest.indices[*parts_];
   }
-  undo(transforms_.size(), nest.indices, &nest.conditions);
   return nest;
 }
 

@@ -84,8 +84,8 @@ class LoopDomain {
   void ignore(AxisId inner) { ignored_.push_back(inner); }
   /// Axes with one binding nest in the order of these calls, outermost first.
   void bind(AxisId axis, Binding binding) { bindings_.emplace_back(axis, binding); }
-  /// Binds an axis to blocks, and makes its index that of the body's axis of parts, if it has one.
-  void bind_parts(AxisId axis);
+  /// Makes its index that of the body's axis of parts, if it has one. It then tells rows apart.
+  AxisId as_parts(AxisId axis);
 
   /// The product of the extents with this binding, and with this role if one is given.
   Expr count(Binding binding, std::optional<Role> wanted = std::nullopt) const;

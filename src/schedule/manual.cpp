@@ -150,7 +150,7 @@ class HandScheduler {
     MF_USER_CHECK(!body_.reduces(Role::Across) || (loop_.count(Binding::Block).is(1) &&
                                                    loop_.count(Binding::Serial, Role::Along).is(1)),
                   "its kernel reduces rows and columns, so a row must be on threads or unrolled");
-    loop_.bind_parts(loop_.split(blocks, parts).inner);
+    loop_.bind(loop_.as_parts(loop_.split(blocks, parts).inner), Binding::Block);
   }
 
   std::vector<Axis>::iterator unbound(int position) {

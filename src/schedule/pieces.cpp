@@ -11,13 +11,21 @@ namespace {
 // With fewer, one body for all pieces is as fast, and serves any number of ranks.
 constexpr int64_t kFewestPointsForShapes = int64_t{1} << 22;
 
-// Its values in the pieces as a line in `piece`, if they lie on one.
-std::optional<Expr> line_through(const std::vector<int64_t>& values, Expr piece) {
-  const int64_t step = values[1] - values[0];
-  for (size_t k = 2; k < values.size(); ++k) {
-    if (values[k] - values[k - 1] != step) return std::nullopt;
+// Values as a line in `piece`, with up to so many jumps, as uneven shares make them.
+std::optional<Expr> line_through(const std::vector<int64_t>& values, Expr piece, int jumps) {
+  std::vector<int64_t> steps(values.size());
+  std::adjacent_difference(values.begin(), values.end(), steps.begin());
+  const int64_t usual = *std::ranges::max_element(
+      steps.begin() + 1, steps.end(), {},
+      [&](int64_t step) { return std::count(steps.begin() + 1, steps.end(), step); });
+  const int64_t count = std::ssize(values);
+  Expr line = piece * Int(usual, /*is_run_time=*/true) + Int(values[0], /*is_run_time=*/true);
+  for (int64_t k = 1; k < count; ++k) {
+    if (steps[k] == usual) continue;
+    if (jumps-- == 0) return std::nullopt;
+    line = line + (piece + (count - k)) / count * Int(steps[k] - usual, /*is_run_time=*/true);
   }
-  return piece * Int(step, /*is_run_time=*/true) + Int(values[0], /*is_run_time=*/true);
+  return line;
 }
 
 // The pieces by where they start in a buffer of this rank's, if they cut its lines and are no more
@@ -61,7 +69,20 @@ std::vector<Task> cut_by_piece_shape(const Task& task, const Body& body) {
   return parts;
 }
 
-void fold_close_pieces(Body& body) {
+std::vector<Task> cut_after_whole_cycles(const Task& task, const Body& body) {
+  for (const auto& [axis, cycle] : body.cycles) {
+    const Span& all = task.window[axis];
+    const int64_t left = all.length % cycle;
+    if (left == 0 || all.count > 1 || Geometry(body).points() < kFewestPointsForShapes) continue;
+    std::vector<Task> parts = {task, task};
+    parts[0].window[axis] = interval(all.start, all.length - left);
+    parts[1].window[axis] = interval(all.end() - left, left);
+    return parts;
+  }
+  return {};
+}
+
+bool fold_close_pieces(Body& body) {
   const auto count = static_cast<int64_t>(body.table.pieces());
   const auto has_one_extent = [](const Body::Axis& axis) { return axis.extent.is_constant(); };
   const auto has_one_buffer = [](const Access& access) { return access.buffers.size() == 1; };
@@ -69,14 +90,18 @@ void fold_close_pieces(Body& body) {
       !std::ranges::all_of(body.axes, has_one_extent) ||
       !std::ranges::all_of(body.accesses, has_one_buffer) ||
       Geometry(body).points() < kFewestPointsForShapes)
-    return;
+    return false;
   const std::optional<std::vector<int>> order = order_if_close(body, 4 * kCacheLineBytes);
-  if (!order) return;
+  if (!order) return false;
   const Expr piece = body.pool->variable("piece", {0, count - 1});
   Substitution along_axis;
   for (const auto& [values, column] : body.table.columns()) {
-    const std::optional<Expr> line = line_through(picked(values, *order), piece);
-    if (!line) return;
+    const bool is_local =
+        std::ranges::any_of(body.accesses, [&, own = column](const Access& access) {
+          return !access.is_in_window && access.address.depends_on(own);
+        });
+    const std::optional<Expr> line = line_through(picked(values, *order), piece, is_local ? 0 : 2);
+    if (!line) return false;
     along_axis.set(column, *line);
   }
   body.substitute(along_axis);
@@ -93,6 +118,7 @@ void fold_close_pieces(Body& body) {
   }
   body.axes.push_back({piece, body.pool->constant({count, /*is_run_time=*/true}), kNoAxis});
   body.table = PieceTable(*body.pool, 1);
+  return true;
 }
 
 }  // namespace meshfuse

@@ -62,7 +62,7 @@ Schedule schedule_segments(const Body& body, const Task& task) {
   const LoopDomain::Parts threads =
       loop.split(all_owned, std::min(kThreads, loop.extent(all_owned).range().high));
   const LoopDomain::Parts parts = loop.split_outer(loop.merge(ids), body.parts());
-  loop.bind_parts(parts.outer);
+  loop.bind(loop.as_parts(parts.outer), Binding::Block);
   loop.bind(threads.outer, Binding::Block);
   loop.bind(threads.inner, Binding::Thread);
   loop.bind(parts.inner, Binding::Serial);

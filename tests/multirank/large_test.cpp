@@ -26,6 +26,15 @@ MESHFUSE_TEST(Large, PiecesThatLieCloseTogetherBecomeAnAxis) {
   }
 }
 
+MESHFUSE_TEST(Large, ACyclesLastRoundIsTakenApart) {
+  if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
+  const std::vector<Explanation::Step> kernels = kernels_of(
+      world, "input a: i8[4100, 2111] on m[_, x:cyclic(7)]\nb = copy(a)\noutput b on m[x, _]");
+  ASSERT_EQ(kernels.size(), 2);
+  EXPECT_EQ(kernels[0].pieces, 1);
+  EXPECT_EQ(kernels[1].pieces, 2);
+}
+
 MESHFUSE_TEST(Large, TinyUnevenRunsArriveInTheirSendersOrder) {
   if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
   const std::vector<Explanation::Step> kernels = kernels_of(
@@ -49,6 +58,17 @@ MESHFUSE_TEST(Large, ShortInnerRunsAreReducedLast) {
       kernels_of(world, "input a: i8[2000, 600, 7]\nb = sum(a, [0, 2])\noutput b");
   ASSERT_EQ(kernels.size(), 2);
   EXPECT_EQ(kernels[0].vector.at("a"), 8);
+}
+
+MESHFUSE_TEST(Large, RowsOfWhichOnlyTotalsAreUsedGoInParts) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  const std::string inputs = "input a: f64[R, 9001]\ninput ids: i64[R]\nb = ";
+  for (const std::string call : {"argmax(a, 1)", "cross_entropy(a, ids)"}) {
+    const std::string text = inputs + call + "\noutput b";
+    EXPECT_THAT(run_checked(world, text, {{"R", 250}}).explain().steps.at(0).reason,
+                HasSubstr("parts; it is kept in registers"));
+    EXPECT_EQ(step_names(explain_text(text, 1, {{"R", 8}})), "normalization");
+  }
 }
 
 MESHFUSE_TEST(Large, EachSourceOfACatGetsItsOwnTiles) {

@@ -93,6 +93,15 @@ MESHFUSE_TEST(Rows, SideBySideAreKeptInRegistersOrAlignedByPart) {
   }
 }
 
+MESHFUSE_TEST(Rows, AFewSideBySideFillVectorsWithTheirParts) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  for (const char* statements :
+       {"i8[2, 160001, 7]\nb = max(a, [1])", "i8[700, 700, 3]\nb = sum(a, [0, 1])"}) {
+    const Plan plan = run_checked(world, fmt::format("input a: {}\noutput b", statements));
+    EXPECT_EQ(plan.explain().steps.at(0).vector.at("a"), 16) << statements;
+  }
+}
+
 MESHFUSE_TEST(Rows, AnIdNarrowsNoOtherAccess) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   const Explanation plan =
@@ -264,6 +273,16 @@ MESHFUSE_TEST(Statistics, MatchTheirDefinitions) {
   EXPECT_THAT(dropped, ::testing::Each(::testing::AnyOf(0, 4)));
   EXPECT_NEAR(std::count(dropped.begin(), dropped.end(), 0), 5000, 300);
   EXPECT_THAT(of_rows(world, "dropout(a, 1, 5)", ones), ::testing::Each(0));
+}
+
+MESHFUSE_TEST(Check, AllowsForARunningSumsRoundingThatTips) {
+  if (world.size() != 8) GTEST_SKIP() << "it needs eight ranks";
+  run_checked(world, R"(mesh m = (z: 2, y: 2, x: 2)
+      input in0: bf16[3, 76, 3, 16]
+      input t3: f32[3, 76, 3, 16]
+      input in2: bf16[16, 17] on m[z:sizes(15, 1), x:balanced*y:cyclic(1)]
+      b = sum(cumsum(matmul(in0 + cast(max(t3, [-1], 1), bf16), in2), 1, 1), [3], 0)
+      output b)");
 }
 
 MESHFUSE_TEST(Check, AllowsForCancellationButNotForAWrongSum) {

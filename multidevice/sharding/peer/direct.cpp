@@ -16,6 +16,8 @@ namespace {
 // What NVLink carries in about the time of a second wait.
 constexpr int64_t kMostBytesInOneShot = 2 << 20;
 constexpr int64_t kLongRunBytes = 32 << 10;
+// In such a row, what is left after a cycle's last whole round costs little.
+constexpr int64_t kLongRowBytes = 1024;
 // With fewer, a second kernel costs more than parts of sectors do.
 constexpr int64_t kFewestForTwoPasses = int64_t{1} << 20;
 
@@ -24,6 +26,8 @@ struct Interleaving {
   int dim;
   // In bytes: what one sender has at a stretch, and the whole dimension.
   int64_t run, row;
+  // Whether the target has all of that dimension, and the senders' runs follow at even steps.
+  bool is_regular;
 };
 
 std::optional<Interleaving> interleaving_of(const Node& target, const Node& source) {
@@ -33,21 +37,25 @@ std::optional<Interleaving> interleaving_of(const Node& target, const Node& sour
   int64_t step = size_of(target.type);
   for (auto dim = order.rbegin(); dim != order.rend(); step *= share[*dim++]) {
     int64_t run = largest_share(source)[*dim];
-    for (const Split& split : source.layout.splits[*dim]) {
+    const std::vector<Split>& splits = source.layout.splits[*dim];
+    for (const Split& split : splits) {
       if (split.kind == Split::Kind::Cyclic) run = std::min(run, split.arguments[0].value());
     }
-    if (run < share[*dim]) return Interleaving{*dim, run * step, share[*dim] * step};
+    if (run >= share[*dim]) continue;
+    Interleaving dealt = {*dim, run * step, share[*dim] * step, false};
+    if (share[*dim] == target.shape[*dim].value() && splits.size() == 1) {
+      const int64_t round = dealt.run * ranks_along(source.layout, splits[0]);
+      dealt.is_regular =
+          dealt.row % round == 0 || (round < dealt.row && dealt.row >= kLongRowBytes);
+    }
+    return dealt;
   }
   return std::nullopt;
 }
 
-// Whether each receiver can load all its senders' runs side by side, from an input's equal shares.
-bool can_be_pulled_whole(const Node& move, const Interleaving& dealt, const Graph& graph) {
+// Whether its receivers can load a move's elements from an input, and no more bytes then travel.
+bool can_be_pulled(const Node& move, const Graph& graph) {
   const Node* source = &graph[move.operands[0]];
-  const int64_t share = largest_share(*source)[dealt.dim];
-  if (dealt.row % dealt.run != 0 ||
-      share * (dealt.row / dealt.run) != move.shape[dealt.dim].value())
-    return false;
   for (; source->op->kind != OpKind::Input; source = &graph[source->operands[0]]) {
     const OpKind kind = source->op->kind;
     if (kind != OpKind::Move && kind != OpKind::Cast && kind != OpKind::Elementwise) return false;
@@ -109,7 +117,7 @@ bool shares_sectors(ValueId reshard, const Graph& graph) {
   };
   const int64_t edges =
       dealt->run | dealt->row | bytes_in(target.layout.halo) | bytes_in(target.layout.padding);
-  return dealt->run < kLongRunBytes && edges % kSectorBytes != 0;
+  return dealt->run < (edges % kSectorBytes != 0 ? kLongRunBytes : kCacheLineBytes);
 }
 
 Graph lengthen_runs(const Graph& graph, const Machine& machine) {
@@ -120,7 +128,7 @@ Graph lengthen_runs(const Graph& graph, const Machine& machine) {
     const LocalShape share = largest_share(node);
     const std::optional<Interleaving> dealt = interleaving_of(node, source);
     if (!dealt || dealt->run >= (size_of(node.type) == 1 ? 2 : 1) * kSectorBytes ||
-        can_be_pulled_whole(node, *dealt, result) || node.layout.preimage ||
+        (dealt->is_regular && can_be_pulled(node, result)) || node.layout.preimage ||
         fills_halo(node.layout) ||
         product(share) < std::max(kFewestForTwoPasses, dealt->row * kCacheLineBytes) ||
         !partial_axes(source.layout).empty() || !is_direct(source.layout, node, machine))

@@ -20,8 +20,9 @@ Graph split_all_reduces(const Graph& graph, const Machine& machine);
 /// outermost. The receiver then transposes it.
 Graph lengthen_runs(const Graph& graph, const Machine& machine);
 
-/// Whether a move's senders would each write part of many sectors. Memory takes as long for such a
-/// part as for ten whole ones, unless the rest follows while it is in cache.
+/// Whether a move's senders would each write part of many sectors, or of every cache line. Memory
+/// takes as long for part of a sector as for ten whole ones, unless the rest follows while it is in
+/// cache.
 bool shares_sectors(ValueId reshard, const Graph& graph);
 
 }  // namespace meshfuse

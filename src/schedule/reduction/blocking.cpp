@@ -36,7 +36,7 @@ class BlockingChooser {
       : rows_(rows),
         gpu_(gpu),
         has_columns_(rows.body.reduces(Role::Across)),
-        parts_(has_columns_ ? 1 : rows.body.parts().constant().value),
+        parts_(has_columns_ || rows.has_parts_abreast ? 1 : rows.body.parts().constant().value),
         length_(ceil_div(rows.extents.along, parts_)),
         most_unroll_(std::max<int64_t>(1, kElementsInThread / rows.lanes)) {
     // What is read once stays packed until it is used.

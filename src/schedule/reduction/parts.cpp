@@ -11,12 +11,14 @@ namespace {
 constexpr int64_t kBlocksWanted = 16;
 // A block reads this much in about the time that a second kernel takes.
 constexpr int64_t kBytesWorthAKernel = int64_t{128} << 10;
+// In a longer row, parts that stay in registers beat shared memory for totals of several passes.
+constexpr int64_t kBytesWorthParts = int64_t{48} << 10;
 // Side by side, a part's totals are to be little beside its rows, and kept rows to fill 64 KB.
 constexpr int64_t kRowsInPart = 512;
 
 // Elements of a row that are this many apart lie alike in their vectors.
 int64_t period_of(const RowUse& use) {
-  return kVectorBytes / std::gcd<int64_t>(use.shape.rows * use.narrowest_bytes, kVectorBytes);
+  return kVectorBytes / std::gcd<int64_t>(use.shape.abreast * use.narrowest_bytes, kVectorBytes);
 }
 
 // Blocks that loop over rows, as many as run at once.
@@ -33,7 +35,7 @@ int64_t parts_beside_rows(const RowUse& use, const GpuProperties& gpu) {
 }
 
 std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties& gpu) {
-  const auto [rows, length, runs_along_rows] = use.shape;
+  const auto [rows, length, runs_along_rows, abreast] = use.shape;
   // A block takes at least a cache line of rows.
   const int64_t line = std::min<int64_t>(rows * use.element_bytes, kCacheLineBytes);
   const int64_t most = ceil_div(length * line, kRowsInPart * kCacheLineBytes);
@@ -62,15 +64,18 @@ bool column_totals_fit(int64_t row_length, const GpuProperties& gpu) {
 }
 
 std::optional<int64_t> parts_of_row(const RowUse& use, const GpuProperties& gpu) {
-  const auto [rows, length, runs_along_rows] = use.shape;
+  const auto [rows, length, runs_along_rows, abreast] = use.shape;
   if (use.crosses_rows && !use.is_read_twice && column_totals_fit(rows, gpu))
     return parts_beside_rows(use, gpu);
 
   if (!runs_along_rows) return parts_side_by_side(use, gpu);
 
   // Threads round a block's share up a little.
-  if (length * use.element_bytes <= kept_bytes_in_block(gpu) * 15 / 16 * gpu.cluster_blocks)
-    return std::nullopt;
+  const int64_t kept = kept_bytes_in_block(gpu) * 15 / 16 * gpu.cluster_blocks;
+  const int64_t bytes = length * use.element_bytes;
+  const bool prefers_parts = use.is_read_twice && !use.is_normalized &&
+                             rows * bytes >= kBytesWorthAKernel * gpu.multiprocessors;
+  if (bytes <= (prefers_parts ? kBytesWorthParts : kept)) return std::nullopt;
   if (use.is_read_twice) return ceil_div(length, kElementsInPart / 2);
   const int64_t wanted = kBlocksWanted * gpu.multiprocessors;
   if (rows * gpu.cluster_blocks >= wanted) return std::nullopt;

@@ -14,6 +14,8 @@ struct RowUse {
   int element_bytes = 1, narrowest_bytes = 1;
   /// Whether a reduction of them needs an earlier one's result.
   bool is_read_twice = false;
+  /// Whether their elements may be needed once more after the last total.
+  bool is_normalized = false;
   /// Whether they are the columns of other rows that are reduced, and so can share that kernel.
   bool crosses_rows = false;
 };

@@ -38,6 +38,8 @@ struct RowGeometry {
   /// Whether the innermost axes end within a vector.
   bool is_ragged = false;
   bool is_aligned_by_row = false;
+  /// Whether the parts take a row's elements in turn, and are within `axes.across`.
+  bool has_parts_abreast = false;
   /// Whether rows that lie side by side are short enough for registers.
   bool is_held_side_by_side = false;
   /// Where only a few lie side by side: the threads for them, some of which may idle.

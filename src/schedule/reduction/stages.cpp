@@ -30,7 +30,7 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
   const Role in_parts = body.reduces(Role::Across) ? Role::Across : Role::Along;
   const Role outer = rows.inner == Role::Along ? Role::Across : Role::Along;
   AxisId across_blocks = 0;
-  AxisId parts = 0;
+  std::optional<AxisId> parts;
   // Each side is dealt out from the inside: to threads, a cluster's blocks, unrolling and parts.
   for (const Role role : {outer, rows.inner}) {
     AxisId left = rows.axes[role];
@@ -42,11 +42,12 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
     const auto literal = [&](int64_t size) { return body.pool->constant(size); };
     // The parts of columns may come first, so that a block's rows are all aligned alike.
     const bool parts_lead = role == outer && rows.is_aligned_by_row;
-    if (role == in_parts && parts_lead) parts = take(body.parts());
+    const bool has_parts = role == in_parts && !rows.has_parts_abreast;
+    if (has_parts && parts_lead) parts = take(body.parts());
     loop.bind(take(literal(blocking.sides[role].threads)), Binding::Thread);
     if (role == Role::Along) loop.bind(take(literal(blocking.cluster)), Binding::Cluster);
     loop.bind(take(literal(blocking.sides[role].unroll)), Binding::Unroll);
-    if (role == in_parts && !parts_lead) parts = take(body.parts());
+    if (has_parts && !parts_lead) parts = take(body.parts());
     if (role == Role::Across && role != in_parts) {
       across_blocks = left;
     } else {
@@ -57,7 +58,7 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
   // Blocks that run together read memory that lies together.
   if (in_parts == Role::Along && rows.inner == Role::Along)
     loop.bind(across_blocks, Binding::Block);
-  loop.bind_parts(parts);
+  if (parts) loop.bind(loop.as_parts(*parts), Binding::Block);
   if (in_parts == Role::Along && rows.inner == Role::Across)
     loop.bind(across_blocks, Binding::Block);
 
