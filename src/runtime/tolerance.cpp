@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "base/integer.h"
@@ -116,6 +117,9 @@ Arrays shaken_reference(const Fusion& fusion, Arrays inputs, const Sizes& sizes,
           shake(result, size_of_terms(node, graph, operands), seed + id);
         } else if (op != nullptr && (op->rule == TypeRule::Floating || op->name == "pow")) {
           shake(result, 0, seed + id);
+        } else if (node.op->kind == OpKind::Cast && rounds_along_rows(graph[node.operands[0]])) {
+          // Its rounding may tip, too seldom for a few runs to show that.
+          shake(result, std::numeric_limits<double>::min(), seed + id);
         }
       });
 }
