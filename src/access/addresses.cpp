@@ -76,7 +76,7 @@ class AddressBuilder {
         index = index + runs_.back() *
                             field([](const Span& span) { return span.count > 1 ? span.step : 0; });
       }
-      if (const Span& first = cells[0].spans[axis]; first.count > 1) body.cycles[axis] = first.step;
+      note_last_round(axis);
       within_cell_.set(variables[axis], index);
     }
   }
@@ -143,6 +143,18 @@ class AddressBuilder {
   }
 
  private:
+  void note_last_round(int axis) {
+    const Span& first = cells_[0].spans[axis];
+    int64_t start = first.start;
+    int64_t end = first.end();
+    for (const Cell& cell : cells_) {
+      start = std::min(start, cell.spans[axis].start);
+      end = std::max(end, cell.spans[axis].end());
+    }
+    if (first.count > 1 && (end - start) % first.step != 0)
+      body_.last_rounds[axis] = end - (end - start) % first.step;
+  }
+
   template <class Read>
   Expr column(Read read) {
     std::vector<Int> values;

@@ -167,8 +167,9 @@ struct Body {
   bool sums_terms = false;
   /// For each task axis, the indices at which a resize op changes its source.
   std::map<int, std::set<int64_t>> seams{};
-  /// For each task axis that pieces are dealt along, the length of a round.
-  std::map<int, int64_t> cycles{};
+  /// For each task axis that pieces are dealt along, where the last round starts if it is not
+  /// whole.
+  std::map<int, int64_t> last_rounds{};
   std::vector<HandSchedule> hand_schedules{};
 
   /// How far the address moves for a step along an axis.

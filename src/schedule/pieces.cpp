@@ -70,13 +70,12 @@ std::vector<Task> cut_by_piece_shape(const Task& task, const Body& body) {
 }
 
 std::vector<Task> cut_after_whole_cycles(const Task& task, const Body& body) {
-  for (const auto& [axis, cycle] : body.cycles) {
+  for (const auto& [axis, start] : body.last_rounds) {
     const Span& all = task.window[axis];
-    const int64_t left = all.length % cycle;
-    if (left == 0 || all.count > 1 || Geometry(body).points() < kFewestPointsForShapes) continue;
+    if (all.count > 1 || Geometry(body).points() < kFewestPointsForShapes) continue;
     std::vector<Task> parts = {task, task};
-    parts[0].window[axis] = interval(all.start, all.length - left);
-    parts[1].window[axis] = interval(all.end() - left, left);
+    parts[0].window[axis] = interval(all.start, start - all.start);
+    parts[1].window[axis] = interval(start, all.end() - start);
     return parts;
   }
   return {};
@@ -96,17 +95,18 @@ bool fold_close_pieces(Body& body) {
   const Expr piece = body.pool->variable("piece", {0, count - 1});
   Substitution along_axis;
   for (const auto& [values, column] : body.table.columns()) {
-    const bool is_local =
+    const bool is_even =
         std::ranges::any_of(body.accesses, [&, own = column](const Access& access) {
-          return !access.is_in_window && access.address.depends_on(own);
+          return (access.is_in_window ? access.selector : access.address).depends_on(own);
         });
-    const std::optional<Expr> line = line_through(picked(values, *order), piece, is_local ? 0 : 2);
+    const std::optional<Expr> line = line_through(picked(values, *order), piece, is_even ? 0 : 2);
     if (!line) return false;
     along_axis.set(column, *line);
   }
   body.substitute(along_axis);
   for (Access& access : body.accesses) {
-    if (access.is_in_window) {
+    // Vectors may now run from piece to piece, unless each is another peer's.
+    if (!access.selector.is_constant()) {
       const Expr peer = along_axis(std::exchange(access.selector, body.pool->constant(0)));
       access.address = access.address + peer * kPeerStride;
       access.lowest = along_axis(access.lowest) + peer * kPeerStride;

@@ -26,6 +26,16 @@ MESHFUSE_TEST(Large, PiecesThatLieCloseTogetherBecomeAnAxis) {
   }
 }
 
+MESHFUSE_TEST(Large, AVectorRunsOnBetweenPiecesOfOnePeer) {
+  if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
+  run_checked(world, kLine + R"(input a: bf16[148001, 58] on m[x:sizes(147996, 5), _]
+      input c: bf16[148001, 58] on m[_, x]
+      t = copy(a) on m[x, _]
+      u = copy(c) on m[x, _]
+      b = t + u
+      output b on m[x, _])");
+}
+
 MESHFUSE_TEST(Large, ACyclesLastRoundIsTakenApart) {
   if (!is_on_two_peers(world)) GTEST_SKIP() << "it needs two ranks on peer";
   const std::vector<Explanation::Step> kernels = kernels_of(
