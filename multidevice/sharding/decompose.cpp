@@ -86,7 +86,7 @@ std::vector<int> dims_to_reduce_first(const Node& node, const RowUse& use, const
   const double wasted = 0.015 + 2.0 / static_cast<double>(run * bytes);
   const double added = 2.0 * size_of(node.type) * static_cast<double>(run) /
                        static_cast<double>(use.shape.length * bytes);
-  const bool gains = run > 1 && run * bytes <= kLongestShortRun &&
+  const bool gains = run > 1 && run < use.shape.length && run * bytes <= kLongestShortRun &&
                      product(share) >= kFewestForTwoSteps && added < std::min(wasted, 0.1);
   return gains ? dims : std::vector<int>();
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include "sharding/passes.h"
 
 #include "ir/ops/op.h"
+#include "sharding/passes.h"
 #include "sharding/search.h"
 
 namespace meshfuse {

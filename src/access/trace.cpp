@@ -67,6 +67,7 @@ int Trace::need(ValueId value, const Index& index, const Conditions& conditions)
 int Trace::need_along(ValueId value, const std::vector<int>& axes, const Index& variables,
                       std::optional<ValueId> shaped_like) {
   const Index index = index_of(axes, variables);
+  if (!index.empty()) outer_axes_.insert(outer_axes_.end(), index.begin(), index.end() - 1);
   if (!shaped_like) return need(value, index);
   const Point plain = {frame_.extents(*shaped_like), index};
   plain_points_.emplace_back(plain, plain);
@@ -168,8 +169,10 @@ void Trace::expand_resize(ValueId value, Use& use) {
   // A rotation is one index with a remainder, unless that would break up vectors.
   if (stretches.size() == 2 && stretches[0].operand == stretches[1].operand) {
     const int64_t turn = std::gcd(stretches[0].length.value, extent.value) * size_of(node.type);
-    if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0 ||
-        extent.value * size_of(node.type) < 2 * kCacheLineBytes) {
+    // A short row has few to break up, but a tile that turns it is loaded many rows at a time.
+    const bool is_short = extent.value * size_of(node.type) < 2 * kCacheLineBytes &&
+                          std::ranges::count(outer_axes_, at) == 0;
+    if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0 || is_short) {
       const Atom* turned = at.as_atom();
       const bool again = turned != nullptr && turned->kind == AtomKind::Remainder &&
                          turned->right.is(extent.value);

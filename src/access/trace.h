@@ -88,6 +88,8 @@ class Trace {
   // Points of reshaped values, each with the point along the kernel's axes that it stands for.
   std::vector<std::pair<Point, Point>> plain_points_;
   Expr part_;
+  // The variables of all but the last dimension of each result.
+  Index outer_axes_;
 };
 
 /// A variable for each index of a box that is not empty, or is treated as if it were not.

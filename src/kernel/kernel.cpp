@@ -48,7 +48,12 @@ Kernel lone_meeting(bool opens, bool closes, bool shares_gpu) {
 void verify(const Kernel& kernel) {
   MF_ASSERT(kernel.threads >= 1 && kernel.threads <= 1024);
   Register defined = 0;
+  bool is_within_if = false;
   for (const Instruction& instruction : kernel.code) {
+    MF_ASSERT(!is_within_if || instruction.opcode < Opcode::Shuffle ||
+              instruction.opcode == Opcode::Assign || instruction.opcode == Opcode::End);
+    if (instruction.opcode == Opcode::If || instruction.opcode == Opcode::End)
+      is_within_if = instruction.opcode == Opcode::If;
     for (const Register operand : instruction.operands)
       MF_ASSERT(operand >= 0 && operand < defined);
     for (const Register used :

@@ -1,13 +1,12 @@
 #include "lower/emitter.h"
 
-#include "kernel/meeting.h"
-
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <utility>
 
 #include "index/division.h"
+#include "kernel/meeting.h"
 
 namespace meshfuse {
 namespace {

@@ -24,6 +24,8 @@ class RootTracer {
 
   /// `is_stored` says which values the root is to read in any case.
   RootTrace trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const;
+  /// The last of the ops that work on a value alone, element by element.
+  ValueId epilogue_of(ValueId id) const { return epilogue_[id]; }
 
  private:
   class Attempt;
@@ -38,7 +40,6 @@ class RootTracer {
   std::vector<bool> is_view_;
   // Whether a value comes of one that the user has scheduled.
   std::vector<bool> follows_schedule_;
-  // The last of the ops that work on a value alone, element by element.
   std::vector<ValueId> epilogue_;
   // What the last reshape before a value was made of, with only elementwise ops since; else itself.
   std::vector<ValueId> before_reshape_;

@@ -20,10 +20,26 @@ constexpr int kFreeChain = 16;
 // Past this many, which values a value is computed from is no longer tracked.
 constexpr size_t kMostSources = 16;
 
+constexpr const char* kRoundsOnce = "several kernels need it, and each would round it otherwise";
+
+bool rounds_by_order(const Node& node) {
+  return node.op->kind == OpKind::Reduce && is_floating(node.type) &&
+         (node.op->name == "sum" || node.op->name == "prod");
+}
+
+// What keeps a reduction to one kernel: being stored for later phases, or being read by all users.
+enum class Remedy { Store, Cut };
+using Remedies = std::map<ValueId, Remedy>;
+
 class Segmenter {
  public:
-  Segmenter(const Graph& graph, const GpuProperties& gpu)
-      : graph_(graph), tracer_(graph), grouping_(graph, gpu), phase_(graph.size()) {
+  Segmenter(const Graph& graph, const RootTracer& tracer, const GpuProperties& gpu,
+            const Remedies& remedies)
+      : graph_(graph), tracer_(tracer), grouping_(graph, gpu), phase_(graph.size()) {
+    for (const auto& [id, remedy] : remedies) {
+      if (remedy == Remedy::Cut) cut(id, kRoundsOnce);
+      if (remedy == Remedy::Store) to_store_.insert(tracer.epilogue_of(id));
+    }
     for (const Output& output : graph.outputs) tensors_.insert(output.value);
     const std::vector<bool> live = graph.live();
     for (ValueId id = 0; id < graph.size(); ++id) {
@@ -56,13 +72,13 @@ class Segmenter {
         RootTrace trace = last_trace(root);
         if (comes_first(graph_[root])) {
           phase.products.push_back(root);
-          note_reads(trace, std::nullopt);
+          note(trace, std::nullopt);
           trace.reads = {root};
         } else if (tensors_.contains(root)) {
-          note_reads(trace, grouping_.add(trace, std::nullopt));
+          note(trace, grouping_.add(trace, std::nullopt));
         }
         for (const ValueId reshard : reshards_of_[root]) {
-          note_reads(trace, grouping_.add(trace, reshard));
+          note(trace, grouping_.add(trace, reshard));
           phase.reshards.push_back(reshard);
         }
       }
@@ -71,8 +87,20 @@ class Segmenter {
     return std::move(result_);
   }
 
+  // The sums and products that it has left to several kernels, whose orders of terms may differ.
+  std::vector<ValueId> repeated_reductions() const {
+    std::vector<ValueId> repeated(reduced_over_axes_.begin(), reduced_over_axes_.end());
+    std::erase_if(repeated, [&](ValueId id) { return kernels_.at(id).size() == 1; });
+    return repeated;
+  }
+
  private:
-  void note_reads(const RootTrace& trace, std::optional<size_t> group) {
+  void note(const RootTrace& trace, std::optional<size_t> group) {
+    for (const ValueId value : trace.computes) {
+      if (!rounds_by_order(graph_[value])) continue;
+      kernels_[value].emplace(result_.phases.size(), group);
+      if (trace.group.reductions.operand_axes.contains(value)) reduced_over_axes_.insert(value);
+    }
     for (const ValueId value : trace.reads) {
       result_.reads[value].push_back(
           {result_.phases.size() - 1, group.value_or(0),
@@ -246,11 +274,16 @@ class Segmenter {
       read += std::max(chain[id] - kFreeChain, 0) * elements_[id] / 2;
       const auto count = static_cast<double>(phases[id].size());
       const int64_t own = elements_[id] * size_of(node.type);
-      if (is_end[id] && !tensors_.contains(id) && node.op->kind != OpKind::OwnPart &&
-          (count - 1) * static_cast<double>(read) > count * static_cast<double>(own) && count > 1) {
-        store(id, fmt::format(
-                      "{} kernels need it, and computing it costs as much as {} bytes for its {}",
-                      phases[id].size(), read, own));
+      const bool is_dear =
+          is_end[id] && node.op->kind != OpKind::OwnPart &&
+          (count - 1) * static_cast<double>(read) > count * static_cast<double>(own);
+      if (count > 1 && !tensors_.contains(id) && (is_dear || to_store_.contains(id))) {
+        store(id,
+              !is_dear
+                  ? kRoundsOnce
+                  : fmt::format(
+                        "{} kernels need it, and computing it costs as much as {} bytes for its {}",
+                        phases[id].size(), read, own));
         phase_[id] = *phases[id].begin();
       }
       if (!tensors_.contains(id) && !is_always_read(id, id)) continue;
@@ -273,11 +306,13 @@ class Segmenter {
   }
 
   const Graph& graph_;
-  RootTracer tracer_;
+  const RootTracer& tracer_;
   Grouping grouping_;
   // In the largest share of each value.
   std::vector<int64_t> elements_;
-  std::set<ValueId> tensors_, boundaries_;
+  std::set<ValueId> tensors_, boundaries_, to_store_, reduced_over_axes_;
+  // For each reduction, the phases and groups that compute it.
+  std::map<ValueId, std::set<std::pair<size_t, std::optional<size_t>>>> kernels_;
   std::map<ValueId, std::vector<ValueId>> reshards_of_;
   std::map<ValueId, RootTrace> traces_;
   // For each root.
@@ -288,7 +323,15 @@ class Segmenter {
 }  // namespace
 
 Segments segment(const Graph& graph, const GpuProperties& gpu) {
-  return Segmenter(graph, gpu).run();
+  const RootTracer tracer(graph);
+  for (Remedies remedies;;) {
+    Segmenter segmenter(graph, tracer, gpu, remedies);
+    Segments segments = segmenter.run();
+    const Remedies tried = remedies;
+    for (const ValueId id : segmenter.repeated_reductions())
+      remedies[id] = tried.contains(id) ? Remedy::Cut : Remedy::Store;
+    if (remedies == tried) return segments;
+  }
 }
 
 std::string to_string(const Segments& segments, const Graph& graph) {

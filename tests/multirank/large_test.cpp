@@ -68,6 +68,17 @@ MESHFUSE_TEST(Large, ShortInnerRunsAreReducedLast) {
       kernels_of(world, "input a: i8[2000, 600, 7]\nb = sum(a, [0, 2])\noutput b");
   ASSERT_EQ(kernels.size(), 2);
   EXPECT_EQ(kernels[0].vector.at("a"), 8);
+
+  // With nothing to reduce further out, there is one step however much each term reads.
+  std::string inputs;
+  std::string terms = "0";
+  for (int k = 0; k < 30; ++k) {
+    inputs += fmt::format("input a{}: c128[1, 4200000, 2]\n", k);
+    terms += fmt::format(" + a{}", k);
+  }
+  EXPECT_EQ(step_names(
+                explain_text(inputs + "b = max(cast(real(" + terms + "), f32), [0, 2])\noutput b")),
+            "reduction");
 }
 
 MESHFUSE_TEST(Large, RowsOfWhichOnlyTotalsAreUsedGoInParts) {

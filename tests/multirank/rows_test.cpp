@@ -82,12 +82,36 @@ MESHFUSE_TEST(Rows, ThatAUserPicksAreNormalizedInItsKernel) {
   EXPECT_EQ(steps_for("index_select(softmax(a, 2), 1, ids)", 200), "normalization pointwise");
 }
 
+MESHFUSE_TEST(Rows, HaveTheSameBitsInEveryKernelThatNeedsThem) {
+  for (const std::string norm : {"softmax(a, 1)", "layer_norm(a, 2, 1, 1e-5)"}) {
+    const std::string start = kLine + "input a: f32[64 * x, 301] on m[x, _]\ns = " + norm + "\n";
+    for (const char* ending : {R"(top = max(s, [1], true)
+                                  schedule top: cut()
+                                  b = max(eq(s, top), [1]))",
+                               R"(u = flip(s, 0)
+                                  t = copy(s)
+                                  schedule u: cut()
+                                  schedule t: cut()
+                                  b = min(eq(u, flip(t, 0)), [1]))"}) {
+      const Fusion fusion = Fusion::parse(start + ending + "\noutput b");
+      const Plan plan = Program(fusion, world).prepare();
+      testing::expect_close(plan.run(testing::seeded_inputs(world, plan)).at("b"),
+                            array_of(DType::Bool, {64 * world.size()}, {1}));
+    }
+  }
+  run_checked(world, R"(input a: f32[16, 33]
+      f = flip(max(softmax(a, 1), [1]), 0)
+      g = grad(sum(f * f, [0]), a)
+      output f
+      output g)");
+}
+
 MESHFUSE_TEST(Rows, SideBySideAreKeptInRegistersOrAlignedByPart) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const auto& [statements, way] :
        {std::pair("bf16[100, 640]\nb = softmax(a, 0)", "kept in registers"),
         std::pair("f32[50, 37, 5]\nb = softmax(a, 1)", "kept in registers"),
-        std::pair("i8[9000, 1001]\nb = max(a, [0])", "each row is aligned")}) {
+        std::pair("i8[9000, 1101]\nb = max(a, [0])", "each row is aligned")}) {
     const Plan plan = run_checked(world, fmt::format("input a: {}\noutput b", statements));
     EXPECT_THAT(plan.explain().steps.at(0).reason, HasSubstr(way)) << statements;
   }

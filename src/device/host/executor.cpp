@@ -77,7 +77,8 @@ class BlockExecutor {
           ends_[open.back()] = per_block_.size();
           open.pop_back();
         }
-        if (instruction.opcode >= Opcode::If && instruction.opcode != Opcode::End)
+        if (instruction.opcode == Opcode::If || instruction.opcode == Opcode::Section ||
+            instruction.opcode == Opcode::Loop)
           open.push_back(per_block_.size());
         per_block_.push_back(&instruction);
       }
