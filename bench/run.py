@@ -56,6 +56,10 @@ def print_class(title: str, results: Sequence[Result]) -> None:
 
 def time_group(title: str, group: Sequence[Workload], args: argparse.Namespace) -> None:
     rate = copy_rate()
+    print(
+        f"\n{torch.cuda.get_device_name()}, copying at {rate / 1e3:.0f} GB/s; times in us",
+        flush=True,
+    )
     classes: dict[str, list[Result]] = {}
     for workload in group:
         if workload.ranks > 1:
@@ -73,7 +77,6 @@ def time_group(title: str, group: Sequence[Workload], args: argparse.Namespace) 
         classes.setdefault(size + (", sharded" if workload.ranks > 1 else ""), []).append(result)
     for size, results in sorted(classes.items()):
         print_class(f"{title}: {size}", results)
-    print(f"\n{torch.cuda.get_device_name()}, copying at {rate / 1e3:.0f} GB/s; times in us")
 
 
 def main() -> None:

@@ -6,7 +6,8 @@
 
 namespace meshfuse {
 
-/// Microseconds for one call, over several batches, on the rank whose median is highest.
+/// Microseconds for one call, over several batches, on the rank whose median is highest. Where
+/// ranks share a device, a batch lasts until all have done it.
 struct Timing {
   double median, least, most;
 };

@@ -25,13 +25,16 @@ Timing slowest(const World& world, std::vector<double> times) {
 double time_batch(const World& world, const std::function<void()>& call, int calls) {
   Device& device = world.state().endpoint.device();
   world.barrier();
+  // Ranks that share a device may take it in turn, so they start together and the last one counts.
+  const bool is_shared = world.size() > world.device_count();
   // With work ahead of it in the stream, the first event does not wait for a launch.
-  if (calls > 1) call();
+  if (calls > 1 && !is_shared) call();
   const std::shared_ptr<Event> start = device.record();
   for (int i = 0; i < calls; ++i) call();
   const std::shared_ptr<Event> end = device.record();
   world.synchronize();
-  return end->microseconds_since(*start) / calls;
+  const double own = end->microseconds_since(*start) / calls;
+  return is_shared ? slowest(world, {own}).median : own;
 }
 
 Timing time_as_graph(const World& world, const std::function<void()>& call) {

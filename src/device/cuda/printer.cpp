@@ -136,18 +136,20 @@ class Printer {
         return line(fmt::format("{}*fault = {{{}, {}}};", guard(instruction),
                                 text(instruction.operands[0]), text(instruction.operands[1])));
       case Opcode::Section:
-        endings_.emplace_back("return; }");
+        open_.push_back(instruction.opcode);
         return line(guard(instruction) + "{");
       case Opcode::If:
-        endings_.emplace_back("}");
+        open_.push_back(instruction.opcode);
         return line(fmt::format("if ({}) {{", text(instruction.operands[0])));
       case Opcode::Loop:
-        endings_.emplace_back("}");
+        open_.push_back(instruction.opcode);
         values_[instruction.result] = {fmt::format("r{}", instruction.result)};
         line("#pragma unroll 1");
         return line(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", name_of(instruction.type),
                                 text(instruction.result), text(instruction.operands[0])));
-      case Opcode::End: line(endings_.back()); return endings_.pop_back();
+      case Opcode::End:
+        line(open_.back() == Opcode::Section ? "return; }" : "}");
+        return open_.pop_back();
       case Opcode::Copy: return copy(instruction);
       case Opcode::AwaitCopies: return assembly("cp.async.wait_all;");
       case Opcode::AwaitCluster: return assembly("barrier.cluster.wait.aligned;");
@@ -278,7 +280,7 @@ class Printer {
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
     const std::string name = fmt::format("v{}", instruction.result);
     // A loop that streams through memory will want the rest of each cache line.
-    const bool streams = std::ranges::count(endings_, "}") > 0 && !instruction.place.shared &&
+    const bool streams = std::ranges::count(open_, Opcode::Loop) > 0 && !instruction.place.shared &&
                          instruction.place.window == kNone && !has_lookups_ &&
                          size_of(instruction.type) * instruction.width > 1;
     const std::string value = fmt::format("{}((const {}*)({}))", streams ? "load_line" : "*", type,
@@ -423,7 +425,8 @@ class Printer {
   std::vector<std::pair<std::string, std::string>> cut_vectors_;
   std::vector<std::string> realignments_;
   std::string body_;
-  std::vector<std::string> endings_;
+  // The Ifs, sections and loops that have not ended.
+  std::vector<Opcode> open_;
 };
 
 }  // namespace
