@@ -145,6 +145,11 @@ TEST(Halo, OfAllDimensionsAndFieldsIsOneExchangeOfHaloCells) {
   }
 }
 
+MESHFUSE_TEST(Halo, IsFilledAroundACreatedTensor) {
+  run_checked(world, kLine + R"(b = update_halo(iota([4 * x, 6], 0, f32), [0, 1], [1, 1])
+      output b on m[x, _] halo(1, 1))");
+}
+
 MESHFUSE_TEST(Halo, PencilsKeepTheirsThroughATranspose) {
   Plan plan =
       Program(

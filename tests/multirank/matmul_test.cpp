@@ -56,6 +56,14 @@ MESHFUSE_TEST(Matmul, ReadsAndWritesViewsWithNoCopy) {
   }
 }
 
+MESHFUSE_TEST(Matmul, InF16WithNoPendingSumIsRoundedByTheLibrary) {
+  const Plan plan = run_checked(
+      world,
+      kLine +
+          "input a: f16[8 * x, 16] on m[x, _]\ninput w: f16[16, 24]\nb = matmul(a, w)\noutput b");
+  EXPECT_EQ(step_names(plan.explain()), "matmul");
+}
+
 MESHFUSE_TEST(Linear, ByColumnsNeedsNoCollective) {
   const Explanation plan = checked(world, R"(
       input a: f32[2, 64, 48]

@@ -209,6 +209,14 @@ MESHFUSE_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
           "b = index_add(a, 1, i, u)\noutput b");
 }
 
+MESHFUSE_TEST(IndexAdd, TakesOneIdWithNoDimensions) {
+  run_checked(world, kLine + R"(input a: f32[5, 4 * x] on m[_, x]
+      input i: i64[]
+      input t: f32[4 * x] on m[x]
+      b = index_add(a, 0, i, t)
+      output b)");
+}
+
 MESHFUSE_TEST(Reductions, FindTheFirstExtremeOfNarrowIntegersInOnePass) {
   // The longer rows of i16 need keys of 64 bits.
   for (const auto& [type, least, most] :
