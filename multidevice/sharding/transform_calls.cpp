@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ir/ops/library_nodes.h"
 #include "sharding/calls.h"
 

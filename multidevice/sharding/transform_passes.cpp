@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "access/matrices.h"
 #include "access/ownership.h"
 #include "ir/builder.h"

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "access/row_shape.h"
 #include "base/gpu.h"
 #include "base/integer.h"

@@ -1,5 +1,6 @@
 #include "access/row_shape.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "access/ownership.h"

@@ -1,5 +1,7 @@
 #include "segment/root_trace.h"
 
+#include <algorithm>
+
 #include "access/matrices.h"
 #include "access/row_shape.h"
 #include "ir/layout.h"
