@@ -1,10 +1,12 @@
 #include "segment/segment.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "access/matrices.h"
 #include "access/row_shape.h"
 #include "base/text.h"
+#include "ir/layout.h"
 #include "ir/ops/reduce.h"
 #include "segment/grouping.h"
 
@@ -30,6 +32,8 @@ bool rounds_by_order(const Node& node) {
 // What keeps a reduction to one kernel: being stored for later phases, or being read by all users.
 enum class Remedy { Store, Cut };
 using Remedies = std::map<ValueId, Remedy>;
+// A phase, a group in it, and the reshard if the kernel is that one's alone.
+using KernelId = std::tuple<size_t, std::optional<size_t>, std::optional<ValueId>>;
 
 class Segmenter {
  public:
@@ -78,7 +82,7 @@ class Segmenter {
           note(trace, grouping_.add(trace, std::nullopt));
         }
         for (const ValueId reshard : reshards_of_[root]) {
-          note(trace, grouping_.add(trace, reshard));
+          note(trace, grouping_.add(trace, reshard), reshard);
           phase.reshards.push_back(reshard);
         }
       }
@@ -95,10 +99,23 @@ class Segmenter {
   }
 
  private:
-  void note(const RootTrace& trace, std::optional<size_t> group) {
+  // The kernels that a root's trace becomes. Messages that hold only part of a share get their own,
+  // and those for a preimage may hold a row twice.
+  std::set<KernelId> kernels_for(std::optional<size_t> group,
+                                 std::optional<ValueId> reshard) const {
+    const KernelId shared = {result_.phases.size(), group, std::nullopt};
+    if (!reshard) return {shared};
+    const KernelId own = {result_.phases.size(), group, reshard};
+    if (graph_[*reshard].layout.preimage) return {shared, own};
+    const Layout& from = graph_[graph_[*reshard].operands[0]].layout;
+    return {from.mesh && replicas_of(from) == 1 ? shared : own};
+  }
+
+  void note(const RootTrace& trace, std::optional<size_t> group,
+            std::optional<ValueId> reshard = {}) {
     for (const ValueId value : trace.computes) {
       if (!rounds_by_order(graph_[value])) continue;
-      kernels_[value].emplace(result_.phases.size(), group);
+      kernels_[value].merge(kernels_for(group, reshard));
       if (trace.group.reductions.operand_axes.contains(value)) reduced_over_axes_.insert(value);
     }
     for (const ValueId value : trace.reads) {
@@ -278,12 +295,10 @@ class Segmenter {
           is_end[id] && node.op->kind != OpKind::OwnPart &&
           (count - 1) * static_cast<double>(read) > count * static_cast<double>(own);
       if (count > 1 && !tensors_.contains(id) && (is_dear || to_store_.contains(id))) {
-        store(id,
-              !is_dear
-                  ? kRoundsOnce
-                  : fmt::format(
-                        "{} kernels need it, and computing it costs as much as {} bytes for its {}",
-                        phases[id].size(), read, own));
+        const std::string cost =
+            fmt::format("{} kernels need it, and computing it costs as much as {} bytes for its {}",
+                        phases[id].size(), read, own);
+        store(id, is_dear ? cost : kRoundsOnce);
         phase_[id] = *phases[id].begin();
       }
       if (!tensors_.contains(id) && !is_always_read(id, id)) continue;
@@ -311,8 +326,8 @@ class Segmenter {
   // In the largest share of each value.
   std::vector<int64_t> elements_;
   std::set<ValueId> tensors_, boundaries_, to_store_, reduced_over_axes_;
-  // For each reduction, the phases and groups that compute it.
-  std::map<ValueId, std::set<std::pair<size_t, std::optional<size_t>>>> kernels_;
+  // For each reduction, the kernels that compute it.
+  std::map<ValueId, std::set<KernelId>> kernels_;
   std::map<ValueId, std::vector<ValueId>> reshards_of_;
   std::map<ValueId, RootTrace> traces_;
   // For each root.

@@ -99,6 +99,20 @@ MESHFUSE_TEST(Rows, HaveTheSameBitsInEveryKernelThatNeedsThem) {
                             array_of(DType::Bool, {64 * world.size()}, {1}));
     }
   }
+  // One use is sent to other ranks, from replicas or through a resize.
+  for (const char* statements : {R"(input a: f32[24, 77] on m[_, _]
+                                    s = softmax(a, 1)
+                                    u = transpose(s, 0, 1)
+                                    schedule u: cut()
+                                    b = ne(transpose(u, 0, 1), s)
+                                    output b on m[_, x])",
+                                 R"(input a: f64[64, 1001] on m[x:cyclic(2), _]
+                                    s = rms_norm(a, 1, 1e-5)
+                                    u = cat([s, s], 0) on m[x, _]
+                                    schedule u: cut()
+                                    b = ne(slice(u, 0, 0, 64), s)
+                                    output b)"})
+    run_checked(world, kLine + statements);
   run_checked(world, R"(input a: f32[16, 33]
       f = flip(max(softmax(a, 1), [1]), 0)
       g = grad(sum(f * f, [0]), a)
