@@ -101,17 +101,19 @@ MESHFUSE_TEST(Rows, HaveTheSameBitsInEveryKernelThatNeedsThem) {
   }
   // One use is sent to other ranks, from replicas or through a resize.
   for (const char* statements : {R"(input a: f32[24, 77] on m[_, _]
-                                    s = softmax(a, 1)
+                                    s = layer_norm(a, 2, 1, 1e-5)
                                     u = transpose(s, 0, 1)
+                                    v = transpose(s, 0, 1) on m[_, _]
                                     schedule u: cut()
-                                    b = ne(transpose(u, 0, 1), s)
-                                    output b on m[_, x])",
+                                    schedule v: cut()
+                                    b = ne(transpose(u, 0, 1), transpose(v, 0, 1))
+                                    output b on m[x:cyclic(2), _])",
                                  R"(input a: f64[64, 1001] on m[x:cyclic(2), _]
                                     s = rms_norm(a, 1, 1e-5)
                                     u = cat([s, s], 0) on m[x, _]
                                     schedule u: cut()
-                                    b = ne(slice(u, 0, 0, 64), s)
-                                    output b)"})
+                                    b = ne(slice(u, 0, 0, 64), copy(s))
+                                    output b on m[_, _])"})
     run_checked(world, kLine + statements);
   run_checked(world, R"(input a: f32[16, 33]
       f = flip(max(softmax(a, 1), [1]), 0)
