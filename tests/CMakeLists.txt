@@ -90,13 +90,16 @@ set_tests_properties(soak.host PROPERTIES PROCESSORS 2)
 # The sanitizers slow the host executor down tenfold, so they get fewer random cases.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
   set(quick $<TARGET_FILE:rank_tests> --quick --gtest_brief=1)
+  set(large *Billion*:*Measurement*:Reshard.OfALarge*:Transpose.WrittenWith*:Transpose.KeepsItsSplit*)
   foreach(half 0 1)
     add_test(NAME sanitized.peer.${half} COMMAND ${quick} --ranks=3 --transport=peer --soak=500
-             --gtest_filter=-${slow_on_host}:*Billion*:*Measurement*)
+             --gtest_filter=-${slow_on_host}:${large})
     set_tests_properties(sanitized.peer.${half} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
   endforeach()
   add_test(NAME sanitized.copy COMMAND ${quick} --ranks=2 --transport=copy
            --gtest_filter=Transport.*:Collectives.*:Chains.*:InPlace.*:Halo.*:Disagreement.*:Errors.*:Threads.*-*Billion*)
+  # ThreadSanitizer cannot see how OpenBLAS waits for its own threads.
+  set_property(TEST sanitized.peer.0 sanitized.peer.1 sanitized.copy APPEND PROPERTY ENVIRONMENT OPENBLAS_NUM_THREADS=1)
   # The unit tests run on one thread.
   if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize=thread)
     add_test(NAME sanitized.unit COMMAND unit_tests --gtest_brief=1 --gtest_filter=-*EveryCandidate*:*PastItsLimits)
