@@ -134,10 +134,11 @@ class Decomposer {
   }
 
   std::optional<ValueId> in_two_steps(const Node& node) {
-    if (node.op->kind != OpKind::Reduce || use_of(node).is_read_twice ||
-        ranks_along_rows(node) > 1 || blocks_along_rows(node, result()))
+    if (node.op->kind != OpKind::Reduce) return std::nullopt;
+    const RowUse use = use_of(node);
+    if (use.is_read_twice || ranks_along_rows(node) > 1 || blocks_along_rows(node, result()))
       return std::nullopt;
-    const std::vector<int> outer = dims_to_reduce_first(node, use_of(node), result());
+    const std::vector<int> outer = dims_to_reduce_first(node, use, result());
     if (outer.empty()) return std::nullopt;
     ValueId total = node.operands[0];
     for (const std::vector<std::vector<Size>>& integers :

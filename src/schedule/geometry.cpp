@@ -18,7 +18,8 @@ int64_t typical(Expr stride, const Body& body) {
   int64_t first = at(stride);
   for (const Body::Axis& axis : body.axes)
     at.set(axis.variable, std::min<int64_t>(1, axis.variable.range().high - 1));
-  if (at(stride) != 0 && std::abs(at(stride)) < std::abs(first)) first = at(stride);
+  const int64_t second = at(stride);
+  if (second != 0 && std::abs(second) < std::abs(first)) first = second;
   return first != 0 ? first : stride.range().high;
 }
 

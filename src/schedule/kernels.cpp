@@ -32,9 +32,10 @@ Bodies parts_of(std::unique_ptr<Body> whole, const Task& task, const Frame& fram
     parts = built(cut_after_whole_cycles(task, *whole));
     if (!parts.empty() && fold_close_pieces(*parts[0])) return parts;
     parts = built(cut_by_piece_shape(task, *whole));
-  } else if (const Geometry geometry(*whole);
-             geometry.points() >= kFewestPointsForKernels || !access_needing_tiles(geometry)) {
-    parts = built(cut_at_seams(task, *whole));
+  } else if (const std::vector<Task> cuts = cut_at_seams(task, *whole); !cuts.empty()) {
+    const Geometry geometry(*whole);
+    if (geometry.points() >= kFewestPointsForKernels || !access_needing_tiles(geometry))
+      parts = built(cuts);
   }
   if (parts.empty()) parts.push_back(std::move(whole));
   for (const std::unique_ptr<Body>& part : parts) fold_close_pieces(*part);

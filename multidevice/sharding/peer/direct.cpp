@@ -129,7 +129,6 @@ Graph lengthen_runs(const Graph& graph, const Machine& machine) {
     const std::optional<Interleaving> dealt = interleaving_of(node, source);
     if (!dealt || dealt->run >= (size_of(node.type) == 1 ? 2 : 1) * kSectorBytes ||
         (dealt->is_regular && can_be_pulled(node, result)) || node.layout.preimage ||
-        fills_halo(node.layout) ||
         product(share) < std::max(kFewestForTwoPasses, dealt->row * kCacheLineBytes) ||
         !partial_axes(source.layout).empty() || !is_direct(source.layout, node, machine))
       return result.append(std::move(node));
