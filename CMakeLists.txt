@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.22)
-project(meshfuse VERSION 0.1.0 LANGUAGES C CXX)
+cmake_minimum_required(VERSION 4.4)
+project(meshfuse VERSION 0.1.0 SPDX_LICENSE Apache-2.0 LANGUAGES C CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "meshfuse needs GCC 16 or later, but ${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_VERSION}. "
+                      "Name another in CXX, and configure with --fresh.")
+endif()
 
 option(MESHFUSE_CUDA "Build the CUDA device if the toolkit is found" ON)
 option(MESHFUSE_CUDNN "Use cuDNN for attention if it and its frontend's headers are found" ON)
@@ -8,9 +12,10 @@ option(MESHFUSE_UCX "Build the ucx transport if UCX is found" ON)
 option(MESHFUSE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(MESHFUSE_TESTS "Build the tests, benchmarks, examples and tools" ${PROJECT_IS_TOP_LEVEL})
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 
@@ -58,10 +63,11 @@ endfunction()
 add_library(meshfuse SHARED ${sources})
 group_by_folder(meshfuse ${sources})
 add_library(meshfuse::meshfuse ALIAS meshfuse)
-target_compile_features(meshfuse PUBLIC cxx_std_20)
-target_include_directories(meshfuse PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                           PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)
-target_link_libraries(meshfuse PRIVATE fmt::fmt nlohmann_json::nlohmann_json MPI::MPI_C
+target_compile_features(meshfuse PUBLIC cxx_std_23)
+file(GLOB headers CONFIGURE_DEPENDS include/meshfuse/*.h)
+target_sources(meshfuse PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${headers})
+target_include_directories(meshfuse PRIVATE src multidevice ${PROJECT_BINARY_DIR}/generated)
+target_link_libraries(meshfuse PRIVATE nlohmann_json::nlohmann_json MPI::MPI_C
                                        Threads::Threads ${CMAKE_DL_LIBS})
 # Calls within the library then cost what they would in a program.
 target_compile_options(meshfuse PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
@@ -73,8 +79,8 @@ target_compile_definitions(meshfuse PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX M
                            PUBLIC $<BUILD_INTERFACE:MESHFUSE_HAS_CUDA=${meshfuse_has_cuda}>
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_NCCL=${meshfuse_has_nccl}>
                                   $<BUILD_INTERFACE:MESHFUSE_HAS_UCX=${meshfuse_has_ucx}>)
-target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <functional> <map> <memory>
-                          <optional> <set> <string> <unordered_map> <variant> <vector> <fmt/core.h>)
+target_precompile_headers(meshfuse PRIVATE <algorithm> <complex> <format> <functional> <generator> <map> <memory>
+                          <optional> <ranges> <set> <string> <unordered_map> <variant> <vector>)
 # The host executor's loops over a block's threads gain from being vectorized.
 set_source_files_properties(src/device/host/executor.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>
                                                                     SKIP_PRECOMPILE_HEADERS ON)

@@ -1,11 +1,11 @@
 // Times a reshard that is a plain all-to-all beside MPI_Alltoall, on the same host memory. Run it
 // under mpirun, with a core for each rank.
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 #include <mpi.h>
 
 #include <algorithm>
 #include <cmath>
+#include <print>
 
 namespace {
 
@@ -35,7 +35,7 @@ void compare(const World& world, int block_bytes) {
     theirs = std::min(theirs, time_calls(world, by_mpi).median);
   }
   if (world.rank() == 0)
-    fmt::print("| {} | {:.1f} | {:.1f} | {:.2f} |\n", block_bytes, ours, theirs, ours / theirs);
+    std::println("| {} | {:.1f} | {:.1f} | {:.2f} |", block_bytes, ours, theirs, ours / theirs);
 }
 
 }  // namespace
@@ -43,11 +43,11 @@ void compare(const World& world, int block_bytes) {
 int main(int count, char** words) try {
   launch({.device = "host", .transport = count > 1 ? words[1] : "mpi"}, [](const World& world) {
     if (world.rank() == 0)
-      fmt::print("| Bytes for each peer | meshfuse, us | MPI, us | Ratio |\n|--:|--:|--:|--:|\n");
+      std::println("| Bytes for each peer | meshfuse, us | MPI, us | Ratio |\n|--:|--:|--:|--:|");
     for (int bytes = 1 << 6; bytes <= 1 << 26; bytes <<= 4) compare(world, bytes);
   });
   return 0;
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::println(stderr, "{}", error.what());
   return 1;
 }

@@ -1,8 +1,10 @@
 // Times a Llama-3-8B-shaped block in bf16 on one rank. bench/block.py runs it beside PyTorch.
 //   block decode|prefill|train ROWS TOKENS SHARES [explain]
 // It prints microseconds for a call and the bytes of device memory that it holds, or the plan.
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
+
+#include <iostream>
+#include <print>
 
 namespace {
 
@@ -49,16 +51,16 @@ int main(int count, char** words) try {
   if (count < 5) throw UsageError("usage: block decode|prefill|train ROWS TOKENS SHARES [explain]");
   const int64_t tokens = std::stoll(words[3]);
   const Fusion fusion = block_of(words[1], std::stoll(words[2]), tokens, std::stoll(words[4]));
-  if (count > 5) return fmt::print("{}", explain(fusion).to_json()), 0;
+  if (count > 5) return std::print("{}", explain(fusion).to_json()), 0;
   launch({}, [&](const World& world) {
     Plan plan = Program(fusion, world).prepare();
     int64_t seed = 0;
     for (const auto& [name, spec] : plan.inputs())
       plan.bind_input(name, drawn(world, spec, ++seed, tokens));
     const double time = time_calls(world, [&] { plan.run(); }).median;
-    fmt::print("{} {}\n", time, world.counters().arena_bytes);
+    std::println("{} {}", time, world.counters().arena_bytes);
   });
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::cerr << error.what() << '\n';
   return 1;
 }

@@ -2,11 +2,11 @@
 //   calls prepare P.mf...   each program's first call, in milliseconds and kernels
 //   calls warm              new sizes, and warm calls that allocate their results
 //   calls borrowed N        under mpirun: an N by N transpose from and to borrowed memory
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 
 #include <algorithm>
 #include <chrono>
+#include <print>
 
 namespace {
 
@@ -23,7 +23,7 @@ void time_first_calls(const World& world, const std::vector<std::string>& paths)
   for (const std::string& path : paths) {
     const int64_t before = world.counters().compiles;
     const double time = milliseconds_of([&] { Program(Fusion::read(path), world).prepare(); });
-    fmt::print("{} {}\n", time, world.counters().compiles - before);
+    std::println("{} {}", time, world.counters().compiles - before);
   }
 }
 
@@ -41,12 +41,12 @@ void time_warm_calls(const World& world) {
   for (int tokens = 1; tokens <= 512; ++tokens)
     times.push_back(milliseconds_of([&] { program.prepare({{"T", tokens}}); }));
   std::ranges::sort(times);
-  fmt::print("| A new value of T, from 1 to 512: median ms, and compiles | {:.2f}, {} |\n",
-             times[times.size() / 2], world.counters().compiles);
+  std::println("| A new value of T, from 1 to 512: median ms, and compiles | {:.2f}, {} |",
+               times[times.size() / 2], world.counters().compiles);
   const Tensors inputs = testing::seeded_inputs(world, program.prepare({{"T", 8}}));
   Tensors outputs;
-  fmt::print("| Warm add + RMSNorm 8x4096, with new results, us | {:.1f} |\n",
-             time_calls(world, [&] { outputs = program(inputs); }).median);
+  std::println("| Warm add + RMSNorm 8x4096, with new results, us | {:.1f} |",
+               time_calls(world, [&] { outputs = program(inputs); }).median);
   testing::expect_reference(fusion, {}, inputs, outputs);
 }
 
@@ -69,7 +69,7 @@ void time_borrowed(const World& world, const World& lender, int64_t side) {
     const double time = time_calls(world, [&] { plan.run(inputs); }).median;
     testing::run_checked(fusion, plan, inputs);
     constexpr const char* kNames[] = {"Neither", "The input", "The output", "Both"};
-    if (world.rank() == 0) fmt::print("| {} | {:.0f} |\n", kNames[borrowed], time);
+    if (world.rank() == 0) std::println("| {} | {:.0f} |", kNames[borrowed], time);
   }
 }
 
@@ -87,6 +87,6 @@ int main(int count, char** words) try {
   });
   return 0;
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::println(stderr, "{}", error.what());
   return 1;
 }

@@ -1,10 +1,11 @@
 // Times and verifies what pencil codes do, on an N^3 grid. bench/pencils.py runs it beside cuFFT.
 //   pencils N RANKS TRANSPORT [ROW..]
 // It prints each row's name, its microseconds, and rank 0's bytes of workspace.
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 
 #include <algorithm>
+#include <format>
+#include <print>
 
 namespace {
 
@@ -60,27 +61,27 @@ std::vector<Row> rows_for(int64_t share_bytes) {
 
 void time_row(const World& world, const Row& row, int64_t n) {
   const auto prepare = [&](const std::string& statements) {
-    const std::string preamble = fmt::format(
+    const std::string preamble = std::format(
         "mesh m = (x: {}, y: *)\ni = iota([N, 1, 1], 0, i64)\n"
         "j = iota([N, 1], 0, i64)\nk = iota([N], 0, i64)\n",
         world.size() % 2 == 0 ? 2 : 1);
     return Program(Fusion::parse(preamble + statements), world).prepare({{"N", n}});
   };
   const Plan plan =
-      prepare(fmt::format("input a: {}[N, N, N] on {}\n{}", row.type, row.layout, row.work));
+      prepare(std::format("input a: {}[N, N, N] on {}\n{}", row.type, row.layout, row.work));
   const Tensors inputs = {{"a", Tensor(world, plan.inputs().at("a"))}};
-  Plan maker = prepare(fmt::format("a = {}\noutput a on {}", row.made, row.layout));
+  Plan maker = prepare(std::format("a = {}\noutput a on {}", row.made, row.layout));
   maker.bind_output("a", inputs.at("a"));
   maker.run();
   const TensorSpec& result = plan.outputs().at("b");
   const Plan checker =
-      prepare(fmt::format("input b: {}[N, N, N] on {}\nerror = max({}, [0, 1, 2])\noutput error",
+      prepare(std::format("input b: {}[N, N, N] on {}\nerror = max({}, [0, 1, 2])\noutput error",
                           name_of(result.type), result.layout.to_string(), row.error));
   const double error = unshard(checker.run(plan.run(inputs)).at("error")).get(0).real();
-  if (!(error < 1e-5)) throw Error(fmt::format("{} is off by {}", row.name, error));
+  if (!(error < 1e-5)) throw Error(std::format("{} is off by {}", row.name, error));
   const double microseconds = time_calls(world, [&] { plan.run(inputs); }).median;
   if (world.rank() == 0)
-    fmt::print("{} {:.0f} {}\n", row.name, microseconds, plan.workspace_bytes());
+    std::println("{} {:.0f} {}", row.name, microseconds, plan.workspace_bytes());
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
-find_package(fmt 8 REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-find_package(CLI11 2 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
 
 find_path(MESHFUSE_KISSFFT_INCLUDE kissfft.hh PATH_SUFFIXES kissfft REQUIRED)
 

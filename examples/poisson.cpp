@@ -1,8 +1,8 @@
 // Solves a periodic Poisson problem spectrally on pencils, and checks the answer in two ways.
-#include <fmt/core.h>
 
 #include <cmath>
 #include <numbers>
+#include <print>
 
 #include "options.h"
 
@@ -121,10 +121,10 @@ void solve(const mf::World& world, const Grid& grid, mf::DType type) {
   const double most_residual =
       21 * std::numbers::e * widest * widest / 12 + 4 * rounding / (finest * finest);
   if (world.rank() == 0) {
-    fmt::print("Solved {}x{}x{} on a {}x{} mesh of {} in {:.0f} us.\n", grid[0], grid[1], grid[2],
-               rows, world.size() / rows, world.description(), microseconds);
-    fmt::print("Error {:.2e} (at most {:.0e}), stencil residual {:.2e} (at most {:.2e}).\n", error,
-               rounding, residual, most_residual);
+    std::println("Solved {}x{}x{} on a {}x{} mesh of {} in {:.0f} us.", grid[0], grid[1], grid[2],
+                 rows, world.size() / rows, world.description(), microseconds);
+    std::println("Error {:.2e} (at most {:.0e}), stencil residual {:.2e} (at most {:.2e}).", error,
+                 rounding, residual, most_residual);
   }
   if (!(error <= rounding && residual <= most_residual)) throw mf::Error("the solution is wrong");
 }

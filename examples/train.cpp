@@ -1,6 +1,7 @@
 // Trains a small transformer on a data x tensor mesh, to continue sequences that count in steps.
 // Weights, data and dropout depend on global indices alone, so every mesh gives the same losses.
-#include <fmt/core.h>
+
+#include <print>
 
 #include "options.h"
 
@@ -83,7 +84,7 @@ void train(const Options& options, const World& world, DType type) {
     plan.bind_input(name, weights.contains(name) ? weights.at(name) : Tensor::zeros(world, spec));
   for (int64_t number = 1; number <= options.steps; ++number) {
     const double value = unshard(plan.run({}, {{"step", number}}).at("loss")).get(0).real();
-    if (world.rank() == 0) fmt::print("step {} loss {:.6f}\n", number, value);
+    if (world.rank() == 0) std::println("step {} loss {:.6f}", number, value);
   }
 }
 

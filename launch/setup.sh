@@ -35,8 +35,9 @@ need_wheels() {
 # Without a CUDA toolkit, takes the parts that the build uses from NVIDIA's Python packages.
 need_cuda() {
   command -v nvcc >/dev/null || [[ -e ${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h ]] && return
-  need_wheels build/cuda 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' \
-    'nvidia-cuda-cccl==13.0.*' 'nvidia-nvtx==13.0.*' 'nvidia-cublas==13.*' 'nvidia-cufft==12.0.*' 'nvidia-nccl-cu13>=2.28,<3'
+  need_wheels build/cuda 'nvidia-cuda-nvrtc==13.5.*' 'nvidia-cuda-runtime==13.5.*' 'nvidia-cuda-crt==13.5.*' \
+    'nvidia-cuda-cccl>=13.3,<14' 'nvidia-nvtx==13.5.*' 'nvidia-cublas>=13.11,<14' 'nvidia-cufft>=12.5,<13' \
+    'nvidia-nccl-cu13>=2.32,<3'
   local packages=("$PWD"/build/cuda/lib/python3*/site-packages/nvidia)
   export CUDA_HOME=${packages[0]}/cu13 NCCL_HOME=${packages[0]}/nccl
 }
@@ -44,13 +45,14 @@ need_cuda() {
 # The headers that describe attention to cuDNN. They are of use only where cuDNN is installed.
 need_cudnn_frontend() {
   [[ -e ${CUDNN_HOME:-${CUDA_HOME:-/usr/local/cuda}}/include/cudnn.h || -e /usr/include/cudnn.h ]] || return 0
-  need_wheels build/cudnn --no-deps 'nvidia-cudnn-frontend>=1.18,<2'
+  need_wheels build/cudnn --no-deps 'nvidia-cudnn-frontend>=1.35,<2'
   local packages=("$PWD"/build/cudnn/lib/python3*/site-packages)
   export CUDNN_FRONTEND_HOME=${packages[0]}
 }
 
+# GCC 16 and CMake 4.4 are the user's to install.
 need_build_tools() {
-  need_packages g++ cmake ninja-build libopenmpi-dev openmpi-bin libfmt-dev nlohmann-json3-dev libcli11-dev \
+  need_packages ninja-build libopenmpi-dev openmpi-bin nlohmann-json3-dev libcli11-dev \
     libopenblas-dev libkissfft-dev libucx-dev
   need_cudnn_frontend
 }
@@ -64,6 +66,6 @@ need_test_tools() {
 # For the Python package and its tests.
 need_python() {
   need_packages python3-dev graphviz iproute2
-  need_wheels build/python 'nanobind>=3,<4' 'torch>=2.11,<3' 'numpy>=2.1,<3' 'jax>=0.7' 'mpi4py>=4.1,<5' \
-    'matplotlib>=3.8,<4' 'mypy>=1.15,<3' 'pytest>=8,<10'
+  need_wheels build/python 'nanobind>=3.1,<4' 'torch>=2.16,<3' 'numpy>=2.4,<3' 'jax>=0.10' 'mpi4py>=4.1,<5' \
+    'matplotlib>=3.11,<4' 'mypy>=2.5,<3' 'pytest>=9.2,<10'
 }

@@ -1,7 +1,7 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind 3.1 CONFIG REQUIRED)
 
 # The build tree gets a package that can be imported too.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/meshfuse)
@@ -13,7 +13,7 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE meshfuse::meshfuse fmt::fmt MPI::MPI_C)
+target_link_libraries(_core PRIVATE meshfuse::meshfuse MPI::MPI_C)
 target_compile_definitions(_core PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 LIBRARY_OUTPUT_DIRECTORY ${package}
                       INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR} INSTALL_RPATH_USE_LINK_PATH ON)

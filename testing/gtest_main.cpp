@@ -145,8 +145,8 @@ int run_suite() {
 
 const WorldOptions& suite_options() { return suite; }
 
-const std::optional<std::string>& suite_option(const std::string& name) {
-  return declared_options()[name];
+const std::optional<std::string>& suite_option(std::string_view name) {
+  return declared_options()[std::string(name)];
 }
 
 void on_every_rank(const std::function<void(const World&)>& body) {

@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 # Tests run far longer than they compile only where they call the library.
 add_library(test_support STATIC support/programs.cpp fuzz/generator.cpp fuzz/readers.cpp fuzz/shrinker.cpp)
 target_include_directories(test_support PUBLIC . ../src ../multidevice)
-target_link_libraries(test_support PUBLIC meshfuse::meshfuse fmt::fmt GTest::gmock GTest::gtest MPI::MPI_C)
+target_link_libraries(test_support PUBLIC meshfuse::meshfuse GTest::gmock GTest::gtest MPI::MPI_C)
 target_compile_definitions(test_support PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 if(meshfuse_has_nccl)
   target_include_directories(test_support SYSTEM PUBLIC ${MESHFUSE_NCCL_INCLUDE} ${MESHFUSE_CUDA_INCLUDE})
@@ -18,22 +18,23 @@ list(FILTER rank_sources INCLUDE REGEX "/multirank/[^/]*$")
 
 add_executable(unit_tests ${sources})
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
-target_precompile_headers(unit_tests REUSE_FROM test_support)
 set_target_properties(unit_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME unit COMMAND unit_tests)
 
 add_executable(rank_tests ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support meshfuse::testing)
-target_precompile_headers(rank_tests REUSE_FROM test_support)
 set_target_properties(rank_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 
 add_executable(faulty_rank faults/faulty_rank.cpp)
-target_link_libraries(faulty_rank PRIVATE meshfuse::meshfuse fmt::fmt)
+target_link_libraries(faulty_rank PRIVATE meshfuse::meshfuse)
 target_compile_options(faulty_rank PRIVATE -O0)
 
 add_executable(random_programs fuzz/random_programs.cpp)
 target_link_libraries(random_programs PRIVATE test_support)
-target_precompile_headers(random_programs REUSE_FROM test_support)
+
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  set_target_properties(unit_tests rank_tests random_programs PROPERTIES PRECOMPILE_HEADERS_REUSE_FROM test_support)
+endif()
 
 # libFuzzer comes with Clang. The linters get the files in any case.
 foreach(reader program tensor_file)
@@ -120,7 +121,7 @@ if(meshfuse_has_ucx)
            --mca pml_ucx_devices any $<TARGET_FILE:rank_tests> ${conformance} --device=host --transport=mpi)
 endif()
 
-find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 add_test(NAME command COMMAND Python3::Interpreter -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/command)
 set(transports peer)
 if(meshfuse_has_ucx)

@@ -3,6 +3,7 @@
 //   program | tiling | time over the floor | the cost model's terms
 #include <algorithm>
 #include <iostream>
+#include <print>
 #include <random>
 
 #include "base/host.h"
@@ -23,7 +24,7 @@ constexpr int64_t kBufferBytes = int64_t{1} << 30;
 
 std::vector<Tiling> sample(const Geometry& geometry, int crossing, const GpuProperties& gpu) {
   std::vector<Tiling> tilings = candidate_tilings(geometry, crossing, gpu);
-  std::stable_sort(tilings.begin(), tilings.end(), [&](const Tiling& a, const Tiling& b) {
+  std::ranges::stable_sort(tilings, [&](const Tiling& a, const Tiling& b) {
     return predicted_time(geometry, crossing, a, gpu) < predicted_time(geometry, crossing, b, gpu);
   });
   std::shuffle(tilings.begin() + std::min(kFavourites, tilings.size()), tilings.end(),
@@ -65,9 +66,9 @@ void time_tilings(const World& world, const std::string& line, const std::vector
     for (int round = 0; round < kLaunches; ++round) loaded[i]->launch(launch);
     const std::shared_ptr<Event> end = device.record();
     world.synchronize();
-    fmt::print("{}|{}|{}|{}\n", line, tilings[i].to_string(),
-               end->microseconds_since(*start) / kLaunches / (2 * bytes / rate),
-               join(cost_terms(geometry, *crossing, tilings[i], device.properties()), " "));
+    std::println("{}|{}|{}|{}", line, tilings[i].to_string(),
+                 end->microseconds_since(*start) / kLaunches / (2 * bytes / rate),
+                 join(cost_terms(geometry, *crossing, tilings[i], device.properties()), " "));
   }
 }
 

@@ -1,9 +1,10 @@
 // Continues prompts with a GPT-2 or Llama checkpoint, tensor-parallel over all ranks.
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <format>
+#include <print>
 
 #include "../options.h"
 #include "tokenizer.h"
@@ -35,7 +36,7 @@ class Generator {
     for (const auto& prompt : prompts) longest = std::max(longest, std::ssize(prompt));
     capacity_ = longest + options.tokens - 1;
     if (capacity_ > checkpoint.context()) {
-      throw UsageError(fmt::format("a prompt of {} tokens and {} more do not fit the model's {}",
+      throw UsageError(std::format("a prompt of {} tokens and {} more do not fit the model's {}",
                                    longest, options.tokens, checkpoint.context()));
     }
     prefill_ = prepare(longest, /*is_first=*/true);
@@ -120,7 +121,7 @@ void check_prompts(const Rows& prompts, int64_t vocabulary) {
     if (prompt.empty()) throw UsageError("a prompt has no tokens");
     for (const int64_t id : prompt) {
       if (id < 0 || id >= vocabulary)
-        throw UsageError(fmt::format("id {} is not among the model's {}", id, vocabulary));
+        throw UsageError(std::format("id {} is not among the model's {}", id, vocabulary));
     }
   }
 }
@@ -164,10 +165,10 @@ void generate(const Options& options, const World& world, DType type) {
                                  ? tokenizer->decode(prompts[row]) + tokenizer->decode(rows[row])
                                  : nlohmann::json(rows[row]).dump();
     report["texts"].push_back(text);
-    if (!options.json) fmt::print("{}{}\n", row > 0 ? "---\n" : "", text);
+    if (!options.json) std::println("{}{}", row > 0 ? "---\n" : "", text);
   }
   if (options.json)
-    fmt::print("{}\n", report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+    std::println("{}", report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "tokenizer.h"
 
-#include <fmt/core.h>
 #include <meshfuse/error.h>
 #include <pcre2.h>
 
 #include <algorithm>
+#include <format>
 #include <fstream>
 #include <memory>
 
@@ -36,7 +36,7 @@ auto splitter(const std::string& pattern) {
       pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
                     PCRE2_UTF | PCRE2_UCP, &status, &place, nullptr),
       pcre2_code_free);
-  if (!code) throw UsageError(fmt::format("pattern {} is malformed at {}", pattern, place));
+  if (!code) throw UsageError(std::format("pattern {} is malformed at {}", pattern, place));
   return [code](const std::string& text) {
     const std::shared_ptr<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
                                                   pcre2_match_data_free);
@@ -88,7 +88,7 @@ Tokenizer::Tokenizer(const std::string& path) try {
   add_prefix(json.at("post_processor"));
 } catch (const std::exception& error) {
   throw UsageError(
-      fmt::format("{}: {}. Without it, give the prompts with --ids", path, error.what()));
+      std::format("{}: {}. Without it, give the prompts with --ids", path, error.what()));
 }
 
 void Tokenizer::add_splitter(const nlohmann::json& step) {

@@ -7,6 +7,8 @@
 
 #include <gtest/gtest.h>
 
+#include <string_view>
+
 #include "meshfuse/meshfuse.h"
 
 namespace meshfuse::testing {
@@ -19,7 +21,7 @@ void on_every_rank(const std::function<void(const World&)>& body);
 
 /// Lets the suite take --NAME or --NAME=VALUE. Call it to initialize a global, which main then
 /// sets.
-const std::optional<std::string>& suite_option(const std::string& name);
+const std::optional<std::string>& suite_option(std::string_view name);
 
 }  // namespace meshfuse::testing
 

@@ -1,7 +1,6 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <print>
 
 #include "commands.h"
 
@@ -68,10 +67,10 @@ void bench(const Options& options) {
           {"hardware", world.description()},
           {"transport", world.transport()},
           {"ranks", world.size()}};
-      fmt::print("{}\n", json.dump(2));
+      std::println("{}", json.dump(2));
       return;
     }
-    fmt::print(
+    std::print(
         "{}, transport {}{}; verified\n{:.1f} us ({:.1f} to {:.1f}), {:.1f} GB/s, {:.3f} of the "
         "{:.1f} us floor{}\n",
         world.description(), world.transport(), options.captured ? ", captured" : "", time.median,

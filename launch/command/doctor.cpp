@@ -1,8 +1,9 @@
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <atomic>
+#include <format>
+#include <print>
 
 #include "commands.h"
 
@@ -48,14 +49,14 @@ std::vector<std::string> advice_for(const World& world, const Findings& findings
     const bool is_for_gpus = name != "MPI" && name != "UCX" && name != "OpenBLAS";
     if (problem.empty() || (is_for_gpus && count == 0 && name != "CUDA driver")) continue;
     advice.push_back(
-        fmt::format("For {}, {}.", library["use"].get<std::string>(),
+        std::format("For {}, {}.", library["use"].get<std::string>(),
                     problem.starts_with("meshfuse was built")
-                        ? fmt::format("install {} and build meshfuse again",
+                        ? std::format("install {} and build meshfuse again",
                                       name == "CUDA driver" ? "the CUDA toolkit" : name)
                     : name == "CUDA driver"
                         ? "install NVIDIA's driver, and see that nvidia-smi lists a GPU and "
                           "CUDA_VISIBLE_DEVICES hides none"
-                        : fmt::format("install {}, or add its folder to LD_LIBRARY_PATH", name)));
+                        : std::format("install {}, or add its folder to LD_LIBRARY_PATH", name)));
   }
   if (std::ranges::any_of(findings["gpus"],
                           [&](const Findings& gpu) { return gpu["peers"].size() + 1 < count; }))
@@ -68,7 +69,7 @@ std::vector<std::string> advice_for(const World& world, const Findings& findings
   for (const Findings& transport : findings["transports"]) {
     if (transport["status"] == "failed")
       advice.push_back(
-          fmt::format("Transport {} is broken: name another with --transport. NCCL_DEBUG=INFO and "
+          std::format("Transport {} is broken: name another with --transport. NCCL_DEBUG=INFO and "
                       "UCX_LOG_LEVEL=info show more.",
                       transport["name"].get<std::string>()));
   }
@@ -81,25 +82,25 @@ void print_findings(const Findings& findings) {
   const auto text = [](const Findings& item, const char* key) {
     return item[key].get<std::string>();
   };
-  fmt::print("meshfuse {}\n\nGPUs of rank 0{}\n", version(),
-             findings["gpus"].empty() ? ": none" : "");
+  std::println("meshfuse {}\n\nGPUs of rank 0{}", version(),
+               findings["gpus"].empty() ? ": none" : "");
   int number = 0;
   for (const Findings& gpu : findings["gpus"]) {
-    fmt::print("  {}: {}, sm_{}, {} GiB, maps GPUs {}\n", number++, text(gpu, "name"),
-               gpu["architecture"].get<int>(), gpu["bytes"].get<int64_t>() >> 30,
-               gpu["peers"].dump());
+    std::println("  {}: {}, sm_{}, {} GiB, maps GPUs {}", number++, text(gpu, "name"),
+                 gpu["architecture"].get<int>(), gpu["bytes"].get<int64_t>() >> 30,
+                 gpu["peers"].dump());
   }
-  fmt::print("\nLibraries\n");
+  std::println("\nLibraries");
   for (const Findings& library : findings["libraries"])
-    fmt::print("  {:<12} {}\n", text(library, "name"),
-               text(library, "problem").empty() ? text(library, "version")
-                                                : "missing: " + text(library, "problem"));
-  fmt::print("\nTransports, between {}\n", text(findings, "hardware"));
+    std::println("  {:<12} {}", text(library, "name"),
+                 text(library, "problem").empty() ? text(library, "version")
+                                                  : "missing: " + text(library, "problem"));
+  std::println("\nTransports, between {}", text(findings, "hardware"));
   for (const Findings& transport : findings["transports"])
-    fmt::print("  {:<12} {}{}{}\n", text(transport, "name"), text(transport, "status"),
-               text(transport, "detail").empty() ? "" : ": ", text(transport, "detail"));
-  if (!findings["advice"].empty()) fmt::print("\nAdvice\n");
-  for (const Findings& line : findings["advice"]) fmt::print("  {}\n", line.get<std::string>());
+    std::println("  {:<12} {}{}{}", text(transport, "name"), text(transport, "status"),
+                 text(transport, "detail").empty() ? "" : ": ", text(transport, "detail"));
+  if (!findings["advice"].empty()) std::println("\nAdvice");
+  for (const Findings& line : findings["advice"]) std::println("  {}", line.get<std::string>());
 }
 
 }  // namespace
@@ -132,7 +133,7 @@ bool doctor(const Options& options) {
                                        {"use", library.use}});
     findings["advice"] = advice_for(world, findings);
     options.json
-        ? fmt::print("{}\n", findings.dump(2, ' ', false, Findings::error_handler_t::replace))
+        ? std::println("{}", findings.dump(2, ' ', false, Findings::error_handler_t::replace))
         : print_findings(findings);
   });
   return is_well;

@@ -1,8 +1,8 @@
-#include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <format>
 #include <nlohmann/json.hpp>
+#include <print>
 
 #include "commands.h"
 
@@ -32,7 +32,7 @@ Scalar read_number(std::string_view text, const std::string& option) {
     const auto imaginary = read_whole<double>(text.substr(start, text.size() - 1 - start));
     if (real && imaginary) return std::complex(*real, *imaginary);
   }
-  throw UsageError(fmt::format("{}: '{}' is not a number", option, text));
+  throw UsageError(std::format("{}: '{}' is not a number", option, text));
 }
 
 // "4x8", with from `least` to `most` positive sizes.
@@ -40,11 +40,10 @@ Shape read_sizes(const std::string& text, const std::string& option, size_t leas
   Shape sizes;
   for (const std::string& part : CLI::detail::split(text, 'x'))
     sizes.push_back(read_whole<int64_t>(part).value_or(0));
-  if (sizes.size() < least || sizes.size() > most ||
-      *std::min_element(sizes.begin(), sizes.end()) < 1) {
+  if (sizes.size() < least || sizes.size() > most || *std::ranges::min_element(sizes) < 1) {
     throw UsageError(
-        fmt::format("{} {}: expected {} positive sizes joined by x", option, text,
-                    least == most ? std::to_string(least) : fmt::format("{} or {}", least, most)));
+        std::format("{} {}: expected {} positive sizes joined by x", option, text,
+                    least == most ? std::to_string(least) : std::format("{} or {}", least, most)));
   }
   return sizes;
 }
@@ -101,7 +100,7 @@ CLI::App& add_command(CLI::App& app, Options& options, const std::string& name,
            [&](const std::string& text) {
              const size_t equals = text.find('=');
              if (equals == std::string::npos)
-               throw UsageError(fmt::format("--set {}: expected NAME=VALUE", text));
+               throw UsageError(std::format("--set {}: expected NAME=VALUE", text));
              options.settings[text.substr(0, equals)] =
                  read_number(std::string_view(text).substr(equals + 1), "--set " + text);
            });
@@ -178,13 +177,13 @@ void add_transpose(CLI::App& app, Options& options) {
            [&](const std::string& text) {
              const Shape grid = read_sizes(text, "--mesh", 2, 2);
              if (std::ranges::max(grid) > 1 << 20)
-               throw UsageError(fmt::format("--mesh {} is too large", text));
+               throw UsageError(std::format("--mesh {} is too large", text));
              options.grids.push_back({static_cast<int>(grid[0]), static_cast<int>(grid[1])});
            });
   add_list(transposing, "--type", "TYPE", "Element types; f32 by default",
            [&](const std::string& text) {
              const std::optional<DType> type = parse_dtype(text);
-             if (!type) throw UsageError(fmt::format("--type: unknown type '{}'", text));
+             if (!type) throw UsageError(std::format("--type: unknown type '{}'", text));
              options.types.push_back(*type);
            });
   add_list(transposing, "--transport", "NAME", "Any of auto, peer, nccl, mpi, ucx and copy",
@@ -207,10 +206,10 @@ void add_transpose(CLI::App& app, Options& options) {
 int report(const std::exception& error, bool json, int status) {
   if (!is_first_to_report(error)) return status;
   const std::string message = error.what();
-  fmt::print(stderr, "meshfuse: error: {}\n", message);
+  std::println(stderr, "meshfuse: error: {}", message);
   const nlohmann::ordered_json result = {{"ok", false}, {"error", message}};
   if (json)
-    fmt::print("{}\n", result.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    std::println("{}", result.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
   return status;
 }
 
@@ -229,7 +228,7 @@ int dispatch(int count, char** words) {
   } catch (const CLI::Success& request) {
     return launcher_rank().value_or(0) == 0 ? app.exit(request) : 0;
   } catch (const CLI::ParseError& error) {
-    return report(UsageError(fmt::format("{}; see meshfuse --help", error.what())), options.json,
+    return report(UsageError(std::format("{}; see meshfuse --help", error.what())), options.json,
                   2);
   } catch (const UsageError& error) {
     return report(error, options.json, 2);

@@ -1,6 +1,7 @@
-#include <fmt/core.h>
-
 #include <nlohmann/json.hpp>
+
+#include <format>
+#include <print>
 
 #include "commands.h"
 
@@ -13,10 +14,10 @@ Sizes sizes_in(const Scalars& settings, const Fusion& fusion) {
   const std::vector<std::string> scalars = fusion.scalar_names();
   Sizes sizes;
   for (const auto& [name, value] : settings) {
-    if (std::count(scalars.begin(), scalars.end(), name) > 0) continue;
+    if (std::ranges::count(scalars, name) > 0) continue;
     if (!std::holds_alternative<int64_t>(value))
       throw UsageError(
-          fmt::format("--set {}: it is no scalar, and a size must be an integer", name));
+          std::format("--set {}: it is no scalar, and a size must be an integer", name));
     sizes[name] = std::get<int64_t>(value);
   }
   return sizes;
@@ -46,7 +47,7 @@ Prepared prepare(const World& world, const Options& options) {
     for (const std::string& name : fusion.scalar_names()) {
       if (!options.settings.contains(name))
         throw UsageError(
-            fmt::format("scalar {0} has no value: give it one with --set {0}=VALUE", name));
+            std::format("scalar {0} has no value: give it one with --set {0}=VALUE", name));
       prepared.scalars[name] = options.settings.at(name);
     }
     if (!file) prepared.inputs = testing::seeded_inputs(world, prepared.plan);
@@ -80,12 +81,12 @@ void run(const Options& options) {
                                            {"launches", counters.launches},
                                            {"compiles", counters.compiles},
                                            {"wire_bytes", wire_bytes}};
-      fmt::print("{}\n", json.dump(2));
+      std::println("{}", json.dump(2));
       return;
     }
-    fmt::print("Ran on {}, transport {}: {} launch(es) on rank 0, {} bytes between ranks.\n",
-               world.description(), world.transport(), counters.launches, wire_bytes);
-    if (options.check) fmt::print("Every output matches the reference.\n");
+    std::println("Ran on {}, transport {}: {} launch(es) on rank 0, {} bytes between ranks.",
+                 world.description(), world.transport(), counters.launches, wire_bytes);
+    if (options.check) std::println("Every output matches the reference.");
   });
 }
 
@@ -97,21 +98,21 @@ void explain(const Options& options) {
   const Explanation explanation = meshfuse::explain(
       fusion, {ranks, options.rank, sizes_in(options.settings, fusion), options.world.transport,
                options.world.scratch_limit, options.ranks_per_host, options.world.overlap_bytes});
-  if (options.json) return fmt::print("{}\n", explanation.to_json(options.cuda));
-  if (options.dot) return fmt::print("{}", explanation.to_dot());
+  if (options.json) return std::println("{}", explanation.to_json(options.cuda));
+  if (options.dot) return std::print("{}", explanation.to_dot());
   for (const std::string& name : options.drawn) {
     const auto found = explanation.values.find(name);
     if (found == explanation.values.end())
-      throw UsageError(fmt::format("--draw: the program has no value {}", name));
+      throw UsageError(std::format("--draw: the program has no value {}", name));
     const Explanation::NamedValue& value = found->second;
-    fmt::print("The ranks that hold {}, on {}\n{}\n", name, value.layout.to_string(),
-               draw(value.layout, value.shape));
+    std::println("The ranks that hold {}, on {}\n{}", name, value.layout.to_string(),
+                 draw(value.layout, value.shape));
   }
   if (!options.drawn.empty()) return;
-  if (!options.cuda) return fmt::print("{}", explanation.to_string());
+  if (!options.cuda) return std::print("{}", explanation.to_string());
   int number = 0;
   for (const Explanation::Step& step : explanation.steps) {
-    fmt::print("// Step {}: {} {}\n{}\n", ++number, step.name, step.kind, step.cuda);
+    std::println("// Step {}: {} {}\n{}", ++number, step.name, step.kind, step.cuda);
   }
 }
 

@@ -75,7 +75,7 @@ std::vector<Round> expand(const LocalCollective& collective, DType type, int ran
       blocks.push_back(part_of(send, {member, members}, type));
       slices.push_back(part_of(receive, {member, members}, type));
     }
-    const LocalMessage own = slices[std::ranges::find(ranks, rank) - ranks.begin()];
+    const LocalMessage own = slices[position_of(ranks, rank)];
     return {combined(blocks, own, ranks, addends), {shared_out(own, slices, ranks, rank)}};
   }
   const int64_t largest = std::ranges::max(counts);
@@ -95,8 +95,8 @@ Messages all_messages_of(const LocalCollective& collective, DType type, int rank
   Mailbag addends(unused, type);
   Messages all;
   for (const auto& [messages, combination] : expand(collective, type, rank, addends)) {
-    all.sends.insert(all.sends.end(), messages.sends.begin(), messages.sends.end());
-    all.receives.insert(all.receives.end(), messages.receives.begin(), messages.receives.end());
+    all.sends.append_range(messages.sends);
+    all.receives.append_range(messages.receives);
   }
   return all;
 }

@@ -90,9 +90,9 @@ class InPlacePlanner {
   }
 
   std::vector<Parcel> parcels_of(const std::vector<Overlap>& overlaps, int64_t departure) const {
-    std::vector<Overlap::Part> leaving;
-    for (const Overlap& overlap : overlaps)
-      leaving.push_back(overlap.chunk(memory_.source_order, {departure, chunks_}));
+    const std::vector<Overlap::Part> leaving = mapped(overlaps, [&](const Overlap& overlap) {
+      return overlap.chunk(memory_.source_order, {departure, chunks_});
+    });
     std::vector<Parcel> parcels;
     for (int64_t arrival = 0; arrival < chunks_; ++arrival) {
       for (size_t k = 0; k < overlaps.size(); ++k) {

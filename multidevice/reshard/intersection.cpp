@@ -69,14 +69,11 @@ std::vector<int> unsplit_axes(const Layout& layout) {
 }
 
 int64_t Overlap::elements() const {
-  int64_t count = 1;
-  for (const IndexMap& dim : dims) count *= size_of(dim);
-  return count;
+  return product_of(dims, [&](const IndexMap& dim) { return size_of(dim); });
 }
 
 Overlap::Part Overlap::chunk(const std::vector<int>& order, Chunk chunk) const {
-  Part part;
-  for (const IndexMap& dim : dims) part.push_back(interval(0, size_of(dim)));
+  Part part = mapped(dims, [&](const IndexMap& dim) { return interval(0, size_of(dim)); });
   for (const int dim : order) {
     const int64_t size = part[dim].length;
     const int64_t parts = std::clamp<int64_t>(size, 1, chunk.count);
@@ -110,13 +107,12 @@ std::vector<std::pair<Place, IndexMap>> overlaps_along(int dim, int64_t extent, 
                                                        bool sends) {
   const IndexMap held = owned_indices(own, dim, extent, place);
   std::vector<std::pair<Place, IndexMap>> overlaps;
-  for_each_place(*other.mesh, axes_of(other, other.splits[dim]), Place(other.mesh->axes().size()),
-                 [&](const Place& peer) {
-                   const IndexMap theirs = owned_indices(other, dim, extent, peer);
-                   // Both ends compose the same way, and so agree on the order of the spans.
-                   IndexMap common = compose(sends ? held : theirs, inverse(sends ? theirs : held));
-                   if (!common.empty()) overlaps.emplace_back(peer, std::move(common));
-                 });
+  for (const Place& peer : places_along(*other.mesh, axes_of(other, other.splits[dim]))) {
+    const IndexMap theirs = owned_indices(other, dim, extent, peer);
+    // Both ends compose the same way, and so agree on the order of the spans.
+    IndexMap common = compose(sends ? held : theirs, inverse(sends ? theirs : held));
+    if (!common.empty()) overlaps.emplace_back(peer, std::move(common));
+  }
   return overlaps;
 }
 
@@ -129,10 +125,10 @@ RankTransfers plan_transfers(const Layout& source, const Layout& target, const S
   RankTransfers transfers;
   const auto send = [&](const Place& share, const std::vector<IndexMap>& dims) {
     std::vector<int> peers;
-    for_each_place(*target.mesh, target_replicas, share, [&](const Place& place) {
+    for (const Place& place : places_along(*target.mesh, target_replicas, share)) {
       const int peer = target.mesh->rank_at(place);
       if (sender_of(*source.mesh, source_replicas, *from, peer) == rank) peers.push_back(peer);
-    });
+    }
     if (!peers.empty()) transfers.sends.push_back({dims, peers});
   };
   const auto receive = [&](const Place& share, const std::vector<IndexMap>& dims) {
@@ -162,11 +158,9 @@ int64_t elements_lacking(const Layout& source, const Layout& target, const Shape
 }
 
 int64_t elements_moved(const Layout& source, const Layout& target, const Shape& shape) {
-  const std::vector<int> axes = sequence(target.mesh->axes().size());
   int64_t moved = 0;
-  for_each_place(*target.mesh, axes, Place(axes.size()), [&](const Place& to) {
+  for (const Place& to : places_along(*target.mesh, sequence(target.mesh->axes().size())))
     moved = checked_add(moved, elements_lacking(source, target, shape, target.mesh->rank_at(to)));
-  });
   return moved;
 }
 

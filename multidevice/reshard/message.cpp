@@ -35,15 +35,15 @@ Storage Port::storage_of(const LocalMessage& message, const Overlap& overlap) co
   // Each dimension's spans lie one after another.
   std::vector<std::vector<std::pair<Int, Piece::Dim>>> placed(extents.size());
   Int stride = 1;
-  for (auto dim = wire_order.rbegin(); dim != wire_order.rend(); ++dim) {
+  for (const auto& dim : std::views::reverse(wire_order)) {
     int64_t length = 0;
-    for (const SpanPair& pair : overlap.dims[*dim]) {
+    for (const SpanPair& pair : overlap.dims[dim]) {
       const Span& span = pair.*side;
       const Int run_stride = span.count > 1 ? stride * Int(span.length, true) : 0;
-      placed[*dim].emplace_back(stride * Int(length, true), Piece::Dim{span, stride, run_stride});
+      placed[dim].emplace_back(stride * Int(length, true), Piece::Dim{span, stride, run_stride});
       length += span.size();
     }
-    stride = stride * (length == extents[*dim].value ? extents[*dim] : Int(length, true));
+    stride = stride * (length == extents[dim].value ? extents[dim] : Int(length, true));
   }
   Storage storage;
   for_each_combination(placed, [&](const auto& choice) {
@@ -60,8 +60,7 @@ Storage Port::storage_of(const LocalMessage& message, const Overlap& overlap) co
 Storage storage_within(const Overlap& overlap, const Piece& tensor, End home, End end) {
   Storage storage;
   for_each_combination(overlap.dims, [&](const std::vector<SpanPair>& pairs) {
-    std::vector<Span> spans;
-    for (const SpanPair& pair : pairs) spans.push_back(pair.*home);
+    const std::vector<Span> spans = mapped(pairs, [&](const SpanPair& pair) { return pair.*home; });
     Piece piece = tensor.part(spans);
     for (size_t d = 0; d < pairs.size(); ++d) piece.dims[d].span = pairs[d].*end;
     storage.push_back(std::move(piece));

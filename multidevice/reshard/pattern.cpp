@@ -93,13 +93,12 @@ std::vector<int> collective_ranks(const Layout& source, const Layout& target, co
     if (rank == ranks[0]) own.emplace(axes.size());
   }
   for (int dim = 0; kind == CollectiveKind::AllGather && dim < std::ssize(shape); ++dim) {
-    for (const int axis : axes_of(source, change_of(source, target, dim).undone))
-      axes.push_back(axis);
+    axes.append_range(axes_of(source, change_of(source, target, dim).undone));
   }
   if (!own) return {};
-  for_each_place(mesh, axes, *own, [&](const std::vector<int>& place) {
+  for (const std::vector<int>& place : places_along(mesh, axes, *own)) {
     if (ranks.empty() || mesh.rank_at(place) != ranks[0]) ranks.push_back(mesh.rank_at(place));
-  });
+  }
   return ranks;
 }
 

@@ -97,14 +97,14 @@ ReductionGroup reduction_group(const Layout& source, const Layout& target, const
   const std::optional<std::vector<int>> own = source.mesh->coordinates_of(rank);
   if (!own) return group;
   const bool alike = is_all_reduce(source, target);
-  for_each_place(*source.mesh, partial_axes(source), *own, [&](const std::vector<int>& place) {
+  for (const std::vector<int>& place : places_along(*source.mesh, partial_axes(source), *own)) {
     group.ranks.push_back(source.mesh->rank_at(place));
-    if (alike && !group.results.empty()) return;
+    if (alike && !group.results.empty()) continue;
     const std::optional<std::vector<int>> to = target.mesh->coordinates_of(group.ranks.back());
     // A rank outside the target's mesh ends with nothing, even of a tensor with no dimensions.
     group.results.push_back(to ? overlap_between(source, target, shape, *own, *to)
                                : Overlap{{IndexMap()}, {}});
-  });
+  }
   return group;
 }
 

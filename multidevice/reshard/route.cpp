@@ -96,7 +96,7 @@ class Router {
   }
 
   Route reduce(CollectiveKind kind, const ReductionGroup& group) {
-    const size_t own = std::ranges::find(group.ranks, rank_) - group.ranks.begin();
+    const size_t own = position_of(group.ranks, rank_);
     std::vector<Overlap> wanted;
     if (own < group.ranks.size())
       wanted = {group.results[kind == CollectiveKind::AllReduce ? 0 : own]};
@@ -146,9 +146,7 @@ class Router {
     return message;
   }
 
-  bool is_kept(const Overlap& overlap) const {
-    return std::ranges::count(overlap.peers, rank_) > 0;
-  }
+  bool is_kept(const Overlap& overlap) const { return contains(overlap.peers, rank_); }
   bool stays(const Overlap& overlap) const { return overlap.peers == std::vector{rank_}; }
 
   void arrives(const Overlap& overlap, const Storage& storage) {

@@ -63,7 +63,7 @@ std::vector<int> changed_axes(const Layout& from, const Layout& to) {
                                 : to.preimage && to.preimage->dim == static_cast<int>(dim);
     const auto first =
         is_resized ? splits.begin() : std::ranges::mismatch(splits, to.splits[dim]).in1;
-    for (const int axis : axes_of(from, {first, splits.end()})) axes.push_back(axis);
+    axes.append_range(axes_of(from, {first, splits.end()}));
   }
   return axes;
 }
@@ -81,9 +81,8 @@ std::set<int> sample_ranks(const Mesh& mesh) {
 double elements_received(const Layout& from, const Layout& to, const Shape& shape) {
   if (resolves(from, to))
     return static_cast<double>(elements_moved_to_reduce(from, to, shape)) / from.mesh->size();
-  int64_t most = 0;
-  for (const int rank : sample_ranks(*to.mesh))
-    most = std::max(most, elements_lacking(from, to, shape, rank));
+  const int64_t most = most_of(sample_ranks(*to.mesh),
+                               [&](int rank) { return elements_lacking(from, to, shape, rank); });
   return static_cast<double>(most);
 }
 

@@ -64,7 +64,7 @@ std::map<Key, RowUse> survey(const Graph& graph) {
     std::vector<int> others = sequence(key.first.size());
     for (const int dim : key.second) std::erase(others, dim);
     use.crosses_rows =
-        !use.shape.runs_along_rows && use.shape.length > 1 && uses.contains({key.first, others});
+        !use.shape.runs_along_rows() && use.shape.length > 1 && uses.contains({key.first, others});
   }
   return uses;
 }
@@ -77,9 +77,9 @@ std::vector<int> dims_to_reduce_first(const Node& node, const RowUse& use, const
   const std::vector<int> order = allocation_order(operand.layout, share.size());
   std::vector<int> dims = reduced_dims(node, graph);
   int64_t run = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (std::erase(dims, *dim) == 0 && share[*dim] > 1) break;
-    run *= share[*dim];
+  for (const auto& dim : std::views::reverse(order)) {
+    if (std::erase(dims, dim) == 0 && share[dim] > 1) break;
+    run *= share[dim];
   }
   const int64_t bytes = use.element_bytes;
   // As shares of one pass: what short runs waste, and what the totals between the steps take.
@@ -189,10 +189,8 @@ class Decomposer {
 
   int64_t ranks_along_rows(const Node& node) const {
     const Layout& layout = result()[node.operands[0]].layout;
-    int64_t ranks = 1;
-    for (const Split& split : splits_along_rows(node, result()))
-      ranks *= ranks_along(layout, split);
-    return ranks;
+    return product_of(splits_along_rows(node, result()),
+                      [&](const Split& split) { return ranks_along(layout, split); });
   }
 
   std::optional<int64_t> parts_on_each_rank(const Node& node, bool sharded) const {

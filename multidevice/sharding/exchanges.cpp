@@ -20,7 +20,7 @@ bool comes_of_a_product(ValueId value, const Graph& graph) {
     const Node& node = graph[open.extract(std::prev(open.end())).value()];
     if (partial_axes(node.layout).empty()) continue;
     if (is_library_call(node)) return true;
-    open.insert(node.operands.begin(), node.operands.end());
+    open.insert_range(node.operands);
   }
   return false;
 }
@@ -61,7 +61,7 @@ std::optional<LibraryForm> library_form(ValueId reshard, const Graph& graph) {
     return LibraryForm{type == DType::C64 ? DType::F32 : DType::F64, 2, "sum"};
   // NCCL's maximum and minimum drop NaN, and it rounds a narrow sum at every step.
   const bool suits = category_of(type) == Category::Integer ? type != DType::I16
-                     : type == DType::BF16                  ? comes_of_a_product(source, graph)
+                     : type == DType::BF16 ? comes_of_a_product(source, graph)
                                            : (type == DType::F32 || type == DType::F64) &&
                                                  (is_sum || layout.pending == "prod");
   return suits ? std::optional(LibraryForm{type, 1, layout.pending}) : std::nullopt;

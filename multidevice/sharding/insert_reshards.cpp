@@ -104,7 +104,7 @@ class Inserter {
   Node moved_node(ValueId value, const Layout& layout, const Node& user) const {
     Node node = result_.copy_of(
         value, layout,
-        fmt::format("{} needs it there", user.name.empty() ? user.op->name : user.name));
+        formatted("{} needs it there", user.name.empty() ? user.op->name : user.name));
     node.source = user.source;
     return node;
   }

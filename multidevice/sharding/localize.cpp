@@ -34,12 +34,12 @@ class Localizer {
   }
 
   LocalProgram run(const Segments& segments) {
-    for (auto cut = segments.cuts.rbegin(); cut != segments.cuts.rend(); ++cut) {
-      const Piece& tensor = memory_.tensor_for(cut->first);
+    for (const auto& cut : std::views::reverse(segments.cuts)) {
+      const Piece& tensor = memory_.tensor_for(cut.first);
       // What only an update uses is written where that will be.
-      const Node& node = graph_[cut->first];
+      const Node& node = graph_[cut.first];
       if (node.op->kind == OpKind::Update && uses_[node.operands[0]] == 1 &&
-          segments.cuts.contains(node.operands[0]) && !meetings_.cuts.contains(cut->first))
+          segments.cuts.contains(node.operands[0]) && !meetings_.cuts.contains(cut.first))
         memory_.tensors.emplace(node.operands[0], tensor);
     }
     for (size_t i = 0; i < segments.phases.size(); ++i)
@@ -83,8 +83,7 @@ class Localizer {
     }
     for (size_t first = 0; first < after.size(); first += kMostWindows) {
       const auto batch = after.subspan(first, std::min<size_t>(kMostWindows, after.size() - first));
-      std::vector<ValueId> reshards;
-      for (const Window& window : batch) reshards.push_back(window.reshard);
+      const std::vector<ValueId> reshards = mapped(batch, &Window::reshard);
       deliver(reshards, batch);
     }
     for (const std::vector<ValueId>& bundle : bundled(moves.whole, graph_)) exchange(bundle);
@@ -120,7 +119,7 @@ class Localizer {
     } else if (!cut.dim) {
       moves.chunked[reshard] = cut.count;
     } else {
-      const std::string form = fmt::format(
+      const std::string form = formatted(
           "{} {} {} {} {}", ownership_of(graph_[target.operands[0]].layout).to_string(),
           ownership_of(target.layout).to_string(), bracketed(target.shape), *cut.dim, cut.count);
       moves.overlapping[form].push_back(reshard);
@@ -197,9 +196,9 @@ class Localizer {
             {reshard, all_messages_of(*route.collective, type, rank_), route.collective});
         continue;
       }
-      const std::vector<Round> rounds =
-          route.collective ? expand(*route.collective, type, rank_, mailbags_.at(reshard).addends)
-                           : std::vector<Round>{{route.messages}};
+      std::vector<Round> rounds = {{route.messages}};
+      if (route.collective)
+        rounds = expand(*route.collective, type, rank_, mailbags_.at(reshard).addends);
       steps.resize(std::max(steps.size(), rounds.size()));
       for (size_t i = 0; i < rounds.size(); ++i) {
         // The first chunk marks where all begin, and what they are of.
@@ -214,8 +213,7 @@ class Localizer {
       step.chunk = chunk;
       step.continues = std::exchange(has_begun, true);
       memory_.program.steps.emplace_back(std::move(step));
-      memory_.program.steps.insert(memory_.program.steps.end(), combinations.begin(),
-                                   combinations.end());
+      memory_.program.steps.append_range(combinations);
     }
   }
 

@@ -52,8 +52,7 @@ const Piece& LocalMemory::tensor_for(ValueId value) {
 
 Piece LocalMemory::add_exposed(ValueId value, int64_t offset) {
   const Piece form = exposed_piece(frame, value, 0);
-  std::vector<Int> strides;
-  for (const Piece::Dim& dim : form.dims) strides.push_back(dim.stride);
+  const std::vector<Int> strides = mapped(form.dims, &Piece::Dim::stride);
   Piece piece = add_buffer(value, form.base, strides);
   LocalBuffer& buffer = program.buffers.back();
   buffer.exposed_at = offset;
@@ -155,8 +154,7 @@ void LocalMemory::call(ValueId value, std::vector<Piece> operands, const Piece& 
 
 bool LocalMemory::is_own_scratch(ValueId value, const Piece& piece) const {
   const auto shares_it = [&](const auto& entry) {
-    return entry.first != value &&
-           std::ranges::count(entry.second, piece.buffer, &Piece::buffer) > 0;
+    return entry.first != value && contains(entry.second, piece.buffer, &Piece::buffer);
   };
   return piece.buffer >= std::ssize(views_) && std::ranges::none_of(stored, shares_it);
 }
@@ -196,7 +194,7 @@ Stored LocalMemory::read_for(std::set<ValueId> open) const {
     if (const auto found = stored.find(value); found != stored.end()) {
       read.insert(*found);
     } else {
-      open.insert(frame.graph()[value].operands.begin(), frame.graph()[value].operands.end());
+      open.insert_range(frame.graph()[value].operands);
     }
   }
   return read;

@@ -13,10 +13,10 @@ void open_up_reshape(Node& node, Graph& result) {
   if (product(to) == 0) return;
   const Shape merged = merged_shape(values_of(from), to);
   const auto count = [](const Shape& shape) {
-    return std::ssize(shape) - std::count(shape.begin(), shape.end(), 1);
+    return std::ssize(shape) - std::ranges::count(shape, 1);
   };
   if (count(merged) == count(to) || count(merged) == count(values_of(from))) return;
-  const bool is_named = std::any_of(from.begin(), from.end(), std::mem_fn(&Size::is_run_time));
+  const bool is_named = std::ranges::any_of(from, &Size::is_run_time);
   Node half = node.bare();
   half.shape.clear();
   for (const int64_t size : merged) half.shape.push_back(is_named ? Size::at_run_time(size) : size);
@@ -43,7 +43,7 @@ void open_up_product(Node& node, Graph& result) {
 
 Graph open_up_ops(const Graph& graph) {
   const auto is_single = [](const Mesh& mesh) { return mesh.size() == 1; };
-  if (std::all_of(graph.meshes.begin(), graph.meshes.end(), is_single)) return graph;
+  if (std::ranges::all_of(graph.meshes, is_single)) return graph;
   Graph result;
   rewrite(graph, result, [&](Node node) {
     if (node.op->kind == OpKind::Reshape) open_up_reshape(node, result);

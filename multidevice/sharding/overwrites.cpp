@@ -29,11 +29,10 @@ std::optional<std::vector<int>> dims_in(ValueId move, ValueId input, const Graph
       if ((kind != Elementwise && kind != Cast && kind != Where && kind != Move) ||
           node.shape.size() != image.size())
         return std::nullopt;
-      const Factors factors = node.op->factors(
-          node, graph, std::ranges::find(node.operands, value) - node.operands.begin());
+      const Factors factors = node.op->factors(node, graph, position_of(node.operands, value));
       std::vector<int> dims;
       for (const int dim : image) dims.push_back(factors[dim].value_or(-1));
-      if (std::ranges::count(dims, -1) > 0 || images.try_emplace(id, dims).first->second != dims)
+      if (contains(dims, -1) || images.try_emplace(id, dims).first->second != dims)
         return std::nullopt;
     }
   }

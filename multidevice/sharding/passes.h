@@ -28,7 +28,7 @@ Graph decompose_reductions(const Graph& graph, const GpuProperties& gpu);
 
 /// Rows that lie across memory cost a sector for each element. Where many are looked up, this
 /// stores the table row by row first.
-Graph turn_tables(const Graph& graph);
+Graph turn_tables(Graph graph);
 
 /// Where resize ops read one value at shifts that are near each other, as a stencil does, has them
 /// all need the window that covers those. So no element travels twice.

@@ -56,28 +56,25 @@ std::vector<Split> replacements(const Split& outer, std::vector<Source> sources,
 bool keeps_owners(const std::vector<Split>& splits, const std::vector<Source>& sources,
                   const Resizing& resizing, const Mesh& mesh) {
   for (const Split& split : splits) {
-    const Size total = std::accumulate(split.arguments.begin(), split.arguments.end(), Size(0));
+    const Size total = std::ranges::fold_left(split.arguments, Size(0), std::plus());
     if (split.kind == Split::Kind::Listed && (&split != splits.data() || total != resizing.extent))
       return false;
   }
   Layout result = replicated(mesh, 1);
   result.splits[0] = splits;
-  bool keeps = true;
-  const auto check = [&](const std::vector<int>& place) {
-    if (!keeps) return;
+  for (const std::vector<int>& place : places_along(mesh, axes_of(result, splits))) {
     const IndexMap wanted = inverse(owned_indices(result, 0, resizing.extent.value(), place));
     for (const auto& [stretch, layout, extent] : sources) {
       const IndexMap own = owned_indices(layout, resizing.dim, extent, place);
       // Only a step of 1 is the same step between local indices, unless the share is one run.
       if (!stretch.step.is(1) && stretch.length.value() > 1 &&
           (stretch.step.value() < 0 || own.size() > 1 || (!own.empty() && own[0].to.count > 1)))
-        keeps = false;
+        return false;
       const IndexMap kept = carried(stretch, own);
-      keeps = keeps && size_of(compose(kept, wanted)) == size_of(kept);
+      if (size_of(compose(kept, wanted)) != size_of(kept)) return false;
     }
-  };
-  for_each_place(mesh, axes_of(result, splits), std::vector<int>(mesh.axes().size()), check);
-  return keeps;
+  }
+  return true;
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ std::vector<size_t> pending_with(const Node& node, const Graph& graph, size_t le
       kind == OpKind::Elementwise ? node.op->scalar->linearity : Linearity::None;
   if (linearity == Linearity::InAll || kind == OpKind::Resize) {
     operands.resize(node.operands.size());
-    std::iota(operands.begin(), operands.end(), 0);
+    std::ranges::iota(operands, 0);
     if (kind == OpKind::Resize && node.op->resize(node, graph).fill) {
       const Node& fill = graph[node.operands[1]];
       if (fill.op->kind != OpKind::Literal || as_complex(literal_value(fill)) != 0.0) return {};
@@ -151,14 +151,14 @@ class Placer {
   }
 
   Placement run(const std::vector<size_t>& pending) {
-    if (offer_.stays_pending) used_.insert(leader_.partial.begin(), leader_.partial.end());
+    if (offer_.stays_pending) used_.insert_range(leader_.partial);
     // Rows are reduced, and tables looked up, where they lie.
     if (!is_library_call(node_)) take_from(0, dims_);
     if (node_.op->kind == OpKind::Resize) place_resized_dim();
     for (int dim = 0; offer_.wanted != nullptr && dim < dims_; ++dim) {
       // What `keepdim` leaves of a row is on every rank that reduces the row.
       const bool is_kept = works_on_rows(node_) && !sums_segments(node_) &&
-                           std::ranges::count(factors_[0], std::optional(dim)) == 0;
+                           !contains(factors_[0], std::optional(dim));
       if (!is_kept) take(dim, offer_.wanted->splits[dim]);
     }
     const int first = offer_.wanted != nullptr ? dims_ : 0;
@@ -317,8 +317,8 @@ std::vector<int> heirs_of(const Node& node, const Graph& graph, const Offer& off
   int64_t ranks = 1;
   for (const Split& split : evicted_splits(node, graph, offer)) ranks *= ranks_along(leader, split);
   if (ranks == 1) return {};
-  std::vector<int> dims = sequence(node.shape.size());
-  std::erase_if(dims, [&](int dim) { return !can_be_split(node, graph, dim); });
+  std::vector<int> dims = filtered(sequence(node.shape.size()),
+                                   [&](int dim) { return can_be_split(node, graph, dim); });
   // With a dimension of their own the axes make pencils, whose exchanges stay within those axes.
   std::vector<int> whole;
   for (const int dim : dims) {

@@ -26,8 +26,7 @@ std::optional<int> dim_along(int axis, const Task::Result& result) {
 }
 
 Piece narrowed(const Piece& piece, int dim, const Span& span) {
-  std::vector<Span> spans;
-  for (const Piece::Dim& each : piece.dims) spans.push_back(each.span);
+  std::vector<Span> spans = mapped(piece.dims, &Piece::Dim::span);
   spans[dim] = span;
   return piece.part(spans);
 }

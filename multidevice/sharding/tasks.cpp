@@ -28,9 +28,7 @@ Task task_over(const RootGroup& group, std::vector<Task::Result> results, const 
   for (const auto& [value, dim] : group.axes) sizes.push_back(frame.extents(value)[dim]);
   // Without a result that is in parts, each part's blocks would do all the work again.
   for (const int axis : sequence(group.reductions.roles.size())) {
-    const auto has_it = [&](const auto& result) {
-      return std::ranges::count(result.axes, axis) > 0;
-    };
+    const auto has_it = [&](const auto& result) { return contains(result.axes, axis); };
     if (group.reductions.roles[axis] == Role::Part && std::ranges::none_of(results, has_it))
       sizes[axis] = 1;
   }
@@ -93,9 +91,9 @@ void add_update(ValueId value, LocalMemory& memory) {
     memory.compute({memory.task_for(node.operands[0], tensor)});
   if (frame.elements(value) > 0 && frame.elements(node.operands[2]) > 0) {
     const Extents& extents = frame.extents(node.operands[2]);
-    std::vector<int> axes;
-    for (const int dim : sequence(node.shape.size()))
-      axes.push_back(dim_in_operand(node, frame.graph(), 2, dim).value_or(kNoAxis));
+    const std::vector<int> axes = mapped(sequence(node.shape.size()), [&](int dim) {
+      return dim_in_operand(node, frame.graph(), 2, dim).value_or(kNoAxis);
+    });
     Task task = {extents, {{value, axes, tensor}}};
     task.reductions.operand_axes[value] = sequence(extents.size());
     memory.compute({task});

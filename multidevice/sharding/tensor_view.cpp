@@ -17,11 +17,9 @@ std::optional<TensorView> view_of(ValueId value, const Graph& graph,
     const Node& node = graph[value];
     if (node.op->kind != OpKind::Move || !graph[node.operands[0]].layout.mesh) return std::nullopt;
     const Factors factors = node.op->factors(node, graph, 0);
-    if (factors.size() != dims.size() ||
-        std::count(factors.begin(), factors.end(), std::nullopt) > 0)
+    if (factors.size() != dims.size() || contains(factors, std::optional<int>()))
       return std::nullopt;
-    for (int& dim : dims)
-      dim = static_cast<int>(std::find(factors.begin(), factors.end(), dim) - factors.begin());
+    for (int& dim : dims) dim = position_of(factors, dim);
   }
   return TensorView{value, dims};
 }

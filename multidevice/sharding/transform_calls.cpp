@@ -48,7 +48,7 @@ bool can_transform(const Graph& graph, ValueId value, const Piece& operand, cons
   const Node& node = graph[value];
   const int dim = TransformNode(node).dim;
   const std::vector<BatchAxis> axes = batch_axes(dim, operand, result);
-  const auto takes = [&](const Piece& piece, DType type, int64_t BatchAxis::*stride) {
+  const auto takes = [&](const Piece& piece, DType type, int64_t BatchAxis::* stride) {
     const auto goes_forward = [](const Piece::Dim& d) {
       return d.span.length == 1 || d.stride.value > 0;
     };

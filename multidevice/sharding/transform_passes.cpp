@@ -49,10 +49,10 @@ bool order_chain(const std::vector<ValueId>& chain, const Layout& from, Graph& g
   std::vector<TransformNode> steps;
   for (const ValueId id : chain) steps.emplace_back(graph[id]);
   const bool goes_inward = !is_transform(graph[graph[chain[0]].operands[0]]) &&
-                           std::ranges::count(steps, order.back(), &TransformNode::dim) == 0;
+                           !contains(steps, order.back(), &TransformNode::dim);
   std::ranges::stable_sort(steps, {}, [&](const TransformNode& step) {
-    const auto place = std::ranges::find(order, step.dim) - order.begin();
-    if (is_split(from, step.dim)) return std::pair(1, int64_t{is_split(to, step.dim) ? 0 : 1});
+    const int place = position_of(order, step.dim);
+    if (is_split(from, step.dim)) return std::pair(1, is_split(to, step.dim) ? 0 : 1);
     return std::pair(0, goes_inward ? place : -place);
   });
   bool changes = false;

@@ -33,6 +33,7 @@ bool is_innermost(ValueId value, std::optional<int> dim, const Graph& graph) {
 }
 
 bool gains_from_turning(const Node& lookup, const Graph& graph) {
+  if (lookup.op->name != "index_select") return false;
   const Node& table = graph[lookup.operands[0]];
   const int dim = dim_of(lookup, graph);
   if (!table.layout.mesh || !is_innermost(lookup.operands[0], dim, graph) ||
@@ -47,10 +48,12 @@ bool gains_from_turning(const Node& lookup, const Graph& graph) {
 
 }  // namespace
 
-Graph turn_tables(const Graph& graph) {
+Graph turn_tables(Graph graph) {
+  const auto gains = [&](const Node& node) { return gains_from_turning(node, graph); };
+  if (std::ranges::none_of(graph.nodes, gains)) return graph;
   Graph result;
   rewrite(graph, result, [&](Node node) {
-    if (node.op->name == "index_select" && gains_from_turning(node, result)) {
+    if (gains_from_turning(node, result)) {
       ValueId& table = node.operands[0];
       Node turned =
           result.copy_of(table, ownership_of(result[table].layout), "its rows are looked up");

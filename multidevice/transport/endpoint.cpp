@@ -47,11 +47,11 @@ int count_distinct(const std::vector<std::string>& list) {
 Endpoint::Endpoint(std::unique_ptr<Group> group, const WorldOptions& options)
     : group_(std::move(group)) {
   or_fail([&] {
-    const std::vector<std::string> asked = all_gather(fmt::format(
+    const std::vector<std::string> asked = all_gather(formatted(
         "device {} and transport {}{}{}", options.device, options.transport,
-        options.overlap_bytes != 0 ? fmt::format(" with overlap_bytes {}", options.overlap_bytes)
+        options.overlap_bytes != 0 ? formatted(" with overlap_bytes {}", options.overlap_bytes)
                                    : "",
-        options.scratch_limit ? fmt::format(" with a scratch limit of {}", *options.scratch_limit)
+        options.scratch_limit ? formatted(" with a scratch limit of {}", *options.scratch_limit)
                               : ""));
     for (size_t rank = 0; rank < asked.size(); ++rank) {
       MF_USER_CHECK(asked[rank] == asked[0], "rank 0 asks for {}, but rank {} for {}", asked[0],
@@ -79,7 +79,7 @@ void Endpoint::find_peers(bool is_required) {
     const std::string& problem = peers_->problem();
     MF_USER_CHECK(problem.empty() || !is_required, "cannot use transport peer: {}", problem);
     if (!problem.empty() && group_->rank() == 0)
-      notice(fmt::format("{}, so {} serves those ranks", problem, messenger_));
+      notice(formatted("{}, so {} serves those ranks", problem, messenger_));
   }
   is_peer_ = peers_ && machine_.islands->first_ranks != sequence(group_->size());
   if (is_peer_) return;
@@ -117,7 +117,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
   host_count_ = device_count_ = static_cast<int>(numbers.size());
   const VisibleGpus gpus = options.device == "host" ? VisibleGpus() : visible_gpus();
   const std::vector<std::string> problems = all_gather(gpus.problem);
-  const bool none = std::ranges::count(problems, "") == 0;
+  const bool none = !contains(problems, "");
   const bool on_host = options.device == "host" || (options.device == "auto" && none);
   if (on_host && options.device == "auto" && rank == 0)
     notice(gpus.problem + ", so this runs on the host executor");
@@ -141,7 +141,7 @@ void Endpoint::choose_device(const WorldOptions& options) {
   if (on_host) return;
   device_count_ = count_distinct(all_gather(device_->identity()));
   for (const std::vector<GpuProperties>& other : group_->all_gather_of(std::vector{machine_.gpu})) {
-    for (int GpuProperties::*const field :
+    for (int GpuProperties::* const field :
          {&GpuProperties::multiprocessors, &GpuProperties::shared_bytes_per_block,
           &GpuProperties::shared_bytes_per_multiprocessor,
           &GpuProperties::threads_per_multiprocessor, &GpuProperties::cluster_blocks,
@@ -169,7 +169,7 @@ void Endpoint::choose_messenger(const std::string& asked, std::string against_nc
     if (shares_gpus) environment::let_nccl_share_a_gpu(group_->rank());
     static std::atomic<bool> has_said;
     if (!shares_gpus || group_->rank() != 0 || has_said.exchange(true)) return;
-    notice(fmt::format(
+    notice(formatted(
         "{} processes take turns on {} GPU(s), so times say nothing of a real machine. NCCL is "
         "given a host id for each, and the loopback interface",
         group_->size(), device_count_));
@@ -235,7 +235,7 @@ void Endpoint::follow(const Exchange& exchange) {
   for (const Message& message : exchange.receives) group_->expect_calls(message.peer);
   for (const Collective& collective : exchange.collectives) {
     const std::vector<int>& ranks = collective.ranks;
-    const size_t own = std::ranges::find(ranks, group_->rank()) - ranks.begin();
+    const size_t own = position_of(ranks, group_->rank());
     for (size_t step = 1; step < (ranks.size() <= kMostRanksTold ? ranks.size() : 2); ++step) {
       group_->tell_calls(ranks[(own + step) % ranks.size()]);
       group_->expect_calls(ranks[(own + ranks.size() - step) % ranks.size()]);
@@ -309,7 +309,7 @@ void Endpoint::explain_loss(const Error& error, const std::string& what) {
   check_watchdog();
   group_->throw_if_failed(/*listen=*/true);
   if (dynamic_cast<const UsageError*>(&error) != nullptr || group_->size() == 1) throw;
-  group_->give_up(fmt::format("{} ({})", what, error.what()), /*is_late=*/false);
+  group_->give_up(formatted("{} ({})", what, error.what()), /*is_late=*/false);
 }
 
 void Endpoint::synchronize() {
@@ -338,8 +338,7 @@ void Endpoint::agree(const std::function<void()>& action) {
   for (size_t rank = 0; rank < errors.size(); ++rank) {
     if (errors[rank].empty()) continue;
     all_know_ = true;
-    throw_encoded(unanimous ? errors[rank]
-                            : errors[rank].insert(1, fmt::format("rank {}: ", rank)));
+    throw_encoded(unanimous ? errors[rank] : errors[rank].insert(1, formatted("rank {}: ", rank)));
   }
 }
 

@@ -32,16 +32,16 @@ Ledger::Note as_note(const std::string& text) {
 std::string ranks_text(const std::vector<int>& ranks) {
   constexpr int64_t kMostListed = 16;
   const int64_t more = std::ssize(ranks) - kMostListed;
-  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "",
-                     join(std::vector(ranks.begin(), ranks.end() - std::max<int64_t>(more, 0))),
-                     more > 0 ? fmt::format(" and {} more", more) : "");
+  return formatted("rank{} {}{}", ranks.size() > 1 ? "s" : "",
+                   join(std::vector(ranks.begin(), ranks.end() - std::max<int64_t>(more, 0))),
+                   more > 0 ? formatted(" and {} more", more) : "");
 }
 
 }  // namespace
 
 std::string encode_error(const std::exception& error, std::string_view prefix) {
-  return fmt::format("{}{}{}", dynamic_cast<const UsageError*>(&error) != nullptr ? 'U' : 'E',
-                     prefix, error.what());
+  return formatted("{}{}{}", dynamic_cast<const UsageError*>(&error) != nullptr ? 'U' : 'E', prefix,
+                   error.what());
 }
 
 void throw_encoded(const std::string& error) {
@@ -58,7 +58,7 @@ std::vector<std::string> Group::all_gather(const std::string& bytes) {
     if (note.count == ledger_.note().count && note.digest == ledger_.note().digest) continue;
     fail(UsageError(
         ledger_.difference(rank_, rank, note)
-            .value_or(fmt::format(
+            .value_or(formatted(
                 "the ranks are not making the same calls: rank {} has made {}, and rank {} {}",
                 rank_, ledger_.note().count, rank, note.count))));
     throw_if_failed(/*listen=*/false);
@@ -125,12 +125,12 @@ void Group::call_the_roll() {
   for (const auto& [rank, what] : waits_) by_wait[what].push_back(rank);
   const auto describe = [](const auto& entry) {
     return entry.first.empty() ? "nothing on " + ranks_text(entry.second)
-                               : fmt::format("{} on {}", entry.first, ranks_text(entry.second));
+                               : formatted("{} on {}", entry.first, ranks_text(entry.second));
   };
-  failure_ = fmt::format("Egave up {}waiting for {}{}",
-                         is_late_ ? fmt::format("after {} s of ", timeout_seconds_) : "",
-                         join(std::vector(by_wait.rbegin(), by_wait.rend()), "; ", describe),
-                         missing.empty() ? "" : "; missing: " + ranks_text(missing));
+  failure_ = formatted("Egave up {}waiting for {}{}",
+                       is_late_ ? formatted("after {} s of ", timeout_seconds_) : "",
+                       join(std::vector(by_wait.rbegin(), by_wait.rend()), "; ", describe),
+                       missing.empty() ? "" : "; missing: " + ranks_text(missing));
   missing_ = std::move(missing);
 }
 
@@ -158,14 +158,14 @@ void Group::wait_until(const std::function<bool()>& done, const std::string& wha
 
 void Group::call_off(const std::exception& reason) {
   std::call_once(calls_off_, [&] {
-    reason_to_call_off_ = encode_error(reason, size_ > 1 ? fmt::format("rank {}: ", rank_) : "");
+    reason_to_call_off_ = encode_error(reason, size_ > 1 ? formatted("rank {}: ", rank_) : "");
     is_called_off_ = true;
   });
 }
 
 void Group::fail(const std::exception& reason) {
   if (failure_) return;
-  failure_ = encode_error(reason, size_ > 1 ? fmt::format("rank {}: ", rank_) : "");
+  failure_ = encode_error(reason, size_ > 1 ? formatted("rank {}: ", rank_) : "");
   send(std::nullopt, *failure_);
 }
 

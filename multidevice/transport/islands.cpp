@@ -17,8 +17,8 @@ Islands form_islands(const Machine& machine, const std::vector<Reach>& reaches,
     const auto is_apart = [&](int other) {
       const bool reaches_it = std::ranges::binary_search(reaches[rank].ranks, other);
       if (reaches_it && std::ranges::binary_search(reaches[other].ranks, rank)) return false;
-      problem = fmt::format("ranks {} and {} cannot map each other's memory: {}", other, rank,
-                            reaches[reaches_it ? other : rank].reason);
+      problem = formatted("ranks {} and {} cannot map each other's memory: {}", other, rank,
+                          reaches[reaches_it ? other : rank].reason);
       return true;
     };
     std::vector<std::vector<int>>& islands = by_host[machine.host_of(rank)];

@@ -1,7 +1,5 @@
 #include "transport/ledger.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace meshfuse {
@@ -41,16 +39,16 @@ std::optional<std::string> Ledger::difference(int own_rank, int rank, const Note
   }
   if (!is_known(theirs.count) || latest_[theirs.count % latest_.size()].digest == theirs.digest)
     return std::nullopt;
-  return fmt::format("{}: ranks {} and {} differ in one of their first {}", kUnlike, own_rank, rank,
-                     theirs.count);
+  return formatted("{}: ranks {} and {} differ in one of their first {}", kUnlike, own_rank, rank,
+                   theirs.count);
 }
 
 std::string Ledger::clash(int own_rank, int own_tag, int rank, int tag, int modulus) const {
   const auto [first, second] =
       std::minmax({std::pair(own_rank, name_of(own_tag % modulus, modulus)),
                    std::pair(rank, name_of(tag, modulus))});
-  return fmt::format("{}: rank {} is at {} where rank {} is at {}", kUnlike, first.first,
-                     first.second, second.first, second.second);
+  return formatted("{}: rank {} is at {} where rank {} is at {}", kUnlike, first.first,
+                   first.second, second.first, second.second);
 }
 
 }  // namespace meshfuse

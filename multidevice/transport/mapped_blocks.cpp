@@ -59,7 +59,7 @@ void MappedBlocks::update(const std::function<void()>& synchronize) {
   const std::vector<std::vector<Mapping>> all = group_.all_gather_of(mappings);
   for (const auto& [start, own] : own_) {
     const int64_t row = own.row;
-    if (std::ranges::count(changes[group_.rank()], row, &Change::row) == 0) continue;
+    if (!contains(changes[group_.rank()], row, &Change::row)) continue;
     int64_t shifts[kMostPeers] = {};
     for (size_t number = 0; number < peers_.size(); ++number) {
       for (const Mapping& mapping : all[peers_[number]]) {

@@ -106,7 +106,7 @@ void MpiGroup::send(std::optional<int> to, const std::string& text) {
     // A rank that cannot be reached must not keep the news from the others.
     if (MPI_Isend(sent.text.data(), static_cast<int>(sent.text.size()), MPI_BYTE, peer, 0, own(),
                   &sent.request) != MPI_SUCCESS)
-      notice(fmt::format("MPI_Isend to rank {} failed", peer));
+      notice(formatted("MPI_Isend to rank {} failed", peer));
   }
 }
 

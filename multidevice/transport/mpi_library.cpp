@@ -16,8 +16,8 @@ std::atomic<double> seconds_to_finalize = kNoLimit;
 std::jthread exit_after(double seconds, const char* call) {
   return std::jthread([=](const std::stop_token& stop) {
     if (!sleep_unless(stop, std::min(seconds, kNoLimit))) return;
-    notice(fmt::format("error: gave up after {} s of waiting for the other ranks in {}", seconds,
-                       call));
+    notice(
+        formatted("error: gave up after {} s of waiting for the other ranks in {}", seconds, call));
     std::_Exit(1);
   });
 }
@@ -84,7 +84,7 @@ void check_mpi(int result, const char* call) {
   char text[MPI_MAX_ERROR_STRING] = {};
   int length = 0;
   const bool known = MPI_Error_string(result, text, &length) == MPI_SUCCESS;
-  throw Error(fmt::format("{} failed: {}", call, known ? text : "unknown error"));
+  throw Error(formatted("{} failed: {}", call, known ? text : "unknown error"));
 }
 
 }  // namespace meshfuse

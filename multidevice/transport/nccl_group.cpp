@@ -36,7 +36,7 @@ class NcclGroup : public Group {
 
  private:
   std::vector<std::string> gather(const std::string& bytes) override {
-    const std::vector<std::string> sizes = gather_blocks(fmt::format("{:020}", bytes.size()));
+    const std::vector<std::string> sizes = gather_blocks(formatted("{:020}", bytes.size()));
     std::vector<std::string> parts = gather_blocks(
         bytes + std::string(std::stoull(std::ranges::max(sizes)) - bytes.size(), '\0'));
     for (const int other : sequence(size())) parts[other].resize(std::stoull(sizes[other]));
@@ -59,9 +59,7 @@ class NcclGroup : public Group {
     // A copy to pageable memory has ended when it returns.
     std::string joined(bytes * size(), '\0');
     device_->copy(reinterpret_cast<std::byte*>(joined.data()), all.get(), std::ssize(joined));
-    std::vector<std::string> blocks;
-    for (const int other : sequence(size())) blocks.push_back(joined.substr(other * bytes, bytes));
-    return blocks;
+    return mapped(sequence(size()), [&](int other) { return joined.substr(other * bytes, bytes); });
   }
 
   void send(std::optional<int> /*to*/, const std::string& /*text*/) override {}

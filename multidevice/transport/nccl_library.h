@@ -22,8 +22,8 @@ MF_LAZY_LIBRARY(nccl, MF_NCCL_FUNCTIONS, "libnccl.so.2", "NCCL cannot be loaded"
 
 inline void check_nccl(ncclResult_t result, const char* call) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  throw Error(fmt::format("{} failed: {}. {}", call, nccl().ncclGetErrorString(result),
-                          nccl().ncclGetLastError(nullptr)));
+  throw Error(formatted("{} failed: {}. {}", call, nccl().ncclGetErrorString(result),
+                        nccl().ncclGetLastError(nullptr)));
 }
 
 #define MF_NCCL(name, ...) check_nccl(nccl().name(__VA_ARGS__), #name)

@@ -99,7 +99,7 @@ class NcclTransport : public Transport {
     // NCCL takes the device whose context is current.
     device_.stream();
     std::vector<std::vector<int>> wanted = {world_};
-    wanted.insert(wanted.end(), groups.begin(), groups.end());
+    wanted.append_range(groups);
     std::set<std::vector<int>> seen;
     std::vector<ncclUniqueId> ids(wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
@@ -111,7 +111,7 @@ class NcclTransport : public Transport {
       const std::vector<int>& ranks = wanted[i];
       if (ranks.empty()) continue;
       ncclConfig_t config = not_blocking();
-      const auto position = std::ranges::find(ranks, group_.rank()) - ranks.begin();
+      const auto position = position_of(ranks, group_.rank());
       MF_NCCL(ncclCommInitRankConfig, &communicators_[ranks], static_cast<int>(ranks.size()),
               all[ranks[0]][i], static_cast<int>(position), &config);
       group_.wait_until([&] { return is_idle(); }, "NCCL to connect");
@@ -156,7 +156,7 @@ class NcclTransport : public Transport {
       ++*running;
       std::thread([running, communicator = entry.second] {
         if (const ncclResult_t result = nccl().ncclCommAbort(communicator); result != ncclSuccess)
-          notice(fmt::format("ncclCommAbort failed: {}", nccl().ncclGetErrorString(result)));
+          notice(formatted("ncclCommAbort failed: {}", nccl().ncclGetErrorString(result)));
         --*running;
       }).detach();
     }
@@ -191,7 +191,7 @@ class NcclTransport : public Transport {
 std::string nccl_version() {
   int version = 0;
   MF_NCCL(ncclGetVersion, &version);
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  return formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 std::unique_ptr<Transport> make_nccl_transport(Group& group, Device& device, ncclComm* parent) {

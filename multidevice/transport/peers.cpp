@@ -45,7 +45,7 @@ Peers::Peers(Group& group, Device& device, const Machine& machine,
   const std::vector<int> tested = islands_.first_ranks;
   for (const int rank : sequence(faults.size())) {
     if (faults[rank].empty()) continue;
-    problem_ = fmt::format("in the test of rank {}, {}", rank, faults[rank]);
+    problem_ = formatted("in the test of rank {}, {}", rank, faults[rank]);
     for (const int other : sequence(faults.size())) {
       if (tested[other] == tested[rank])
         std::tie(islands_.first_ranks[other], islands_.numbers[other]) = std::pair(other, 0);
@@ -200,13 +200,13 @@ std::string Peers::fault() const {
   const int rank = ranks_.at(code % kMostPeers);
   switch (code / kMostPeers) {
     case kPeerIsLate:
-      return fmt::format("a kernel gave up after {} s of waiting for rank {}", timeout_seconds_,
-                         rank);
+      return formatted("a kernel gave up after {} s of waiting for rank {}", timeout_seconds_,
+                       rank);
     case kPeerIsElsewhere:
       return group_.ledger().clash(
           group_.rank(), static_cast<int>(alarm().own_tag >> kPositionBits), rank,
           static_cast<int>(alarm().their_tag >> kPositionBits), kTagModulus);
-    default: return fmt::format("rank {} has left an exchange", rank);
+    default: return formatted("rank {} has left an exchange", rank);
   }
 }
 
@@ -229,8 +229,7 @@ void Peers::abort() {
   last.is_leaving = 1;
   try {
     if (!device_.is_capturing()) launch(*closer_, last);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a lost device has no kernel left to end.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device has no kernel to end.
   }
 }
 

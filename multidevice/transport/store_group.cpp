@@ -1,5 +1,4 @@
 // Processes that share a store of values, and nothing else.
-#include <fmt/core.h>
 
 #include "transport/group.h"
 
@@ -10,7 +9,7 @@ namespace {
 constexpr double kSecondsBetweenLooks = 0.01;
 
 std::string with_length(const std::string& text) {
-  return fmt::format("{:020}{}", text.size(), text);
+  return formatted("{:020}{}", text.size(), text);
 }
 
 class StoreGroup : public Group {
@@ -19,7 +18,7 @@ class StoreGroup : public Group {
       : Group(store.rank, store.size, timeout_seconds), store_(store), prefix_(std::move(prefix)) {}
 
   std::unique_ptr<Group> duplicate() override {
-    return std::make_unique<StoreGroup>(store_, fmt::format("{}{}.", prefix_, ++duplicates_),
+    return std::make_unique<StoreGroup>(store_, formatted("{}{}.", prefix_, ++duplicates_),
                                         timeout_seconds());
   }
 
@@ -27,14 +26,16 @@ class StoreGroup : public Group {
     store_.put(key("leaving", rank()), "1");
     int next = 0;
     return !has_failed() && happens_within(kSecondsToLeave, [&] {
-      while (next < size() && store_.find(key("leaving", next))) ++next;
-      return next == size();
+      for (; next < size(); ++next) {
+        if (!store_.find(key("leaving", next))) return false;
+      }
+      return true;
     });
   }
 
  private:
   std::string key(std::string_view kind, int owner) const {
-    return fmt::format("{}{}.{}", prefix_, kind, owner);
+    return formatted("{}{}.{}", prefix_, kind, owner);
   }
 
   // Rank 0 joins the parts. No rank replaces its own before all have read the last ones.

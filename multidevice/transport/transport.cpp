@@ -9,7 +9,7 @@ void check_arrival(Group& group, const Arrival& arrival, int tag, int64_t bytes)
     throw UsageError(group.ledger().clash(group.rank(), tag, arrival.sender,
                                           arrival.tag % kTagModulus, kTagModulus));
   if (arrival.bytes == bytes) return;
-  throw UsageError(fmt::format(
+  throw UsageError(formatted(
       "rank {} sends {} bytes where {} are expected: the ranks are not making the same calls",
       arrival.sender, arrival.bytes ? std::to_string(*arrival.bytes) : "more", bytes));
 }

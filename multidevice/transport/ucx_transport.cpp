@@ -27,7 +27,7 @@ MF_LAZY_LIBRARY(ucx, MF_UCX_FUNCTIONS, "libucp.so.0", "cannot use transport ucx"
 
 void check_status(ucs_status_t status, std::string_view what) {
   if (status != UCS_OK && status != UCS_INPROGRESS)
-    throw Error(fmt::format("{} failed: {}", what, ucx().ucs_status_string(status)));
+    throw Error(formatted("{} failed: {}", what, ucx().ucs_status_string(status)));
 }
 
 #define MF_UCX(name, ...) check_status(ucx().name(__VA_ARGS__), #name)
@@ -76,6 +76,7 @@ class UcxTransport : public HostDrivenTransport {
     ucx().ucp_worker_release_address(worker_.get(), address);
     addresses_ = group.all_gather(own);
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): the library is loaded by now.
   ~UcxTransport() override { UcxTransport::abort(); }
 
   // A send that has ended may still be on its way. A peer that says goodbye has received all.
@@ -162,7 +163,7 @@ class UcxTransport : public HostDrivenTransport {
   }
 
   static void check_peer(ucs_status_t status, int peer) {
-    if (status != UCS_OK) check_status(status, fmt::format("UCX's exchange with rank {}", peer));
+    if (status != UCS_OK) check_status(status, formatted("UCX's exchange with rank {}", peer));
   }
 
   bool has_finished() override {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cxxabi.h>
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/complex.h>

@@ -104,7 +104,7 @@ Tensor Call::borrow(Slot& slot, const ArrayView& view) const {
           std::tie(tensor.form(), view.sizes, view.strides);
     }
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("input {}: {}", slot.name, error.what()));
+    throw UsageError(std::format("input {}: {}", slot.name, error.what()));
   }
   return {world_, slot.form, {std::shared_ptr<std::byte>(), static_cast<std::byte*>(view.data)}};
 }
@@ -112,7 +112,7 @@ Tensor Call::borrow(Slot& slot, const ArrayView& view) const {
 nb::object Call::run(const nb::args& arguments, bool is_attempt) {
   if (arguments.size() != slots_.size())
     throw UsageError(
-        fmt::format("the call takes {} arguments, not {}", slots_.size(), arguments.size()));
+        std::format("the call takes {} arguments, not {}", slots_.size(), arguments.size()));
   const std::optional<int> gpu = world_.gpu();
   const std::optional<Framework::Stream> stream =
       gpu && framework_ ? framework_->current_stream(*gpu) : std::nullopt;
@@ -131,7 +131,7 @@ nb::object Call::run(const nb::args& arguments, bool is_attempt) {
           (!nb::try_cast(given, number) ||
            (PyLong_Check(given.ptr()) && !std::holds_alternative<int64_t>(number) &&
             !PyBool_Check(given.ptr()))))
-        throw UsageError(fmt::format("scalar {} cannot be {}", slot.name, nb::repr(given).c_str()));
+        throw UsageError(std::format("scalar {} cannot be {}", slot.name, nb::repr(given).c_str()));
       if (!slot.name.empty()) scalars.emplace(slot.name, number);
     } else if (!is_attempt && nb::isinstance<Tensor>(given)) {
       const Tensor& tensor =

@@ -47,12 +47,12 @@ ArrayView view_of(const DlTensor& tensor, nb::object owner, bool is_read_only) {
            8 * meshfuse::size_of(entry.first) == tensor.dtype.bits && tensor.dtype.lanes == 1;
   });
   if (found == std::end(kTypeCodes))
-    throw UsageError(fmt::format("meshfuse has no type for DLPack's code {} with {} bits",
+    throw UsageError(std::format("meshfuse has no type for DLPack's code {} with {} bits",
                                  tensor.dtype.code, tensor.dtype.bits));
   const int place = tensor.device.device_type;
   const bool is_on_gpu = place == kCuda || place == kManaged;
   if (!is_on_gpu && place != kCpu && place != kPinned)
-    throw UsageError(fmt::format("DLPack's device type {} is neither the host nor CUDA", place));
+    throw UsageError(std::format("DLPack's device type {} is neither the host nor CUDA", place));
   std::vector<int64_t> strides(tensor.ndim, 1);
   for (int dim = tensor.ndim - 1; dim > 0; --dim)
     strides[dim - 1] = strides[dim] * tensor.shape[dim];
@@ -152,7 +152,7 @@ ArrayView view_by_protocol(nb::handle array, std::optional<void*> stream) {
   if (!is_versioned)
     return view_of(static_cast<DlManaged*>(managed)->tensor, std::move(capsule), true);
   const auto& own = *static_cast<DlVersioned*>(managed);
-  if (own.major != 1) throw UsageError(fmt::format("meshfuse reads DLPack 1, not {}", own.major));
+  if (own.major != 1) throw UsageError(std::format("meshfuse reads DLPack 1, not {}", own.major));
   return view_of(own.tensor, std::move(capsule), (own.flags & kReadOnly) != 0);
 }
 
@@ -172,11 +172,11 @@ nb::object Framework::array_of(const Tensor& tensor) const {
 
 void check_device(const ArrayView& view, const World& world) {
   const auto name = [](std::optional<int> gpu) {
-    return gpu ? fmt::format("GPU {}", *gpu) : "the host";
+    return gpu ? std::format("GPU {}", *gpu) : "the host";
   };
   if (view.gpu != world.gpu())
     throw UsageError(
-        fmt::format("it is on {}, but the world is on {}", name(view.gpu), name(world.gpu())));
+        std::format("it is on {}, but the world is on {}", name(view.gpu), name(world.gpu())));
 }
 
 nb::object capsule_of(const Tensor& tensor, bool is_versioned) {

@@ -66,7 +66,7 @@ void bind_fusions(nb::module_& module) {
           "layout"_a, "The same elements in this layout.")
       .def("cut", &Value::cut)
       .def("__repr__", [](const Value& own) {
-        return fmt::format("Value({}, {})", name_of(own.type()), nb::repr(shape_of(own)).c_str());
+        return std::format("Value({}, {})", name_of(own.type()), nb::repr(shape_of(own)).c_str());
       });
   fusion.def(nb::init<>())
       .def_static("parse", &Fusion::parse, "text"_a, "source_name"_a = "<program>")

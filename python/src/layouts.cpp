@@ -16,7 +16,7 @@ std::vector<Size> sizes_of(const std::vector<AnySize>& sizes) {
 DType type_of(nb::handle type) {
   const std::string text = nb::str(nb::getattr(type, "__name__", type)).c_str();
   if (const auto found = parse_dtype(text.substr(text.rfind('.') + 1))) return *found;
-  throw UsageError(fmt::format("unknown type '{}'", text));
+  throw UsageError(std::format("unknown type '{}'", text));
 }
 
 namespace {
@@ -41,7 +41,7 @@ Mesh make_mesh(const nb::typed<nb::dict, std::string, std::optional<AnySize>>& s
   for (const auto& [axis, size] : sizes) {
     AnySize given;
     if (!size.is_none() && !nb::try_cast(size, given))
-      throw UsageError(fmt::format("mesh {}: {} is no size", name, nb::repr(size).c_str()));
+      throw UsageError(std::format("mesh {}: {} is no size", name, nb::repr(size).c_str()));
     axes.push_back(
         {nb::str(axis).c_str(), size.is_none() ? std::nullopt : std::optional(size_of(given))});
   }

@@ -39,7 +39,7 @@ Size integer_of(nb::handle object) {
   if (nb::isinstance<nb::bool_>(number)) return nb::cast<bool>(number);
   if (nb::isinstance<nb::int_>(number) && nb::try_cast(number, value)) return value;
   throw UsageError(
-      fmt::format("expected an integer of 64 bits, found {}", nb::repr(number).c_str()));
+      std::format("expected an integer of 64 bits, found {}", nb::repr(number).c_str()));
 }
 
 Operand operand_of(nb::handle object, const GraphPointer& graph) {
@@ -50,7 +50,7 @@ Operand operand_of(nb::handle object, const GraphPointer& graph) {
   if (nb::isinstance<nb::int_>(number) || nb::isinstance<Size>(number)) return integer_of(number);
   if (!PyComplex_Check(number.ptr())) {
     throw UsageError(
-        fmt::format("expected a value or a number, found a {}; an array must be an argument of the "
+        std::format("expected a value or a number, found a {}; an array must be an argument of the "
                     "fused function",
                     nb::inst_name(number).c_str()));
   }
@@ -80,14 +80,14 @@ Value call_op(std::string_view name, const nb::tuple& given, const nb::dict& key
   GraphPointer graph = names_fusion ? nb::cast<const Fusion&>(given[0]).graph() : graph_in(given);
   if (!graph) graph = graph_in(keywords.values());
   if (!graph)
-    throw UsageError(fmt::format(
+    throw UsageError(std::format(
         "{}: no argument is a value or a fusion; call it within a fused function", name));
   OpCall call(name);
   const auto give = [&](const Parameter& parameter, nb::handle object) {
     try {
       if (!object.is_none()) call.give(argument_of(parameter, object, graph));
     } catch (const UsageError& error) {
-      throw UsageError(fmt::format("{}: {}: {}", name, parameter.name, error.what()));
+      throw UsageError(std::format("{}: {}: {}", name, parameter.name, error.what()));
     }
   };
   for (size_t k = names_fusion ? 1 : 0; k < given.size(); ++k) give(call.next(), given[k]);
@@ -108,16 +108,16 @@ std::string signature_of(std::string_view name, const std::vector<Parameter>& pa
                                                             : "";
   for (size_t k = is_method ? 1 : 0; k < parameters.size(); ++k) {
     const auto& [own, kind, by_default, is_optional] = parameters[k];
-    text += fmt::format("{}{}: {}{}", text.empty() ? "" : ", ", own, kTypes.at(kind),
+    text += std::format("{}{}: {}{}", text.empty() ? "" : ", ", own, kTypes.at(kind),
                         is_optional ? " | None" : "");
     // Python has no default before a parameter without one.
     const auto is_needed = [](const Parameter& later) {
       return !later.is_optional && !later.by_default;
     };
     if (std::ranges::none_of(std::span(parameters).subspan(k), is_needed))
-      text += is_optional ? " = None" : fmt::format(" = {}", *by_default);
+      text += is_optional ? " = None" : std::format(" = {}", *by_default);
   }
-  return fmt::format("def {}({}) -> Value", name, text);
+  return std::format("def {}({}) -> Value", name, text);
 }
 
 // `a[.., item, ..]` along one dimension, which moves on past what that leaves.
@@ -145,7 +145,7 @@ Value indexed_along(const Value& a, int& dim, nb::handle item) {
   Size at = integer_of(item);
   if (at.known() && extent.known() &&
       (at.value() >= extent.value() || at.value() < -extent.value()))
-    throw nb::index_error(fmt::format("index {} is out of range for dimension {} of size {}",
+    throw nb::index_error(std::format("index {} is out of range for dimension {} of size {}",
                                       at.value(), dim, extent.value())
                               .c_str());
   if (at.known() && at.value() < 0) at = at + extent;
@@ -167,7 +167,7 @@ Value indexed(Value a, nb::handle key) {
   }
   if (spare < 0 || ellipses > 1)
     throw nb::index_error(
-        fmt::format("too many indices for {} dimensions", a.shape().size()).c_str());
+        std::format("too many indices for {} dimensions", a.shape().size()).c_str());
   // NumPy would broadcast those against each other.
   if (lookups > 0 && lookups + numbers > 1)
     throw UsageError("an index with a value may otherwise hold only slices, None and ...");
@@ -179,8 +179,8 @@ Value indexed(Value a, nb::handle key) {
 
 void bind_operators(nb::class_<Value>& value) {
   const auto bind = [&](const std::string& method, const char* op, bool is_reflected) {
-    const std::string name = fmt::format("__{}{}__", is_reflected ? "r" : "", method);
-    const std::string signature = fmt::format(
+    const std::string name = std::format("__{}{}__", is_reflected ? "r" : "", method);
+    const std::string signature = std::format(
         "def {}(self, other: Value | Size | float | typing.SupportsComplex, /) -> Value", name);
     value.def(
         name.c_str(),

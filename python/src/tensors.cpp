@@ -82,7 +82,7 @@ Tensor as_tensor(const Array& array) {
 void check_writable(const std::string& name, const Tensor& tensor) {
   const Loan* const loan = std::get_deleter<Loan>(tensor.data());
   if (loan != nullptr && loan->is_read_only)
-    throw UsageError(fmt::format("{} is to be written, but its array is read-only", name));
+    throw UsageError(std::format("{} is to be written, but its array is read-only", name));
 }
 
 void bind_tensors(nb::module_& module) {
@@ -121,7 +121,7 @@ void bind_tensors(nb::module_& module) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor& own) { return dlpack_device(own.world()); })
       .def("__repr__", [](const Tensor& own) {
-        return fmt::format("Tensor({}, {} on {})", name_of(own.type()),
+        return std::format("Tensor({}, {} on {})", name_of(own.type()),
                            nb::repr(tuple_of(own.shape())).c_str(), own.layout().to_string());
       });
   module.def(

@@ -13,7 +13,7 @@ auto with_store(const std::shared_ptr<nb::object>& store, Action action) {
   try {
     return action(*store);
   } catch (const nb::python_error& error) {
-    throw Error(fmt::format("the store failed: {}", nb::str(error.value()).c_str()));
+    throw Error(std::format("the store failed: {}", nb::str(error.value()).c_str()));
   }
 }
 

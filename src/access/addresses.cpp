@@ -104,16 +104,14 @@ class AddressBuilder {
 
   Access piecewise(const Reference& reference, const AxisOfDim& axes) {
     std::vector<Piece> parts;
-    std::vector<BufferId> buffers;
     for (const Cell& cell : cells_) {
       std::vector<Span> spans;
       for (const std::optional<int>& axis : axes)
         spans.push_back(axis ? cell.spans[*axis] : interval(0, 1));
       parts.push_back(cell.holders.at(&reference)->part(spans));
-      buffers.push_back(parts.back().buffer);
     }
-    std::sort(buffers.begin(), buffers.end());
-    buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+    const std::vector<BufferId> buffers(std::from_range,
+                                        std::set(std::from_range, mapped(parts, &Piece::buffer)));
 
     Expr address = column([&](size_t cell) { return parts[cell].base; });
     for (size_t d = 0; d < axes.size(); ++d) {
@@ -125,7 +123,7 @@ class AddressBuilder {
     }
     const Expr selector = column([&](size_t cell) {
       if (!parts[cell].peers.empty()) return peer_of(reference, parts[cell]);
-      return Int(std::find(buffers.begin(), buffers.end(), parts[cell].buffer) - buffers.begin());
+      return Int(position_of(buffers, parts[cell].buffer));
     });
     const auto reach = [&](size_t cell) {
       if (reference.unshifted == nullptr) return parts[cell].reach();
@@ -157,14 +155,12 @@ class AddressBuilder {
 
   template <class Read>
   Expr column(Read read) {
-    std::vector<Int> values;
-    for (size_t cell = 0; cell < cells_.size(); ++cell) values.push_back(read(cell));
-    return body_.table.column(values);
+    return body_.table.column(mapped<std::vector<Int>>(sequence(cells_.size()), read));
   }
 
   Expr add_axis(Expr extent, int task_axis) {
     if (extent.is(1)) return body_.pool->constant(0);
-    const std::string name = fmt::format("i{}", body_.axes.size());
+    const std::string name = formatted("i{}", body_.axes.size());
     body_.axes.push_back(
         {body_.pool->variable(name, {0, extent.range().high - 1}), extent, task_axis});
     return body_.axes.back().variable;
@@ -205,8 +201,7 @@ bool is_one_box(const Storage& storage) {
   const auto from_zero = [](const Piece::Dim& dim) {
     return dim.span.start == 0 && dim.span.count == 1;
   };
-  return storage.size() == 1 &&
-         std::all_of(storage[0].dims.begin(), storage[0].dims.end(), from_zero);
+  return storage.size() == 1 && std::ranges::all_of(storage[0].dims, from_zero);
 }
 
 Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, const Task& task,
@@ -256,8 +251,7 @@ Body assign_addresses(std::unique_ptr<ExprPool> pool, const Index& variables, co
       int64_t points = 1;
       for (size_t axis = 0; axis < variables.size(); ++axis) {
         const auto varies = [&](Expr entry) { return entry.depends_on(variables[axis]); };
-        if (std::any_of(reference.index.begin(), reference.index.end(), varies))
-          points *= cells[i].spans[axis].size();
+        if (std::ranges::any_of(reference.index, varies)) points *= cells[i].spans[axis].size();
       }
       body.elements_written[piece.buffer] += points;
     }

@@ -16,8 +16,7 @@ std::vector<Use::Source> trace_task(Trace& trace, const Task& task, const Index&
   for (const auto& [value, axes] : task.reductions.operand_axes)
     trace.reduce_at(value, trace.index_of(axes, variables));
   const std::vector<Role>& roles = task.reductions.roles;
-  if (const auto part = std::find(roles.begin(), roles.end(), Role::Part); part != roles.end())
-    trace.set_part(variables[part - roles.begin()]);
+  if (contains(roles, Role::Part)) trace.set_part(variables[position_of(roles, Role::Part)]);
   std::vector<Use::Source> results;
   for (const Task::Result& result : task.results)
     results.push_back(
@@ -108,13 +107,12 @@ Body build_body(const Frame& frame, const Task& task, const Stored& stored) {
   }
   // A reduction that the task was formed for may be needed on other ranks only.
   const auto lacks_an_axis = [&](const Task::Result& result) {
-    return std::any_of(body.axes.begin(), body.axes.end(), [&](const Body::Axis& axis) {
-      return std::count(result.axes.begin(), result.axes.end(), axis.task_axis) == 0;
-    });
+    return std::ranges::any_of(
+        body.axes, [&](const Body::Axis& axis) { return !contains(result.axes, axis.task_axis); });
   };
   body.has_rows = !body.sums_segments && !body.scatters &&
                   (body.reduces(Role::Along) || body.reduces(Role::Across) ||
-                   std::any_of(task.results.begin(), task.results.end(), lacks_an_axis));
+                   std::ranges::any_of(task.results, lacks_an_axis));
   if (body.has_rows) body.task_roles = task.reductions.roles;
   for (Body::Axis& axis : body.axes) {
     const Role role =
@@ -176,17 +174,12 @@ int64_t Body::elements_reached(const Access& access) const {
 }
 
 std::vector<int> Body::stores() const {
-  std::vector<int> found = sequence(accesses.size());
-  std::erase_if(found, [&](int access) { return !accesses[access].is_store; });
-  return found;
+  return filtered(sequence(accesses.size()), [&](int access) { return accesses[access].is_store; });
 }
 
 int Body::operation_of(int access) const {
-  const auto is_it = [&](const Operation& each) {
-    return each.is_access() && each.which == access;
-  };
-  return static_cast<int>(std::find_if(operations.begin(), operations.end(), is_it) -
-                          operations.begin());
+  return position_of(operations, access,
+                     [](const Operation& each) { return each.is_access() ? each.which : -1; });
 }
 
 Expr Body::parts() const {
@@ -197,7 +190,7 @@ Expr Body::parts() const {
 }
 
 bool Body::reduces(Role over) const {
-  return std::any_of(operations.begin(), operations.end(), [&](const Operation& operation) {
+  return std::ranges::any_of(operations, [&](const Operation& operation) {
     return operation.kind == Operation::Kind::Reduce && operation.over() == over;
   });
 }
@@ -209,7 +202,7 @@ std::vector<bool> Body::needed_by(const std::vector<int>& wanted,
   for (size_t id = operations.size(); id-- > 0;) {
     const Operation& operation = operations[id];
     const auto is_among = [&](const std::vector<int>& list) {
-      return operation.is_access() && std::ranges::count(list, operation.which) > 0;
+      return operation.is_access() && contains(list, operation.which);
     };
     // A bad id is reported even if nothing is read with it.
     const bool must_check =
@@ -248,14 +241,14 @@ void Body::substitute(Substitution& substitution) {
 }
 
 std::string Body::to_string() const {
-  std::string text = fmt::format("{} pieces, {} operations\n", table.pieces(), operations.size());
+  std::string text = formatted("{} pieces, {} operations\n", table.pieces(), operations.size());
   for (const Axis& axis : axes)
-    text += fmt::format("for {} < {}\n", axis.variable.to_string(), axis.extent.to_string());
+    text += formatted("for {} < {}\n", axis.variable.to_string(), axis.extent.to_string());
   for (const Access& access : accesses) {
-    text += fmt::format("  {} %{} in buffer {} at {}{}\n", access.is_store ? "store" : "load",
-                        access.value, join(access.buffers, " or "), access.address.to_string(),
-                        join(access.conditions, "",
-                             [](Expr condition) { return " if 0 <= " + condition.to_string(); }));
+    text += formatted("  {} %{} in buffer {} at {}{}\n", access.is_store ? "store" : "load",
+                      access.value, join(access.buffers, " or "), access.address.to_string(),
+                      join(access.conditions, "",
+                           [](Expr condition) { return " if 0 <= " + condition.to_string(); }));
   }
   return text;
 }

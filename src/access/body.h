@@ -114,11 +114,11 @@ struct Operation {
   DType type;
   /// Earlier operations.
   std::vector<int> operands{};
+  std::vector<Expr> exprs{};
   /// For a load or store, its access.
   int which = 0;
   Number number{};
   const ScalarOp* op = nullptr;
-  std::vector<Expr> exprs{};
   /// The earlier lookups that its expressions, or its access's, use.
   std::vector<int> lookups{};
 

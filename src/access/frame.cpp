@@ -73,9 +73,8 @@ bool Frame::is_first_addend(ValueId value) const {
 bool Frame::holds_zeros(ValueId value) const {
   const std::vector<int> already = partial_axes(graph_[graph_[value].operands[0]].layout);
   const std::vector<int> axes = partial_axes(graph_[value].layout);
-  return std::any_of(axes.begin(), axes.end(), [&](int axis) {
-    return (*place(value))[axis] > 0 && std::count(already.begin(), already.end(), axis) == 0;
-  });
+  return std::ranges::any_of(
+      axes, [&](int axis) { return (*place(value))[axis] > 0 && !contains(already, axis); });
 }
 
 Index Frame::global_index(ValueId value, Index index) const {
@@ -85,10 +84,10 @@ Index Frame::global_index(ValueId value, Index index) const {
   for (const int dim : sequence(index.size())) {
     const std::vector<Span> parts =
         parts_along(node.layout, dim, node.shape[dim].value(), *coordinates);
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      if (part->count > 1)
-        index[dim] = index[dim] / part->length * Int(part->step, true) + index[dim] % part->length;
-      index[dim] = index[dim] + Int(part->start, true);
+    for (const auto& part : std::views::reverse(parts)) {
+      if (part.count > 1)
+        index[dim] = index[dim] / part.length * Int(part.step, true) + index[dim] % part.length;
+      index[dim] = index[dim] + Int(part.start, true);
     }
   }
   return index;

@@ -137,9 +137,7 @@ LibraryCalls plan_product(const Graph& graph, ValueId value, Piece a, Piece b, c
   const auto length = [](const BatchAxis& axis) {
     return std::min({axis.a, axis.b, axis.c}) < 0 || axis.extent > INT32_MAX ? 0 : axis.extent;
   };
-  const auto longest = std::max_element(
-      batch.begin(), batch.end(),
-      [&](const BatchAxis& x, const BatchAxis& y) { return length(x) < length(y); });
+  const auto longest = std::ranges::max_element(batch, {}, length);
   if (longest != batch.end() && length(*longest) > 0) {
     gemm.batch = longest->extent;
     gemm.a.batch_stride = longest->a;

@@ -32,6 +32,9 @@ class OperationBuilder {
   int resize(const Node& node, const Use& use);
   int check_id(const Use::Source& lookup);
   int convert(int id, DType type);
+  int constant(DType type, const Number& number = {});
+  int holds(const Conditions& all);
+  int apply(const ScalarOp& op, const std::vector<int>& operands);
   int add(Operation operation, const std::vector<Expr>& also_uses = {});
 
   const Frame& frame_;

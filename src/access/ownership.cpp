@@ -62,7 +62,7 @@ IndexMap pulled_back(IndexMap result, const Preimage& preimage) {
       const int64_t share = size_of(result);
       for (SpanPair& pair : result)
         pair = {mirrored(pair.from, share), mirrored(pair.to, preimage.extent)};
-      std::reverse(result.begin(), result.end());
+      std::ranges::reverse(result);
       stretch.source += (stretch.length - 1) * stretch.step;
       stretch.step = -stretch.step;
     }
@@ -103,9 +103,18 @@ int64_t count_below(const IndexMap& owned, int64_t global) {
 }
 
 std::vector<int> axes_of(const Layout& layout, const std::vector<Split>& splits) {
-  std::vector<int> axes;
-  for (const Split& split : splits) axes.push_back(layout.mesh->axis(split.axis));
-  return axes;
+  return mapped(splits, [&](const Split& split) { return layout.mesh->axis(split.axis); });
+}
+
+std::generator<const std::vector<int>&> places_along(Mesh mesh, std::vector<int> axes,
+                                                     std::vector<int> place) {
+  place.resize(mesh.axes().size());
+  const std::vector<int> sizes = mapped(axes, [&](int axis) { return mesh.axis_size(axis); });
+  std::vector<int> position(axes.size());
+  do {
+    for (size_t i = 0; i < axes.size(); ++i) place[axes[i]] = position[i];
+    co_yield place;
+  } while (advance(position, sizes));
 }
 
 std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
@@ -136,10 +145,8 @@ IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
 int64_t largest_extent(const Layout& layout, int dim, int64_t extent) {
   if (!layout.mesh || (layout.splits[dim].empty() && !fills_halo(layout))) return extent;
   int64_t most = 0;
-  for_each_place(*layout.mesh, axes_of(layout, layout.splits[dim]),
-                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
-                   most = std::max(most, size_of(owned_indices(layout, dim, extent, place)));
-                 });
+  for (const auto& place : places_along(*layout.mesh, axes_of(layout, layout.splits[dim])))
+    most = std::max(most, size_of(owned_indices(layout, dim, extent, place)));
   return most;
 }
 
@@ -151,11 +158,8 @@ std::optional<Layout> without_preimage(const Layout& layout, int64_t extent) {
       stretches.size() != 1 || stretches[0].step != 1 || stretches[0].length != extent)
     return std::nullopt;
   Split listed = {splits[0].axis, Split::Kind::Listed};
-  for_each_place(*layout.mesh, axes_of(layout, splits),
-                 std::vector<int>(layout.mesh->axes().size()), [&](const std::vector<int>& place) {
-                   listed.arguments.emplace_back(
-                       size_of(owned_indices(layout, layout.preimage->dim, extent, place)));
-                 });
+  for (const auto& place : places_along(*layout.mesh, axes_of(layout, splits)))
+    listed.arguments.emplace_back(size_of(owned_indices(layout, dim, extent, place)));
   Layout plain = layout;
   plain.splits[dim] = {listed};
   plain.preimage.reset();
@@ -167,19 +171,12 @@ bool same_indices(const Layout& a, int a_dim, const Layout& b, int b_dim, int64_
   if (!b.mesh) return same_indices(a, a_dim, replicated(*a.mesh, 1), 0, extent);
   if (a.splits[a_dim] == b.splits[b_dim] && !fills_halo(a) && !fills_halo(b)) return true;
   std::vector<int> axes = axes_of(a, a.splits[a_dim]);
-  for (const int axis : axes_of(b, b.splits[b_dim])) {
-    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) axes.push_back(axis);
-  }
-  bool same = true;
-  for_each_place(*a.mesh, axes, std::vector<int>(a.mesh->axes().size()),
-                 [&](const std::vector<int>& place) {
-                   if (!same) return;
-                   const IndexMap in_a = owned_indices(a, a_dim, extent, place);
-                   const IndexMap in_b = owned_indices(b, b_dim, extent, place);
-                   same = size_of(in_a) == size_of(in_b) &&
-                          size_of(compose(in_a, inverse(in_b))) == size_of(in_a);
-                 });
-  return same;
+  for (const int axis : axes_of(b, b.splits[b_dim])) add_once(axes, axis);
+  return std::ranges::all_of(places_along(*a.mesh, axes), [&](const std::vector<int>& place) {
+    const IndexMap in_a = owned_indices(a, a_dim, extent, place);
+    const IndexMap in_b = owned_indices(b, b_dim, extent, place);
+    return size_of(in_a) == size_of(in_b) && size_of(compose(in_a, inverse(in_b))) == size_of(in_a);
+  });
 }
 
 std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,
@@ -196,8 +193,7 @@ std::pair<int64_t, int64_t> reach_of(const std::vector<int64_t>& sizes,
 Allocation allocation_of(const Layout& layout, const Extents& extents) {
   Allocation allocation = {std::vector<Int>(extents.size()), layout.offset.value()};
   if (!layout.strides.empty()) {
-    LocalShape sizes;
-    for (const Int& extent : extents) sizes.push_back(extent.value);
+    const LocalShape sizes = mapped<LocalShape>(extents, &Int::value);
     std::transform(layout.strides.begin(), layout.strides.end(), allocation.strides.begin(),
                    to_int);
     if (product(sizes) == 0) return allocation;
@@ -211,12 +207,12 @@ Allocation allocation_of(const Layout& layout, const Extents& extents) {
   }
   const std::vector<int> order = allocation_order(layout, extents.size());
   Int stride = 1;
-  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    const Int halo = layout.halo.empty() ? 0 : to_int(layout.halo[*dim]);
-    const Int padding = layout.padding.empty() ? 0 : to_int(layout.padding[*dim]);
-    allocation.strides[*dim] = stride;
+  for (const auto& dim : std::views::reverse(order)) {
+    const Int halo = layout.halo.empty() ? 0 : to_int(layout.halo[dim]);
+    const Int padding = layout.padding.empty() ? 0 : to_int(layout.padding[dim]);
+    allocation.strides[dim] = stride;
     allocation.offset = checked_add(allocation.offset, (halo * stride).value);
-    stride = stride * (extents[*dim] + halo * 2 + padding);
+    stride = stride * (extents[dim] + halo * 2 + padding);
   }
   allocation.elements = checked_add(layout.offset.value(), stride.value);
   return allocation;
@@ -238,7 +234,7 @@ Span run_at(const IndexMap& indices, int64_t local) {
       return interval(pair.to.start + run * pair.to.step + place, pair.from.length - place);
     }
   }
-  throw UsageError(fmt::format("local index {} is outside a share of {}", local, size_of(indices)));
+  throw UsageError(formatted("local index {} is outside a share of {}", local, size_of(indices)));
 }
 
 int64_t LocalBox::elements() const { return in_mesh ? product(sizes) : 0; }

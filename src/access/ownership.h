@@ -1,5 +1,6 @@
 #pragma once
 
+#include <generator>
 #include <vector>
 
 #include "access/span.h"
@@ -20,18 +21,9 @@ IndexMap owned_indices(const Layout& layout, int dim, int64_t extent,
 std::vector<Span> parts_along(const Layout& layout, int dim, int64_t extent,
                               const std::vector<int>& coordinates);
 
-/// Calls `visit` with `place` at every position along the mesh's `axes`.
-template <class Visit>
-void for_each_place(const Mesh& mesh, const std::vector<int>& axes, std::vector<int> place,
-                    Visit visit) {
-  std::vector<int> sizes;
-  for (const int axis : axes) sizes.push_back(mesh.axis_size(axis));
-  std::vector<int> position(axes.size());
-  do {
-    for (size_t i = 0; i < axes.size(); ++i) place[axes[i]] = position[i];
-    visit(place);
-  } while (advance(position, sizes));
-}
+/// `place`, or else the mesh's first, at every position along the `axes`.
+std::generator<const std::vector<int>&> places_along(Mesh mesh, std::vector<int> axes,
+                                                     std::vector<int> place = {});
 
 /// How many of those come before the rank's share, in a halo update.
 int64_t cells_before(const Layout& layout, int dim, int64_t extent,

@@ -14,14 +14,11 @@ Expr PieceTable::column(const std::vector<Int>& values) {
     divisor = std::gcd(divisor, value.value);
     run_time = run_time || value.run_time;
   }
-  std::vector<int64_t> reduced;
-  reduced.reserve(values.size());
-  for (const Int& value : values) reduced.push_back(value.value / divisor);
-  const auto [low, high] = std::minmax_element(reduced.begin(), reduced.end());
-  if (*low == *high) return pool_->constant({values[0].value, run_time});
+  const auto reduced = mapped(values, [&](Int value) { return value.value / divisor; });
+  const auto [low, high] = std::ranges::minmax(reduced);
+  if (low == high) return pool_->constant({values[0].value, run_time});
   Expr& variable = columns_[reduced];
-  if (!variable)
-    variable = pool_->variable(fmt::format("column{}", columns_.size()), {*low, *high});
+  if (!variable) variable = pool_->variable(formatted("column{}", columns_.size()), {low, high});
   return variable * divisor;
 }
 
@@ -33,9 +30,7 @@ std::optional<std::vector<int64_t>> PieceTable::values_of(Expr expr) const {
   if (columns_.empty() || !std::ranges::all_of(expr.atoms(AtomKind::Variable), is_column) ||
       !expr.atoms(AtomKind::Lookup).empty())
     return std::nullopt;
-  std::vector<int64_t> values;
-  for (size_t piece = 0; piece < pieces_; ++piece) values.push_back(at(piece)(expr));
-  return values;
+  return mapped(sequence(pieces_), [&](int piece) { return at(piece)(expr); });
 }
 
 Evaluation PieceTable::at(size_t piece) const {

@@ -11,10 +11,9 @@
 namespace meshfuse {
 
 LocalShape largest_share(const Node& node) {
-  LocalShape sizes;
-  for (const int dim : sequence(node.shape.size()))
-    sizes.push_back(largest_extent(node.layout, dim, node.shape[dim].value()));
-  return sizes;
+  return mapped<LocalShape>(sequence(node.shape.size()), [&](int dim) {
+    return largest_extent(node.layout, dim, node.shape[dim].value());
+  });
 }
 
 std::optional<int> innermost_dim(const Node& node) {
@@ -26,18 +25,13 @@ std::optional<int> innermost_dim(const Node& node) {
 
 RowShape row_shape(const Node& node, const Graph& graph) {
   const Node& operand = graph[node.operands[0]];
-  const std::optional<int> innermost = innermost_dim(operand);
   LocalShape across = largest_share(operand);
-  RowShape shape = {1, 1, !innermost};
+  RowShape shape = {1, 1, 1};
   const std::vector<int> dims = reduced_dims(node, graph);
   for (const int dim : allocation_order(operand.layout, across.size())) {
-    if (across[dim] > 1)
-      shape.abreast = std::ranges::count(dims, dim) > 0 ? 1 : shape.abreast * across[dim];
+    if (across[dim] > 1) shape.abreast = contains(dims, dim) ? 1 : shape.abreast * across[dim];
   }
-  for (const int dim : dims) {
-    shape.length *= std::exchange(across[dim], 1);
-    shape.runs_along_rows = shape.runs_along_rows || dim == innermost;
-  }
+  for (const int dim : dims) shape.length *= std::exchange(across[dim], 1);
   shape.rows = product(across);
   return shape;
 }

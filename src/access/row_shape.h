@@ -14,10 +14,11 @@ std::optional<int> innermost_dim(const Node& node);
 struct RowShape {
   /// In the largest share.
   int64_t rows, length;
-  /// Whether a row's own elements are neighbours in memory, and not those of different rows.
-  bool runs_along_rows;
   /// How many rows lie side by side.
-  int64_t abreast = 1;
+  int64_t abreast;
+
+  /// Whether a row's own elements are neighbours in memory, and not those of different rows.
+  bool runs_along_rows() const { return abreast == 1; }
 };
 
 RowShape row_shape(const Node& node, const Graph& graph);

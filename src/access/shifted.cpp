@@ -30,8 +30,7 @@ std::optional<Shifted> shifted_to(const Index& variables, const std::vector<Span
   for (size_t d = 0; d < axes.size(); ++d) {
     int64_t extent = 0;
     for (const Piece& piece : storage) extent = std::max(extent, piece.dims[d].span.end());
-    if (axes[d] ? std::count(axes.begin(), axes.end(), axes[d]) > 1 : extent > 1)
-      return std::nullopt;
+    if (axes[d] ? std::ranges::count(axes, axes[d]) > 1 : extent > 1) return std::nullopt;
     if (!axes[d]) continue;
     const int64_t shift = index[d].constant().value;
     for (Piece& piece : shifted.storage) {

@@ -7,15 +7,11 @@
 namespace meshfuse {
 
 int64_t Piece::elements() const {
-  int64_t count = 1;
-  for (const Dim& dim : dims) count *= dim.span.size();
-  return count;
+  return product_of(dims, [&](const Dim& dim) { return dim.span.size(); });
 }
 
 std::vector<int64_t> Piece::strides() const {
-  std::vector<int64_t> list;
-  for (const Dim& dim : dims) list.push_back(dim.stride.value);
-  return list;
+  return mapped(dims, [&](const Dim& dim) { return dim.stride.value; });
 }
 
 std::pair<int64_t, int64_t> Piece::reach() const {
@@ -68,10 +64,6 @@ bool have_same_addresses(const Piece& a, const Piece& b) {
          });
 }
 
-int64_t elements_in(const Storage& storage) {
-  int64_t count = 0;
-  for (const Piece& piece : storage) count += piece.elements();
-  return count;
-}
+int64_t elements_in(const Storage& storage) { return sum_of(storage, &Piece::elements); }
 
 }  // namespace meshfuse

@@ -51,9 +51,7 @@ struct Piece {
 /// A tensor is one piece. A send or receive buffer has pieces for each peer.
 using Storage = std::vector<Piece>;
 
-inline void append(Storage& storage, const Storage& more) {
-  storage.insert(storage.end(), more.begin(), more.end());
-}
+inline void append(Storage& storage, const Storage& more) { storage.append_range(more); }
 
 Piece whole_piece(BufferId buffer, Int base, const Extents& extents,
                   const std::vector<Int>& strides);
@@ -65,13 +63,6 @@ Piece add_dense_buffer(DType type, const Extents& extents, std::vector<LocalBuff
 bool have_same_addresses(const Piece& a, const Piece& b);
 
 int64_t elements_in(const Storage& storage);
-
-template <class T, class Position>
-std::vector<T> picked(const std::vector<T>& list, const std::vector<Position>& positions) {
-  std::vector<T> taken;
-  for (const Position position : positions) taken.push_back(list[position]);
-  return taken;
-}
 
 /// Calls `visit` with every way of taking one entry from each list.
 template <class T, class Visit>

@@ -11,9 +11,7 @@ namespace meshfuse {
 namespace {
 
 bool includes(const Conditions& all, const Conditions& some) {
-  return std::all_of(some.begin(), some.end(), [&](Expr condition) {
-    return std::count(all.begin(), all.end(), condition) > 0;
-  });
+  return std::ranges::all_of(some, [&](Expr condition) { return contains(all, condition); });
 }
 
 // Sizes count as at least one, so that a value that no point needs still has an index.
@@ -106,10 +104,8 @@ Index Trace::along_factors(ValueId value, size_t operand, const Index& index) co
   const Node& node = graph[value];
   const Index own =
       graph[node.operands[operand]].layout.mesh ? index : frame_.global_index(value, index);
-  Index mapped;
-  for (const std::optional<int>& dim : node.op->factors(node, graph, operand))
-    mapped.push_back(dim ? own[*dim] : pool_.constant(0));
-  return mapped;
+  return mapped(node.op->factors(node, graph, operand),
+                [&](std::optional<int> dim) { return dim ? own[*dim] : pool_.constant(0); });
 }
 
 void Trace::expand(ValueId value, int position, Use& use) {
@@ -170,8 +166,8 @@ void Trace::expand_resize(ValueId value, Use& use) {
   if (stretches.size() == 2 && stretches[0].operand == stretches[1].operand) {
     const int64_t turn = std::gcd(stretches[0].length.value, extent.value) * size_of(node.type);
     // A short row has few to break up, but a tile that turns it is loaded many rows at a time.
-    const bool is_short = extent.value * size_of(node.type) < 2 * kCacheLineBytes &&
-                          std::ranges::count(outer_axes_, at) == 0;
+    const bool is_short =
+        extent.value * size_of(node.type) < 2 * kCacheLineBytes && !contains(outer_axes_, at);
     if (resizing.dim + 1 < std::ssize(node.shape) || turn % kVectorBytes == 0 || is_short) {
       const Atom* turned = at.as_atom();
       const bool again = turned != nullptr && turned->kind == AtomKind::Remainder &&
@@ -257,9 +253,7 @@ void Trace::expand_reduction(ValueId value, Use& use) {
 }
 
 Index Trace::index_of(const std::vector<int>& axes, const Index& variables) const {
-  Index index;
-  for (const int axis : axes) index.push_back(axis < 0 ? pool_.constant(0) : variables[axis]);
-  return index;
+  return mapped(axes, [&](int axis) { return axis < 0 ? pool_.constant(0) : variables[axis]; });
 }
 
 // Makes the op's ids its first source, and its number the id.
@@ -348,26 +342,20 @@ void Trace::expand_lookup(ValueId value, int position, Use& use) {
 Index variables_over(const std::vector<Span>& box, ExprPool& pool) {
   Index variables;
   for (const Span& span : box) {
-    variables.push_back(pool.variable(fmt::format("n{}", variables.size()),
+    variables.push_back(pool.variable(formatted("n{}", variables.size()),
                                       {span.start, std::max(span.start, span.end() - 1)}));
   }
   return variables;
 }
 
 std::vector<Span> box_of(const Extents& extents) {
-  std::vector<Span> box;
-  for (const Int& extent : extents) box.push_back(interval(0, extent.value));
-  return box;
+  return mapped(extents, [&](const Int& extent) { return interval(0, extent.value); });
 }
 
 std::vector<std::optional<int>> plain_axes(const Index& index, const Index& variables) {
-  std::vector<std::optional<int>> axes;
-  for (const Expr& entry : index) {
-    const auto found = std::find(variables.begin(), variables.end(), entry);
-    axes.push_back(found == variables.end() ? std::nullopt
-                                            : std::optional<int>(found - variables.begin()));
-  }
-  return axes;
+  return mapped(index, [&](Expr entry) {
+    return contains(variables, entry) ? std::optional(position_of(variables, entry)) : std::nullopt;
+  });
 }
 
 }  // namespace meshfuse

@@ -8,10 +8,6 @@
 namespace meshfuse {
 namespace {
 
-void add_once(std::vector<Expr>& list, Expr expr) {
-  if (std::find(list.begin(), list.end(), expr) == list.end()) list.push_back(expr);
-}
-
 // One that never holds stays, as -1.
 void add_condition(Conditions& conditions, Expr condition) {
   if (!require(conditions, condition)) add_once(conditions, condition.pool().constant(-1));
@@ -32,11 +28,11 @@ std::variant<VectorAccess, std::string> join_lanes(const ScalarAccess& scalar,
   const Int step = address.coefficient(lane);
   const int64_t least_step = scalar.kind == ScalarAccess::Kind::Plain ? 1 : -1;
   if ((address - lane * step).depends_on(lane))
-    return fmt::format("its addresses are not consecutive within {} elements", lanes);
+    return formatted("its addresses are not consecutive within {} elements", lanes);
   if (step.value > 1 || step.value < least_step ||
       (step.value == 0 && scalar.kind != ScalarAccess::Kind::Load)) {
     if (step.value == 0) return std::string("it has one element for all of a thread's lanes");
-    return fmt::format("its elements lie {} apart along the innermost loop", step.value);
+    return formatted("its elements lie {} apart along the innermost loop", step.value);
   }
   access.lanes = lanes;
   access.width = step.value == 0 ? 1 : lanes;
@@ -50,7 +46,7 @@ std::variant<VectorAccess, std::string> join_lanes(const ScalarAccess& scalar,
     const Int slope = condition.coefficient(lane);
     const Expr at_lowest = condition - lane * slope + slope * lowest_lane;
     if (std::abs(slope.value) > 1 || at_lowest.depends_on(lane))
-      return fmt::format("a condition changes irregularly within {} elements", lanes);
+      return formatted("a condition changes irregularly within {} elements", lanes);
     access.first_may_idle = access.first_may_idle || slope.value > 0;
     if (slope.value == 0) {
       add_condition(access.conditions, at_lowest);
@@ -116,7 +112,7 @@ VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
   VectorAccess failed;
   failed.limit = loop.extent % full == 0
                      ? "16 bytes is the most"
-                     : fmt::format("the schedule gives a thread {} in a row", loop.extent);
+                     : formatted("the schedule gives a thread {} in a row", loop.extent);
   // Any number of lanes can read one element.
   for (auto lanes = static_cast<int>(loop.extent & -loop.extent); lanes > 1; lanes /= 2) {
     auto joined = join_lanes(scalar, loop, lanes);
@@ -145,8 +141,8 @@ VectorAccess along(const ScalarAccess& scalar, const UnrolledLoop& loop) {
       realign(access, scalar);
       return access;
     }
-    failed.limit = fmt::format("its address is a multiple of only {} element{}", alignment,
-                               alignment == 1 ? "" : "s");
+    failed.limit = formatted("its address is a multiple of only {} element{}", alignment,
+                             alignment == 1 ? "" : "s");
   }
   return failed;
 }

@@ -1,15 +1,19 @@
 #include "base/check.h"
 
 #include <cstdio>
+#include <print>
 
 namespace meshfuse {
 
-void internal_error(const char* file, int line, const char* condition) {
-  throw Error(
-      fmt::format("internal error at {}:{}: expected {}. Please report it with the program.", file,
-                  line, condition));
+std::string formatted_from(std::string_view text, std::format_args arguments) {
+  return std::vformat(text, arguments);
 }
 
-void notice(const std::string& message) { fmt::print(stderr, "meshfuse: {}\n", message); }
+void internal_error(const char* file, int line, const char* condition) {
+  throw Error(formatted("internal error at {}:{}: expected {}. Please report it with the program.",
+                        file, line, condition));
+}
+
+void notice(const std::string& message) { std::println(stderr, "meshfuse: {}", message); }
 
 }  // namespace meshfuse

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <fmt/core.h>
-
+#include <format>
 #include <string>
 
 #include "meshfuse/error.h"
 
 /// The user's mistake: the message names the op, the values and the cause.
-#define MF_USER_CHECK(condition, ...)                           \
-  do {                                                          \
-    if (!(condition)) [[unlikely]]                              \
-      throw ::meshfuse::UsageError(::fmt::format(__VA_ARGS__)); \
+#define MF_USER_CHECK(condition, ...)                                   \
+  do {                                                                  \
+    if (!(condition)) [[unlikely]]                                      \
+      throw ::meshfuse::UsageError(::meshfuse::formatted(__VA_ARGS__)); \
   } while (false)
 
 /// Our own mistake.
@@ -21,6 +20,14 @@
   } while (false)
 
 namespace meshfuse {
+
+std::string formatted_from(std::string_view text, std::format_args arguments);
+
+/// As std::format, which takes seconds to compile in each file that calls it.
+template <class... Arguments>
+std::string formatted(std::format_string<const Arguments&...> text, const Arguments&... arguments) {
+  return formatted_from(text.get(), std::make_format_args(arguments...));
+}
 
 [[noreturn]] void internal_error(const char* file, int line, const char* condition);
 

@@ -1,7 +1,6 @@
 // An entry is a checksum of the rest, its key and its value.
 #include "base/disk_cache.h"
 
-#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,11 +19,11 @@ constexpr size_t kDigestLength = 16;
 constexpr const char* kExtension = ".meshfuse";
 
 std::string digest(std::string_view bytes) {
-  return fmt::format("{:016x}", std::hash<std::string_view>()(bytes));
+  return formatted("{:016x}", std::hash<std::string_view>()(bytes));
 }
 
 // With its length, so that no key is the start of another.
-std::string framed(const std::string& key) { return fmt::format(" {} {}", key.size(), key); }
+std::string framed(const std::string& key) { return formatted(" {} {}", key.size(), key); }
 
 bool is_private(const fs::path& path) {
   struct stat status = {};
@@ -63,7 +62,7 @@ void DiskCache::store(const std::string& key, const std::string& value) {
   if (!is_private(folder_)) return;
   const std::string rest = framed(key) + value;
   const fs::path draft =
-      folder_ / fmt::format("{}.{:08x}{}", digest(key), std::random_device()(), kExtension);
+      folder_ / formatted("{}.{:08x}{}", digest(key), std::random_device()(), kExtension);
   std::ofstream file(draft, std::ios::binary);
   file << digest(rest) << rest;
   file.close();
@@ -71,7 +70,8 @@ void DiskCache::store(const std::string& key, const std::string& value) {
   fs::permissions(draft, fs::perms::owner_read | fs::perms::owner_write, error);
   if (file && !error) fs::rename(draft, path_of(key), error);
   if (!file || error) fs::remove(draft, error);
-  if ((bytes_left_ -= std::ssize(rest)) >= 0) return;
+  bytes_left_ -= std::ssize(rest);
+  if (bytes_left_ >= 0) return;
   bytes_left_ = most_bytes_ / 16;
   trim();
 }
@@ -90,7 +90,8 @@ void DiskCache::trim() const {
   std::sort(entries.rbegin(), entries.rend());
   int64_t room = most_bytes_ - most_bytes_ / 16;
   for (const auto& [time, bytes, path] : entries) {
-    if ((room -= bytes) < 0) fs::remove(path, error);
+    room -= bytes;
+    if (room < 0) fs::remove(path, error);
   }
 }
 

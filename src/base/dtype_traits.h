@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "meshfuse/dtype.h"
 
 namespace meshfuse {
@@ -35,7 +37,7 @@ inline constexpr DTypeTraits kDTypes[] = {
     {DType::C128, "c128", "complex128", "C128", 16, Category::Complex, 52},
 };
 
-inline const DTypeTraits& traits(DType type) { return kDTypes[static_cast<int>(type)]; }
+inline const DTypeTraits& traits(DType type) { return kDTypes[std::to_underlying(type)]; }
 inline Category category_of(DType type) { return traits(type).category; }
 inline bool is_floating(DType type) { return category_of(type) >= Category::Real; }
 

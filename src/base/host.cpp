@@ -14,7 +14,7 @@ namespace meshfuse {
 std::shared_ptr<std::byte> allocate_host(int64_t bytes) {
   void* memory =
       std::aligned_alloc(kBufferAlignment, round_up(std::max<int64_t>(bytes, 1), kBufferAlignment));
-  if (memory == nullptr) throw Error(fmt::format("cannot allocate {} bytes of host memory", bytes));
+  if (memory == nullptr) throw Error(formatted("cannot allocate {} bytes of host memory", bytes));
   return {static_cast<std::byte*>(memory), std::free};
 }
 

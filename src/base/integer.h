@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <numeric>
-#include <vector>
 
 #include "base/check.h"
+#include "base/lists.h"
 
 namespace meshfuse {
 
@@ -30,14 +29,7 @@ inline int64_t round_up(int64_t a, int64_t multiple) {
 }
 
 inline int64_t product(const std::vector<int64_t>& factors) {
-  return std::accumulate(factors.begin(), factors.end(), int64_t{1}, checked_mul);
-}
-
-/// 0, 1, ..., count - 1
-inline std::vector<int> sequence(size_t count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+  return std::ranges::fold_left(factors, int64_t{1}, checked_mul);
 }
 
 /// Steps `index` to the next row-major position within `extents`. False after the last.

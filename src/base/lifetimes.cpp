@@ -36,8 +36,7 @@ Placed first_fit(const std::vector<Lifetime>& lifetimes) {
 Placed place_by_lifetime(const std::vector<Lifetime>& lifetimes) {
   std::vector<Lifetime> mirrored;
   for (const Lifetime& each : lifetimes) mirrored.push_back({each.bytes, ~each.last, ~each.first});
-  return std::min(first_fit(lifetimes), first_fit(mirrored),
-                  [](const Placed& a, const Placed& b) { return a.bytes < b.bytes; });
+  return std::ranges::min(first_fit(lifetimes), first_fit(mirrored), {}, &Placed::bytes);
 }
 
 }  // namespace meshfuse

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <dlfcn.h>
-#include <fmt/core.h>
 
 #include <string>
 
@@ -26,7 +25,7 @@ class SharedLibrary {
   void find(Function& function, const char* name) {
     if (handle_ == nullptr) return;
     function = reinterpret_cast<Function>(dlsym(handle_, name));
-    if (function == nullptr) problem_ = fmt::format("it lacks {}", name);
+    if (function == nullptr) problem_ = formatted("it lacks {}", name);
   }
 
  private:
@@ -45,17 +44,17 @@ class SharedLibrary {
 
 /// Defines `getter()`, which has the listed functions. It throws, with `context` before the cause,
 /// if the file or one of them is missing.
-#define MF_LAZY_LIBRARY(getter, FUNCTIONS, file, context)                 \
-  inline const auto& getter() {                                           \
-    struct Functions {                                                    \
-      FUNCTIONS(MF_DECLARE_FUNCTION)                                      \
-      Functions() {                                                       \
-        SharedLibrary library(file);                                      \
-        FUNCTIONS(MF_FIND_FUNCTION)                                       \
-        if (!library.problem().empty())                                   \
-          throw Error(fmt::format("{}: {}", context, library.problem())); \
-      }                                                                   \
-    };                                                                    \
-    static const Functions loaded;                                        \
-    return loaded;                                                        \
+#define MF_LAZY_LIBRARY(getter, FUNCTIONS, file, context)               \
+  inline const auto& getter() {                                         \
+    struct Functions {                                                  \
+      FUNCTIONS(MF_DECLARE_FUNCTION)                                    \
+      Functions() {                                                     \
+        SharedLibrary library(file);                                    \
+        FUNCTIONS(MF_FIND_FUNCTION)                                     \
+        if (!library.problem().empty())                                 \
+          throw Error(formatted("{}: {}", context, library.problem())); \
+      }                                                                 \
+    };                                                                  \
+    static const Functions loaded;                                      \
+    return loaded;                                                      \
   }

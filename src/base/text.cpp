@@ -11,7 +11,7 @@ namespace {
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
+  std::ranges::iota(row, 0);
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 0; j < b.size(); ++j) {
@@ -43,7 +43,7 @@ std::string suggestion(std::string_view name, const std::vector<std::string>& kn
     const size_t distance = edit_distance(name, candidate);
     if (distance < least) {
       least = distance;
-      advice = fmt::format("; did you mean '{}'?", candidate);
+      advice = formatted("; did you mean '{}'?", candidate);
     }
   }
   return advice;

@@ -1,36 +1,31 @@
 #pragma once
 
-#include <fmt/core.h>
-
+#include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "base/check.h"
 
 namespace meshfuse {
 
-/// The items, each written by `format`, with `separator` between them.
-template <class Items, class Format>
-std::string join(const Items& items, std::string_view separator, Format format) {
-  std::string text;
-  bool first = true;
-  for (const auto& item : items) {
-    if (!first) text += separator;
-    text += format(item);
-    first = false;
+/// A number, a string or anything with `to_string()`.
+inline constexpr auto kAsText = [](const auto& item) {
+  if constexpr (requires { item.to_string(); }) {
+    return item.to_string();
+  } else {
+    return formatted("{}", item);
   }
-  return text;
-}
+};
 
-/// "1, 2, 3", for numbers, strings and anything with `to_string()`.
-template <class Items>
-std::string join(const Items& items, std::string_view separator = ", ") {
-  return join(items, separator, [](const auto& item) {
-    if constexpr (requires { item.to_string(); }) {
-      return item.to_string();
-    } else {
-      return fmt::format("{}", item);
-    }
-  });
+/// The items, each written by `format`, with `separator` between them.
+template <class Items, class Format = decltype(kAsText)>
+std::string join(const Items& items, std::string_view separator = ", ", Format format = {}) {
+  std::string text;
+  for (std::string_view before; const auto& item : items)
+    text.append(std::exchange(before, separator)).append(std::invoke(format, item));
+  return text;
 }
 
 /// "[1, 2, 3]"

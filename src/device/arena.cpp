@@ -95,15 +95,9 @@ bool Arena::contains(const std::byte* address) const {
 
 std::vector<Arena::Block> Arena::blocks() const {
   const std::lock_guard guard(mutex_);
-  std::vector<Block> all;
-  for (const auto& entry : blocks_) all.push_back(entry.second);
-  return all;
+  return mapped(blocks_, [&](const auto& entry) { return entry.second; });
 }
 
-int64_t Arena::bytes() const {
-  int64_t total = 0;
-  for (const Block& block : blocks()) total += block.bytes;
-  return total;
-}
+int64_t Arena::bytes() const { return sum_of(blocks(), &Block::bytes); }
 
 }  // namespace meshfuse

@@ -11,7 +11,7 @@ namespace meshfuse {
 std::shared_ptr<std::byte> Device::allocate(int64_t bytes) {
   if (!allocator_) return allocate_in_arena(bytes);
   const std::shared_ptr<void> memory = allocator_(std::max<int64_t>(bytes, 1), stream());
-  if (!memory) throw Error(fmt::format("the allocator has no {} bytes", bytes));
+  if (!memory) throw Error(formatted("the allocator has no {} bytes", bytes));
   MF_USER_CHECK(reinterpret_cast<uintptr_t>(memory.get()) % kBufferAlignment == 0,
                 "the allocator gave {}, which is not aligned to {} bytes", memory.get(),
                 kBufferAlignment);

@@ -40,9 +40,7 @@ std::optional<Digits> proper_digits(Expr a, Int base) {
 // Proper digits of `a` in some base above 1 that divides `multiple`. Every base divides zero.
 std::optional<Digits> digits_dividing(Expr a, Int multiple) {
   std::vector<Term> terms = a.terms();
-  std::stable_sort(terms.begin(), terms.end(), [](const Term& x, const Term& y) {
-    return std::abs(x.coefficient.value) > std::abs(y.coefficient.value);
-  });
+  std::ranges::stable_sort(terms, {}, [](const Term& x) { return -std::abs(x.coefficient.value); });
   std::optional<Digits> best;
   Int base(multiple.value, /*is_run_time=*/true);
   bool literal = multiple.value != 0 && !multiple.run_time;
@@ -81,7 +79,7 @@ Division irreducible_quotient(Expr a, Expr divisor) {
     // Beside its own remainder it is no top digit, and the numbers would only grow.
     const auto is_its_remainder = [&](const Term& other) { return other.atom->quotient == &atom; };
     const int64_t largest = std::max({-a.range().low, a.range().high, divisor.range().high});
-    if (std::none_of(a.terms().begin(), a.terms().end(), is_its_remainder) &&
+    if (std::ranges::none_of(a.terms(), is_its_remainder) &&
         largest < kLargestDividend / atom.right.range().high) {
       return divide(atom.left + (a - a.pool().of(&atom)) * atom.right, divisor * atom.right);
     }

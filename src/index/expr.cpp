@@ -64,7 +64,7 @@ Expr join_digits(Expr sum) {
 std::string atom_to_string(const Atom& atom) {
   if (atom.kind == Atom::Kind::Variable) return atom.name;
   if (atom.kind == Atom::Kind::Lookup)
-    return fmt::format("id{}[{}]", atom.right.to_string(), atom.left.to_string());
+    return formatted("id{}[{}]", atom.right.to_string(), atom.left.to_string());
   const auto side = [](Expr expr) {
     return expr.is_constant() || expr.as_atom() != nullptr ? expr.to_string()
                                                            : "(" + expr.to_string() + ")";
@@ -72,7 +72,7 @@ std::string atom_to_string(const Atom& atom) {
   const char* op = atom.kind == Atom::Kind::Product    ? "*"
                    : atom.kind == Atom::Kind::Quotient ? "/"
                                                        : "%";
-  return fmt::format("({} {} {})", side(atom.left), op, side(atom.right));
+  return formatted("({} {} {})", side(atom.left), op, side(atom.right));
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Int Expr::coefficient(Expr variable) const {
 }
 
 bool Expr::depends_on(Expr variable) const {
-  return std::any_of(terms().begin(), terms().end(), [&](const Term& term) {
+  return std::ranges::any_of(terms(), [&](const Term& term) {
     if (term.atom->kind == Atom::Kind::Variable) return term.atom == variable.as_atom();
     return term.atom->left.depends_on(variable) || term.atom->right.depends_on(variable);
   });
@@ -112,10 +112,8 @@ std::vector<const Atom*> Expr::atoms(AtomKind kind) const {
   for (const Term& term : terms()) {
     if (term.atom->kind == kind) found.push_back(term.atom);
     if (term.atom->kind == Atom::Kind::Variable) continue;
-    for (const Expr side : {term.atom->left, term.atom->right}) {
-      const std::vector<const Atom*> inner = side.atoms(kind);
-      found.insert(found.end(), inner.begin(), inner.end());
-    }
+    for (const Expr side : {term.atom->left, term.atom->right})
+      found.append_range(side.atoms(kind));
   }
   return found;
 }
@@ -130,8 +128,8 @@ std::string Expr::to_string() const {
   std::vector<std::string> parts;
   for (const Term& term : terms()) {
     const std::string atom = atom_to_string(*term.atom);
-    parts.push_back(
-        term.coefficient.value == 1 ? atom : fmt::format("{}*{}", term.coefficient.value, atom));
+    parts.push_back(term.coefficient.value == 1 ? atom
+                                                : formatted("{}*{}", term.coefficient.value, atom));
   }
   if (parts.empty() || constant().value != 0) parts.push_back(std::to_string(constant().value));
   return join(parts, " + ");

@@ -100,12 +100,8 @@ struct Atom {
   Expr joined{};
 };
 
-class ExprPool {
+class ExprPool : NotCopied {
  public:
-  ExprPool() = default;
-  ExprPool(const ExprPool&) = delete;
-  ExprPool& operator=(const ExprPool&) = delete;
-
   Expr constant(Int value) { return sum({}, value); }
   /// A new variable, distinct from all others whatever its name.
   Expr variable(std::string name, Range range);

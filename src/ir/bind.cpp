@@ -87,7 +87,7 @@ Output bind_output(Output output, const Graph& bound, const Sizes& sizes, int wo
     }
   }
   if (output.layout.order.empty() &&
-      std::ranges::count(node.schedule, DomainStep::Kind::SetAllocation, &DomainStep::kind) > 0) {
+      contains(node.schedule, DomainStep::Kind::SetAllocation, &DomainStep::kind)) {
     output.layout.order = node.layout.order;
     if (output.layout.padding.empty()) output.layout.padding = node.layout.padding;
   }

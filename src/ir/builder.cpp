@@ -13,7 +13,7 @@ Value call(std::string_view name, const Arguments& arguments) {
       return apply(value->graph(), find_op(name), arguments);
     }
   }
-  throw UsageError(fmt::format("{}: at least one operand must be a value", name));
+  throw UsageError(formatted("{}: at least one operand must be a value", name));
 }
 
 }  // namespace
@@ -147,7 +147,7 @@ Value index_add(const Value& a, int dim, const Value& ids, const Operand& b) {
 }
 Value index_put(const Value& a, const std::vector<Value>& ids, const Operand& b) {
   Arguments arguments = {{a}};
-  arguments.tensors.insert(arguments.tensors.end(), ids.begin(), ids.end());
+  arguments.tensors.append_range(ids);
   arguments.tensors.push_back(b);
   return call("index_put", arguments);
 }

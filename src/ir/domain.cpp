@@ -68,7 +68,7 @@ class DomainBuilder {
  private:
   static const Mesh& mesh_with(const std::string& name, const std::vector<Mesh>& meshes) {
     for (const Mesh& mesh : meshes) {
-      if (std::ranges::count(mesh.axes(), name, &MeshAxis::name) > 0) return mesh;
+      if (contains(mesh.axes(), name, &MeshAxis::name)) return mesh;
     }
     return meshes[0];
   }
@@ -76,7 +76,7 @@ class DomainBuilder {
   static bool is_on_mesh(const Axis& axis) { return !axis.empty() && !axis[0].on.empty(); }
 
   void set_aside(Axis& axis) {
-    set_aside_.insert(set_aside_.end(), axis.begin(), axis.end());
+    set_aside_.append_range(axis);
     axis.clear();
   }
 
@@ -110,14 +110,14 @@ class DomainBuilder {
     const auto inner = loop_.begin() + loop_position(step.axes[1], loop_.size());
     MF_USER_CHECK(!is_on_mesh(outer) && !is_on_mesh(*inner), "a device axis cannot be merged");
     const bool describable = !outer.empty() && !inner->empty();
-    outer.insert(outer.end(), inner->begin(), inner->end());
+    outer.append_range(*inner);
     if (!describable) set_aside(outer);
     loop_.erase(inner);
   }
 
   std::vector<Digit> digits_of(int dim) const {
     std::vector<Digit> digits = set_aside_;
-    for (const Axis& axis : loop_) digits.insert(digits.end(), axis.begin(), axis.end());
+    for (const Axis& axis : loop_) digits.append_range(axis);
     std::erase_if(digits, [&](const Digit& digit) { return digit.dim != dim; });
     std::ranges::sort(digits, {}, &Digit::path);
     return digits;
@@ -190,7 +190,7 @@ class DomainBuilder {
     }
     for (size_t i = 0; i < stored.size(); ++i) {
       const int dim = stored[i].dim;
-      if (std::ranges::count(layout.order, dim) == 0) {
+      if (!contains(layout.order, dim)) {
         layout.order.push_back(dim);
         continue;
       }
@@ -230,8 +230,7 @@ int loop_position(int axis, size_t count) {
 
 std::vector<int> loop_positions(const std::vector<int>& axes, size_t count) {
   if (axes.empty()) return sequence(count);
-  std::vector<int> order;
-  for (const int axis : axes) order.push_back(loop_position(axis, count));
+  std::vector<int> order = mapped(axes, [&](int axis) { return loop_position(axis, count); });
   MF_USER_CHECK(std::ranges::is_permutation(order, sequence(count)),
                 "it must list each of the {} loop axes once", count);
   return order;
@@ -256,14 +255,14 @@ bool schedules_kernel(const std::vector<DomainStep>& steps) {
 std::string DomainStep::to_string() const {
   switch (kind) {
     case StepKind::Split:
-      return fmt::format("split({}, {}{})", axes[0], size.to_string(),
-                         side == Side::Outer ? ", outer" : "");
-    case StepKind::Merge: return fmt::format("merge({})", join(axes));
-    case StepKind::Reorder: return fmt::format("reorder({})", bracketed(axes));
-    case StepKind::Parallelize: return fmt::format("parallelize({}, {})", axes[0], on);
+      return formatted("split({}, {}{})", axes[0], size.to_string(),
+                       side == Side::Outer ? ", outer" : "");
+    case StepKind::Merge: return formatted("merge({})", join(axes));
+    case StepKind::Reorder: return formatted("reorder({})", bracketed(axes));
+    case StepKind::Parallelize: return formatted("parallelize({}, {})", axes[0], on);
     case StepKind::SetAllocation: break;
   }
-  return fmt::format("set_allocation({})", bracketed(axes));
+  return formatted("set_allocation({})", bracketed(axes));
 }
 
 void check_steps(const std::vector<DomainStep>& steps, size_t dimensions) {
@@ -298,11 +297,11 @@ std::vector<std::string> describe_domain(const Layout& layout, const LocalShape&
     for (const Split& split : layout.splits[dim]) {
       const int axis = layout.mesh->axis(split.axis);
       const int64_t from_end = std::ssize(layout.mesh->axes()) - 1 - axis;
-      const std::string name = from_end < 3 ? fmt::format("DID{}", "xyz"[from_end]) : split.axis;
-      axes.push_back(fmt::format("{}(i{}):{}", name, dim, layout.mesh->axis_size(axis)));
+      const std::string name = from_end < 3 ? formatted("DID{}", "xyz"[from_end]) : split.axis;
+      axes.push_back(formatted("{}(i{}):{}", name, dim, layout.mesh->axis_size(axis)));
     }
   }
-  for (const int dim : order) axes.push_back(fmt::format("i{}:{}", dim, sizes[dim]));
+  for (const int dim : order) axes.push_back(formatted("i{}:{}", dim, sizes[dim]));
   return axes;
 }
 

@@ -17,7 +17,7 @@ Mesh under_free_name(const Graph& graph, const Mesh& mesh) {
   std::string name = mesh.name();
   const auto is_taken = [&](const Mesh& known) { return known.name() == name && known != mesh; };
   for (int k = 2; std::ranges::any_of(graph.meshes, is_taken); ++k)
-    name = fmt::format("{}_{}", mesh.name(), k);
+    name = formatted("{}_{}", mesh.name(), k);
   return name == mesh.name() ? mesh : Mesh(name, mesh.axes(), mesh.listed_ranks());
 }
 
@@ -30,9 +30,7 @@ Layout admit(Graph& graph, const Layout& layout, size_t dimensions, bool is_inpu
 }
 
 std::vector<std::string> names_of(const Graph& graph, const std::vector<ValueId>& values) {
-  std::vector<std::string> names;
-  for (const ValueId value : values) names.push_back(graph[value].name);
-  return names;
+  return mapped(values, [&](ValueId value) { return graph[value].name; });
 }
 
 // An input or a scalar.
@@ -150,7 +148,7 @@ Value Fusion::scalar(const std::string& name, DType type) {
 void Fusion::output_into(const std::string& name, const Value& value, const Value& input,
                          const Layout& layout) {
   const std::vector<ValueId>& inputs = graph_->inputs;
-  const auto position = std::ranges::find(inputs, as_value(graph_, input).id()) - inputs.begin();
+  const auto position = position_of(inputs, as_value(graph_, input).id());
   MF_USER_CHECK(position < std::ssize(inputs), "output {} cannot go into {}, which is no input",
                 name, graph_->label(input.id()));
   for (const Output& other : graph_->outputs) {

@@ -135,7 +135,7 @@ std::vector<int> Graph::live_uses(const std::set<ValueId>& given) const {
 }
 
 std::string Graph::label(ValueId id) const {
-  return nodes[id].name.empty() ? fmt::format("%{}", id) : nodes[id].name;
+  return nodes[id].name.empty() ? formatted("%{}", id) : nodes[id].name;
 }
 
 void verify(const Graph& graph) {

@@ -13,12 +13,12 @@ std::string split_to_string(const Split& split) {
   switch (split.kind) {
     case Split::Kind::Block: return split.axis;
     case Split::Kind::Balanced: return split.axis + ":balanced";
-    case Split::Kind::Listed: return fmt::format("{}:sizes({})", split.axis, join(split.arguments));
+    case Split::Kind::Listed: return formatted("{}:sizes({})", split.axis, join(split.arguments));
     case Split::Kind::Repeated:
-      return fmt::format("{}:repeat({})", split.axis, join(split.arguments));
+      return formatted("{}:repeat({})", split.axis, join(split.arguments));
     case Split::Kind::Cyclic: break;
   }
-  return fmt::format("{}:cyclic({})", split.axis, join(split.arguments));
+  return formatted("{}:cyclic({})", split.axis, join(split.arguments));
 }
 
 bool at_least(const std::vector<Size>& sizes, int64_t least) {
@@ -196,31 +196,31 @@ std::string Layout::to_string() const {
     const auto dim_to_string = [](const std::vector<Split>& dim) {
       return dim.empty() ? "_" : join(dim, "*", split_to_string);
     };
-    parts.push_back(fmt::format("{}[{}]", mesh->name(), join(splits, ", ", dim_to_string)));
+    parts.push_back(formatted("{}[{}]", mesh->name(), join(splits, ", ", dim_to_string)));
   }
   const auto add = [&](std::string_view part, const auto& list) {
-    if (!list.empty()) parts.push_back(fmt::format("{}({})", part, join(list)));
+    if (!list.empty()) parts.push_back(formatted("{}({})", part, join(list)));
   };
-  add(pending == "sum" ? "partial" : fmt::format("partial_{}", pending), partial);
+  add(pending == "sum" ? "partial" : formatted("partial_{}", pending), partial);
   if (fills_halo(*this)) {
     const auto to_text = [](const Preimage::Surround& around) {
-      return fmt::format("{}{}", around.width, around.is_periodic ? " periodic" : "");
+      return formatted("{}{}", around.width, around.is_periodic ? " periodic" : "");
     };
-    parts.push_back(fmt::format("filled{}({})", preimage->keeps_share ? "_in_place" : "",
-                                join(preimage->surrounds, ", ", to_text)));
+    parts.push_back(formatted("filled{}({})", preimage->keeps_share ? "_in_place" : "",
+                              join(preimage->surrounds, ", ", to_text)));
   } else if (preimage) {
     const auto to_text = [](const Stretch<int64_t>& read) {
-      return fmt::format("{} from {} by {} at {}", read.length, read.source, read.step, read.start);
+      return formatted("{} from {} by {} at {}", read.length, read.source, read.step, read.start);
     };
-    parts.push_back(fmt::format("resized(dimension {} to {}, and {} on: {})", preimage->dim,
-                                preimage->extent, preimage->reach,
-                                join(preimage->stretches, ", ", to_text)));
+    parts.push_back(formatted("resized(dimension {} to {}, and {} on: {})", preimage->dim,
+                              preimage->extent, preimage->reach,
+                              join(preimage->stretches, ", ", to_text)));
   }
   add("order", order);
   add("halo", halo);
   add("padding", padding);
   add("strides", strides);
-  if (!offset.is(0)) parts.push_back(fmt::format("offset({})", offset.to_string()));
+  if (!offset.is(0)) parts.push_back(formatted("offset({})", offset.to_string()));
   return join(parts, " ");
 }
 

@@ -67,7 +67,7 @@ Mesh::Mesh(std::string name, std::vector<MeshAxis> axes, std::vector<Size> ranks
     data->check_axes();
     const auto has_size = [](const MeshAxis& axis) { return axis.size && axis.size->known(); };
     if (std::ranges::all_of(data->axes, has_size) &&
-        std::ranges::all_of(data->ranks, std::mem_fn(&Size::known))) {
+        std::ranges::all_of(data->ranks, &Size::known)) {
       data->index_ranks();
     }
   });
@@ -155,8 +155,8 @@ std::string Mesh::to_string() const {
   const std::string list = join(axes(), ", ", [](const MeshAxis& axis) {
     return axis.name + ": " + (axis.size ? axis.size->to_string() : "*");
   });
-  return fmt::format("{} = ({}){}", name(), list,
-                     listed_ranks().empty() ? "" : " ranks " + bracketed(listed_ranks()));
+  return formatted("{} = ({}){}", name(), list,
+                   listed_ranks().empty() ? "" : " ranks " + bracketed(listed_ranks()));
 }
 
 bool Mesh::operator==(const Mesh& other) const {

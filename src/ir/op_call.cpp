@@ -9,15 +9,14 @@ namespace meshfuse {
 OpCall::OpCall(std::string_view op) : op_(&find_op(op)), given_(op_->parameters.size()) {}
 
 std::string OpCall::signature() const {
-  return fmt::format("{}({})", op_->name,
-                     join(op_->parameters, ", ", std::mem_fn(&Parameter::name)));
+  return formatted("{}({})", op_->name, join(op_->parameters, ", ", &Parameter::name));
 }
 
 const Parameter& OpCall::next(std::string_view keyword) {
   const std::vector<Parameter>& parameters = op_->parameters;
   slot_ = count_++;
   if (!keyword.empty()) {
-    slot_ = std::ranges::find(parameters, keyword, &Parameter::name) - parameters.begin();
+    slot_ = position_of(parameters, keyword, &Parameter::name);
     MF_USER_CHECK(slot_ < given_.size(), "{} has no parameter {}", signature(), keyword);
   }
   MF_USER_CHECK(slot_ < given_.size(), "too many arguments for {}", signature());
@@ -40,8 +39,8 @@ Value OpCall::add_to(const GraphPointer& graph) const {
                            : parameter.kind == Parameter::Kind::Tensor
                                ? Arguments{{*parameter.by_default}}
                                : Arguments{{}, {{*parameter.by_default}}};
-    arguments.tensors.insert(arguments.tensors.end(), part.tensors.begin(), part.tensors.end());
-    arguments.integers.insert(arguments.integers.end(), part.integers.begin(), part.integers.end());
+    arguments.tensors.append_range(part.tensors);
+    arguments.integers.append_range(part.integers);
     if (parameter.kind == Parameter::Kind::Type) arguments.type = part.type;
   }
   return apply(graph, *op_, arguments);

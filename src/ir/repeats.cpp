@@ -14,7 +14,7 @@ Key key_of(const Node& node, const Graph& graph) {
   std::vector<int64_t> numbers = {static_cast<int64_t>(node.type),
                                   std::bit_cast<int64_t>(node.real), node.cut,
                                   std::ssize(node.operands)};
-  numbers.insert(numbers.end(), node.operands.begin(), node.operands.end());
+  numbers.append_range(node.operands);
   std::vector<std::vector<Size>> lists = node.integers;
   if (reduces(node)) lists[0] = to_sizes(reduced_dims(node, graph));
   for (const std::vector<Size>& list : lists) {

@@ -76,14 +76,14 @@ std::string Size::to_string() const {
   if (known()) return std::to_string(value_);
   if (tree_->op == 0) return tree_->name;
   if (tree_->op == '>' || tree_->op == '<') {
-    return fmt::format("{}({}, {})", tree_->op == '>' ? "maximum" : "minimum",
-                       tree_->left.to_string(), tree_->right.to_string());
+    return formatted("{}({}, {})", tree_->op == '>' ? "maximum" : "minimum",
+                     tree_->left.to_string(), tree_->right.to_string());
   }
   const auto operand = [](const Size& size) {
     return size.known() || size.tree_->op == 0 ? size.to_string() : "(" + size.to_string() + ")";
   };
-  return fmt::format("{} {} {}", operand(tree_->left),
-                     tree_->op == '/' ? "//" : std::string(1, tree_->op), operand(tree_->right));
+  return formatted("{} {} {}", operand(tree_->left),
+                   tree_->op == '/' ? "//" : std::string(1, tree_->op), operand(tree_->right));
 }
 
 bool operator==(const Size& a, const Size& b) {

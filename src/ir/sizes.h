@@ -13,11 +13,7 @@ inline std::vector<Size> bind_all(std::vector<Size> list, const Sizes& sizes) {
   return list;
 }
 
-inline Shape values_of(const std::vector<Size>& list) {
-  Shape values;
-  for (const Size& size : list) values.push_back(size.value());
-  return values;
-}
+inline Shape values_of(const std::vector<Size>& list) { return mapped<Shape>(list, &Size::value); }
 
 inline Size elements_of(const std::vector<Size>& shape) {
   Size elements = 1;

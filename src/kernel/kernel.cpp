@@ -18,8 +18,7 @@ int64_t Kernel::shared_bytes() const {
 }
 
 bool Kernel::has(Opcode opcode) const {
-  return std::any_of(code.begin(), code.end(),
-                     [&](const Instruction& instruction) { return instruction.opcode == opcode; });
+  return std::ranges::contains(code, opcode, &Instruction::opcode);
 }
 
 // With no gaps between the arrays, the source tells their sizes, and kernels are cached by that.
@@ -94,7 +93,7 @@ int shared_memory_passes(const std::vector<int64_t>& byte_addresses, int bytes) 
     for (size_t i = 0; i < count; ++i) {
       if (i == 0 || words.at(i) != words.at(i - 1)) ++in_bank.at(words.at(i) % kBanks);
     }
-    passes += *std::max_element(in_bank.begin(), in_bank.end());
+    passes += *std::ranges::max_element(in_bank);
   }
   return passes;
 }

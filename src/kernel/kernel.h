@@ -105,11 +105,11 @@ struct Place {
 struct Instruction {
   Opcode opcode;
   DType type = DType::I32;
-  Register result = kNone;
   std::vector<Register> operands{};
+  const ScalarOp* op = nullptr;
   Number number{};
   int slot = 0;
-  const ScalarOp* op = nullptr;
+  Register result = kNone;
 
   Place place{}, target{};
   int width = 1;

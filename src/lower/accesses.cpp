@@ -62,8 +62,7 @@ class AccessPlanner {
     const Stage& stage = schedule_.stages[position];
     const LoopNest& nest = planned_[position].nest;
     const Access& access = body_.accesses[id];
-    const bool copied =
-        stage.copies(body_) && std::count(stage.accesses.begin(), stage.accesses.end(), id) > 0;
+    const bool copied = stage.copies(body_) && contains(stage.accesses, id);
     const int operation = body_.operation_of(id);
     ScalarAccess scalar = {copied            ? Plain
                            : access.is_store ? Reversible
@@ -132,11 +131,11 @@ class AccessPlanner {
         vector.width == std::min<int64_t>(loop.extent, kVectorBytes / scalar.element_bytes);
     if (whole && vector.heads.empty() && vector.tails.empty()) return;
     throw VectorRefusal(access.value,
-                        fmt::format("vectors of {}: {}", loop.extent,
-                                    whole ? "a size or a condition ends within a vector"
-                                    : loop.extent % (2 * vector.width) != 0
-                                        ? "the size is no power of two"
-                                        : vector.limit + ", being " + scalar.address.to_string()));
+                        formatted("vectors of {}: {}", loop.extent,
+                                  whole ? "a size or a condition ends within a vector"
+                                  : loop.extent % (2 * vector.width) != 0
+                                      ? "the size is no power of two"
+                                      : vector.limit + ", being " + scalar.address.to_string()));
   }
 
   VectorAccess plan_shared(Expr address, DType type, size_t stage) const {
@@ -160,7 +159,7 @@ class AccessPlanner {
     std::vector<TileUse> uses = {{planned_[producer].nest.indices[row],
                                   planned_[producer].nest.indices[column], copy.vector.width}};
     for (size_t consumer = producer + 1; consumer < planned_.size(); ++consumer) {
-      if (std::count(used_[consumer].begin(), used_[consumer].end(), load) == 0) continue;
+      if (!contains(used_[consumer], load)) continue;
       std::vector<Expr> at =
           stage.loop.follow(planned_[consumer].nest, schedule_.shared_axes, std::max(row, column));
       const int64_t pitch = round_up(columns, vector);
@@ -227,7 +226,7 @@ Conditions PlannedStage::conditions_for(const Body& body, int operation) const {
     const bool varies = dependences[operation].varies(role);
     if (!varies && body.operations[operation].kind != Operation::Kind::Store) continue;
     const Conditions& own = (varies ? nest.conditions : nest.leads)[role];
-    all.insert(all.end(), own.begin(), own.end());
+    all.append_range(own);
   }
   return all;
 }

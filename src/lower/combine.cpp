@@ -12,14 +12,14 @@ constexpr int64_t kMostReadsAtOnce = 16;
 }  // namespace
 
 Register combined(Emitter& emitter, const Operation& reduction, Register a, Register b) {
-  return emitter.emit({Opcode::Compute, reduction.type, kNone, {a, b}, {}, 0, reduction.op});
+  return emitter.emit({Opcode::Compute, reduction.type, {a, b}, reduction.op});
 }
 
 Register masked(Emitter& emitter, const Operation& reduction, Register value, Register guard) {
   if (guard == kNone) return value;
-  const Register holds = emitter.emit({Opcode::NonNegative, DType::Bool, kNone, {guard}});
+  const Register holds = emitter.holds(guard);
   const Register identity = emitter.constant(reduction.type, reduction.number);
-  return emitter.emit({Opcode::Select, reduction.type, kNone, {holds, value, identity}});
+  return emitter.emit({Opcode::Select, reduction.type, {holds, value, identity}});
 }
 
 void Combiner::await_cluster() {
@@ -37,8 +37,7 @@ void Combiner::combine(std::vector<Totals>& totals, Role role, Expr copy) {
   std::vector<Team> teams;
   for (const auto& [stride, size] : loop_.thread_runs(role)) teams.push_back(team_of(stride, size));
   if (teams.empty()) teams.push_back(team_of(1, 1));
-  int64_t values = 0;
-  for (const Totals& each : totals) values += std::ssize(each.values);
+  const int64_t values = sum_of(totals, [](const Totals& each) { return each.values.size(); });
 
   for (const Team& team : teams) {
     shuffle(totals, team.stride, team.lanes);
@@ -58,11 +57,8 @@ void Combiner::combine(std::vector<Totals>& totals, Role role, Expr copy) {
 void Combiner::shuffle(std::vector<Totals>& totals, int64_t stride, int64_t lanes) {
   for (int64_t distance = stride * lanes / 2; distance >= stride; distance /= 2) {
     for (auto& [reduction, values] : totals) {
-      for (Register& value : values) {
-        const Register other = emitter_.emit(
-            {Opcode::Shuffle, reduction->type, kNone, {value}, {}, static_cast<int>(distance)});
-        value = combined(emitter_, *reduction, value, other);
-      }
+      for (Register& value : values)
+        value = combined(emitter_, *reduction, value, emitter_.shuffled(value, distance));
     }
   }
 }
@@ -97,7 +93,7 @@ void Combiner::exchange(std::vector<Totals>& totals, const Team& team, const Exc
     for (int64_t first = 0; first < exchange.blocks; first += exchange.writers) {
       const Expr target = member % exchange.writers + first;
       for (const int value : sequence(each.values.size())) {
-        Instruction store = {Opcode::Store, each.reduction->type, kNone, {each.values[value]}};
+        Instruction store = {Opcode::Store, each.reduction->type, {each.values[value]}};
         store.place = place(array, each, value, exchange.slot);
         if (exchange.blocks > 1) store.place.selector = emitter_.emit(target);
         store.guard = guard(target * -1 + (exchange.blocks - 1));

@@ -75,7 +75,6 @@ Emitter::Emitter(LoweredKernel& lowered, const PieceTable& table, Expr blocks, b
     const Register rows = argument(DType::I32, std::ssize(first_blocks));
     row_ = emit({Opcode::Search,
                  DType::I32,
-                 kNone,
                  {emit(own), argument(DType::I32, std::ssize(lowered.table)), rows}});
     const Integer first = column(first_blocks);
     known_.integers[block_] = {emit(own - variable(first.reg, first.range)), block_.range()};
@@ -96,7 +95,7 @@ void Emitter::finish() {
 Expr Emitter::variable(Register reg, Range range) {
   Expr& known = known_.variables[reg];
   if (!known) {
-    known = block_.pool().variable(fmt::format("r{}", reg), range);
+    known = block_.pool().variable(formatted("r{}", reg), range);
     known_.integers[known] = {reg, range};
   }
   return known;
@@ -106,13 +105,12 @@ void Emitter::open_loop(Expr index, Expr rounds) {
   const Register count = emit(rounds);
   outside_.push_back(known_);
   known_.integers[index] = {
-      lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), kNone, {count}}),
-      index.range()};
+      lowered_.kernel.append({Opcode::Loop, index_type(rounds.range()), {count}}), index.range()};
 }
 
 void Emitter::open_if(Register condition) {
   outside_.push_back(known_);
-  lowered_.kernel.append({Opcode::If, DType::Bool, kNone, {condition}}, 0);
+  lowered_.kernel.append({Opcode::If, DType::Bool, {condition}}, 0);
 }
 
 void Emitter::close() {
@@ -122,10 +120,10 @@ void Emitter::close() {
 }
 
 Register Emitter::emit(Instruction instruction) {
-  std::vector<int64_t> key = {static_cast<int64_t>(instruction.opcode),
-                              static_cast<int64_t>(instruction.type), instruction.slot,
+  std::vector<int64_t> key = {std::to_underlying(instruction.opcode),
+                              std::to_underlying(instruction.type), instruction.slot,
                               reinterpret_cast<intptr_t>(instruction.op)};
-  key.insert(key.end(), instruction.operands.begin(), instruction.operands.end());
+  key.append_range(instruction.operands);
   if (instruction.opcode == Opcode::Constant) {
     key.resize(key.size() + 2);
     write_number(instruction.type, instruction.number,
@@ -137,15 +135,25 @@ Register Emitter::emit(Instruction instruction) {
 }
 
 Register Emitter::constant(DType type, const Number& number) {
-  return emit({Opcode::Constant, type, kNone, {}, number});
+  return emit({.opcode = Opcode::Constant, .type = type, .number = number});
+}
+
+Register Emitter::holds(Register guard) {
+  return guard == kNone ? constant(DType::Bool, int64_t{1})
+                        : emit({Opcode::NonNegative, DType::Bool, {guard}});
+}
+
+Register Emitter::shuffled(Register value, int bits) {
+  const DType type = lowered_.kernel.registers[value];
+  return emit({.opcode = Opcode::Shuffle, .type = type, .operands = {value}, .slot = bits});
 }
 
 // Equal values get separate arguments, so that a coincidence does not change the kernel.
 Register Emitter::argument(DType type, int64_t value) {
+  const auto slot = static_cast<int>(lowered_.arguments.size());
   lowered_.arguments.push_back(value);
   lowered_.kernel.arguments.push_back(type);
-  return emit(
-      {Opcode::Argument, type, kNone, {}, {}, static_cast<int>(lowered_.arguments.size()) - 1});
+  return emit({.opcode = Opcode::Argument, .type = type, .slot = slot});
 }
 
 void Emitter::find_window(const Access& access) {
@@ -158,11 +166,10 @@ Place Emitter::in_window(const Access& access, Expr address) {
   // Idle threads too must find a peer's slot.
   const Register peer = steps.is(0) ? peers_.at(&access) : emit(steps % kMostPeers);
   const int buffer = lowered_.buffer_for(access.buffers[0], access);
-  return {false,
-          {buffer},
-          peer,
-          emit(address - steps * kPeerStride),
-          emit({Opcode::Window, DType::I64, kNone, {peer}, {}, buffer})};
+  Place place = {false, {buffer}, peer, emit(address - steps * kPeerStride)};
+  place.window =
+      emit({.opcode = Opcode::Window, .type = DType::I64, .operands = {peer}, .slot = buffer});
+  return place;
 }
 
 Register Emitter::emit(Expr expr) { return integer(expr).reg; }
@@ -187,7 +194,7 @@ Emitter::Integer Emitter::binary(Opcode opcode, Integer a, Integer b, Range rang
   const std::vector<DType>& types = lowered_.kernel.registers;
   const bool wide =
       types[a.reg] == DType::I64 || types[b.reg] == DType::I64 || index_type(range) == DType::I64;
-  return {emit({opcode, wide ? DType::I64 : DType::I32, kNone, {a.reg, b.reg}}), range};
+  return {emit({opcode, wide ? DType::I64 : DType::I32, {a.reg, b.reg}}), range};
 }
 
 // The constant is added last, and terms from the oldest on, so that unrolled copies share the rest.
@@ -214,7 +221,7 @@ Emitter::Integer Emitter::integer(Expr expr) {
   }
   // What comes back into range from a wide intermediate goes on in 32 bits.
   if (lowered_.kernel.registers[result.reg] != index_type(expr.range())) {
-    result.reg = emit({Opcode::Cast, index_type(expr.range()), kNone, {result.reg}});
+    result.reg = emit({Opcode::Cast, index_type(expr.range()), {result.reg}});
   }
   return known_.integers[expr] = result;
 }
@@ -271,17 +278,16 @@ Register Emitter::by_multiplying(Register dividend, const std::vector<int64_t>& 
   const auto given = [&](const std::vector<int64_t>& values) {
     return values.size() == 1 ? argument(DType::I32, values[0]) : column(values).reg;
   };
-  return emit(
-      {Opcode::MultiplyShift, DType::I32, kNone, {dividend, given(multipliers), given(shifts)}});
+  return emit({Opcode::MultiplyShift, DType::I32, {dividend, given(multipliers), given(shifts)}});
 }
 
 Emitter::Integer Emitter::column(const std::vector<int64_t>& values) {
-  const auto [low, high] = std::minmax_element(values.begin(), values.end());
-  const Range range = {*low, *high};
-  const Register entry = emit(
-      {Opcode::Add, DType::I32, kNone, {row_, argument(DType::I32, std::ssize(lowered_.table))}});
-  lowered_.table.insert(lowered_.table.end(), values.begin(), values.end());
-  return {emit({Opcode::Table, index_type(range), kNone, {entry}}), range};
+  const auto [low, high] = std::ranges::minmax(values);
+  const Range range = {low, high};
+  const Register entry =
+      emit({Opcode::Add, DType::I32, {row_, argument(DType::I32, std::ssize(lowered_.table))}});
+  lowered_.table.append_range(values);
+  return {emit({Opcode::Table, index_type(range), {entry}}), range};
 }
 
 }  // namespace meshfuse

@@ -30,6 +30,10 @@ class Emitter {
   Register emit(Instruction instruction);
   Register constant(DType type, const Number& number);
   Register argument(DType type, int64_t value);
+  /// Whether a guard is non-negative, or there is none.
+  Register holds(Register guard);
+  /// The value in the thread whose index differs in these bits.
+  Register shuffled(Register value, int bits);
 
   /// Before any loop, so that where its peer is one for the block, that is asked for once.
   void find_window(const Access& access);

@@ -57,13 +57,11 @@ void lower_stages(const Body& body, const Schedule& schedule,
 }  // namespace
 
 int LoweredKernel::buffer_for(BufferId buffer, const Access& access) {
-  const auto position = std::find(buffers.begin(), buffers.end(), buffer) - buffers.begin();
-  if (position == std::ssize(buffers)) {
-    buffers.push_back(buffer);
+  const int position = add_once(buffers, buffer);
+  if (position == std::ssize(kernel.buffers))
     kernel.buffers.push_back({access.type, false, access.is_in_window});
-  }
   kernel.buffers[position].written |= access.is_store;
-  return static_cast<int>(position);
+  return position;
 }
 
 void lower(const Body& body, const Schedule& schedule, bool is_last, LoweredKernel& lowered) {

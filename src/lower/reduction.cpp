@@ -30,11 +30,10 @@ class ReductionLowering {
         combiner_(loop_, lowered.kernel, emitter) {}
 
   void run() {
-    std::vector<int> columns = sequence(body_.operations.size());
-    std::erase_if(columns, [&](int id) { return !reduces(id, Role::Across); });
+    std::vector<int> columns = filtered(sequence(body_.operations.size()),
+                                        [&](int id) { return reduces(id, Role::Across); });
     for (const int id : columns) start_totals(id);
-    int levels = 0;
-    for (const Dependence& dependence : dependences_) levels = std::max(levels, dependence.level);
+    const int64_t levels = most_of(dependences_, &Dependence::level);
 
     if (position_.round) combiner_.await_cluster();
     in_loop(position_.round, Role::Across, [&] {
@@ -102,8 +101,7 @@ class ReductionLowering {
     }
     const std::vector<int> work = work_along_rows(body_, dependences_, level);
     if (work.empty()) return;
-    std::vector<int> rows = work;
-    std::erase_if(rows, [&](int id) { return !reduces(id, Role::Along); });
+    std::vector<int> rows = filtered(work, [&](int id) { return reduces(id, Role::Along); });
     for (const int id : rows) {
       if (position_.step) start_totals(id);
     }
@@ -117,8 +115,7 @@ class ReductionLowering {
     for (const int id : work) needed[id] = true;
     for (size_t id = needed.size(); id-- > 0;) {
       const Operation& operation = body_.operations[id];
-      const bool is_done = operation.kind == Operation::Kind::Reduce &&
-                           std::find(work.begin(), work.end(), id) == work.end();
+      const bool is_done = operation.kind == Operation::Kind::Reduce && !contains(work, id);
       if (!needed[id] || is_done) continue;
       for (const int operand : operation.operands) needed[operand] = true;
       for (const int lookup : operation.lookups) needed[lookup] = true;
@@ -170,24 +167,14 @@ class ReductionLowering {
     Sums whole;
     for (Point lane = 0; lane < stage_.lanes_along(); ++lane)
       add(reduction, kNone, stage_.value(reduction.operands[0], first + lane), whole);
-    const Register sum =
-        lowered_.kernel.append({Opcode::Variable, reduction.type, kNone, {whole[kNone]}});
-    const auto holds = [&](Register guard) {
-      return guard == kNone ? emitter_.constant(DType::Bool, int64_t{1})
-                            : emitter_.emit({Opcode::NonNegative, DType::Bool, kNone, {guard}});
-    };
-    emitter_.open_if(emitter_.emit({Opcode::Compute,
-                                    DType::Bool,
-                                    kNone,
-                                    {holds(all), holds(any)},
-                                    {},
-                                    0,
-                                    &find_scalar_op("logical_xor")}));
+    const Register sum = lowered_.kernel.append({Opcode::Variable, reduction.type, {whole[kNone]}});
+    const std::vector<Register> both = {emitter_.holds(all), emitter_.holds(any)};
+    emitter_.open_if(
+        emitter_.emit({Opcode::Compute, DType::Bool, both, &find_scalar_op("logical_xor")}));
     Sums cut;
     for (Point lane = 0; lane < stage_.lanes_along(); ++lane)
       add_term(reduction, first + lane, cut);
-    lowered_.kernel.append(
-        {Opcode::Assign, reduction.type, kNone, {sum, masked_sum(reduction, cut)}}, 0);
+    lowered_.kernel.append({Opcode::Assign, reduction.type, {sum, masked_sum(reduction, cut)}}, 0);
     emitter_.close();
     add(reduction, any, sum, sums);
   }
@@ -207,7 +194,7 @@ class ReductionLowering {
     const auto [total, is_first] = totals_.try_emplace(key, sum);
     if (is_first) return;
     const Register next = combined(emitter_, reduction, total->second, sum);
-    lowered_.kernel.append({Opcode::Assign, reduction.type, kNone, {total->second, next}}, 0);
+    lowered_.kernel.append({Opcode::Assign, reduction.type, {total->second, next}}, 0);
   }
 
   void start_totals(int id) {
@@ -216,7 +203,7 @@ class ReductionLowering {
     for (Point point = 0; point < stage_.points(); ++point) {
       if (stage_.first_over(reduction.over(), point) == point)
         totals_[{id, point}] =
-            lowered_.kernel.append({Opcode::Variable, reduction.type, kNone, {identity}});
+            lowered_.kernel.append({Opcode::Variable, reduction.type, {identity}});
     }
   }
 

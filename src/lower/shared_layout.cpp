@@ -67,7 +67,7 @@ SharedLayout choose_shared_layout(int64_t columns, int element_bytes,
   }
   std::vector<int> counts;
   for (const SharedLayout& layout : layouts) counts.push_back(passes(layout, warps, element_bytes));
-  return layouts[std::min_element(counts.begin(), counts.end()) - counts.begin()];
+  return layouts[std::ranges::min_element(counts) - counts.begin()];
 }
 
 }  // namespace meshfuse

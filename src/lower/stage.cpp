@@ -188,8 +188,7 @@ std::vector<Register> StageLowering::load_vector(int access, Substitution& at,
   std::vector<Register> elements(planned_.accesses.at(access).vector.width);
   std::optional<Instruction> instruction = address(Opcode::Load, access, at, vectors_ahead);
   if (!instruction) {
-    std::fill(elements.begin(), elements.end(),
-              emitter_.constant(body_.accesses[access].type, int64_t{0}));
+    std::ranges::fill(elements, emitter_.constant(body_.accesses[access].type, int64_t{0}));
     return elements;
   }
   const auto [same, is_first] = known_.distinct_loads.try_emplace(
@@ -199,7 +198,7 @@ std::vector<Register> StageLowering::load_vector(int access, Substitution& at,
   if (is_first)
     same->second =
         lowered_.kernel.append(std::move(*instruction), static_cast<int>(elements.size()));
-  std::iota(elements.begin(), elements.end(), same->second);
+  std::ranges::iota(elements, same->second);
   return elements;
 }
 
@@ -214,16 +213,15 @@ Register StageLowering::load(int operation, Point point) {
     Substitution at = substitution(operation, first_lane(vector, point), &vector);
     elements = load_vector(access, at, 0);
     if (vector.shift) {
-      for (const Register next : load_vector(access, at, 1)) elements.push_back(next);
+      elements.append_range(load_vector(access, at, 1));
       const Expr shift = at(vector.shift);
       if (shift.is_constant() && !shift.constant().run_time) {
         elements.erase(elements.begin(), elements.begin() + shift.constant().value);
       } else {
-        Instruction realign = {Opcode::Realign, body_.accesses[access].type, kNone, elements};
+        Instruction realign = {Opcode::Realign, body_.accesses[access].type, elements};
         realign.operands.push_back(emitter_.emit(shift));
         realign.width = vector.width;
-        std::iota(elements.begin(), elements.end(),
-                  lowered_.kernel.append(std::move(realign), vector.width));
+        std::ranges::iota(elements, lowered_.kernel.append(std::move(realign), vector.width));
       }
       elements.resize(vector.width);
     }
@@ -232,7 +230,7 @@ Register StageLowering::load(int operation, Point point) {
       for (const int64_t offset : vector.offsets)
         elements.push_back(load_vector(access, at, offset / vector.width)[offset % vector.width]);
     }
-    if (vector.reversed) std::reverse(elements.begin(), elements.end());
+    if (vector.reversed) std::ranges::reverse(elements);
   }
   return elements[vector.width > 1 ? lane_of(vector, point) : 0];
 }
@@ -274,15 +272,13 @@ void StageLowering::store_pair(int operation, Point first, const std::vector<Reg
   const VectorAccess& vector = planned_.accesses.at(access).vector;
   const DType type = body_.accesses[access].type;
   const Expr side = emitter_.thread() % 2;
-  const Register is_odd =
-      emitter_.emit({Opcode::NonNegative, DType::Bool, kNone, {emitter_.emit(side - 1)}});
+  const Register is_odd = emitter_.holds(emitter_.emit(side - 1));
   const auto choose = [&](Register odd, Register even) {
-    return emitter_.emit({Opcode::Select, type, kNone, {is_odd, odd, even}});
+    return emitter_.emit({Opcode::Select, type, {is_odd, odd, even}});
   };
   std::vector<Register> vectors[2];
   for (size_t k = 0; k < a.size(); ++k) {
-    const Register traded =
-        emitter_.emit({Opcode::Shuffle, type, kNone, {choose(a[k], b[k])}, {}, 1});
+    const Register traded = emitter_.shuffled(choose(a[k], b[k]), 1);
     vectors[0].push_back(choose(traded, a[k]));
     vectors[1].push_back(choose(b[k], traded));
   }
@@ -299,7 +295,7 @@ Register StageLowering::look_up(int operation, Point point, Register id) {
   const std::vector<Expr>& exprs = planned_.exprs.at(operation);
   const Range range = {-1, exprs[0].range().high - 1};
   const Register position =
-      emitter_.emit({Opcode::Wrap, index_type(range), kNone, {id, emitter_.emit(exprs[0])}});
+      emitter_.emit({Opcode::Wrap, index_type(range), {id, emitter_.emit(exprs[0])}});
   Substitution at = substitution(operation, point);
   Conditions bad = planned_.conditions_for(body_, operation);
   bad.insert(bad.end(), exprs.begin() + 1, exprs.end());
@@ -309,8 +305,7 @@ Register StageLowering::look_up(int operation, Point point, Register id) {
     lowered_.site_slots.push_back({lowered_.arguments.size(),
                                    static_cast<ValueId>(std::get<int64_t>(lookup.number)),
                                    range.high + 1});
-    Instruction report = {
-        Opcode::Report, DType::I64, kNone, {emitter_.argument(DType::I32, 0), id}};
+    Instruction report = {Opcode::Report, DType::I64, {emitter_.argument(DType::I32, 0), id}};
     report.guard = *happens;
     lowered_.kernel.append(std::move(report), 0);
   }
@@ -342,11 +337,10 @@ Register StageLowering::emit(int id, Point point) {
       lowered_.scalar_slots.push_back(
           {lowered_.arguments.size(), operation.which, std::get<int64_t>(operation.number) == 1});
       return emitter_.argument(type, 0);
-    case Cast: return emitter_.emit({Opcode::Cast, type, kNone, operands});
-    case Compute:
-      return emitter_.emit({Opcode::Compute, type, kNone, operands, {}, 0, operation.op});
-    case Select: return emitter_.emit({Opcode::Select, type, kNone, operands});
-    case Merge: return emitter_.emit({Opcode::Merge, type, kNone, operands});
+    case Cast: return emitter_.emit({Opcode::Cast, type, operands});
+    case Compute: return emitter_.emit({Opcode::Compute, type, operands, operation.op});
+    case Select: return emitter_.emit({Opcode::Select, type, operands});
+    case Merge: return emitter_.emit({Opcode::Merge, type, operands});
     case Lookup: return look_up(id, point, operands[0]);
     default: break;
   }
@@ -354,12 +348,10 @@ Register StageLowering::emit(int id, Point point) {
   const std::vector<Expr> exprs = operation.exprs.empty() ? operation.exprs : planned_.exprs.at(id);
   if (operation.kind == Condition) {
     const std::optional<Register> holds = guard(exprs, at);
-    if (!holds || *holds == kNone) return emitter_.constant(type, int64_t{holds ? 1 : 0});
-    return emitter_.emit({Opcode::NonNegative, type, kNone, {*holds}});
+    return holds ? emitter_.holds(*holds) : emitter_.constant(type, int64_t{0});
   }
   for (const Expr& expr : exprs) operands.push_back(emitter_.emit(at(expr)));
-  return emitter_.emit(
-      {operation.kind == Random ? Opcode::Philox : Opcode::Cast, type, kNone, operands});
+  return emitter_.emit({operation.kind == Random ? Opcode::Philox : Opcode::Cast, type, operands});
 }
 
 }  // namespace meshfuse

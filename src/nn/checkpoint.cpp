@@ -1,6 +1,6 @@
 // How Hugging Face's transformers describes and names the parts of its models.
-#include <fmt/core.h>
 
+#include <format>
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <regex>
@@ -17,18 +17,18 @@ using Json = nlohmann::json;
 void expect(const Json& config, const char* key, const Json& plain) {
   if (config.contains(key) && !config[key].is_null() && config[key] != plain)
     throw UsageError(
-        fmt::format("{} is {}, and only {} is supported", key, config[key].dump(), plain.dump()));
+        std::format("{} is {}, and only {} is supported", key, config[key].dump(), plain.dump()));
 }
 
 template <class T>
-T setting(const Json& config, const char* key, T otherwise) {
+T setting(const Json& config, const char* key, const T& otherwise) {
   return config.contains(key) && !config[key].is_null() ? config[key].get<T>() : otherwise;
 }
 
 int64_t count(const Json& config, const char* key, int64_t otherwise = 0) {
   const int64_t number = setting(config, key, otherwise);
   if (number < 1 || number > INT32_MAX)
-    throw UsageError(fmt::format("{} is missing, or no count", key));
+    throw UsageError(std::format("{} is missing, or no count", key));
   return number;
 }
 
@@ -89,7 +89,7 @@ void read_json(const std::string& path, const std::function<void(const Json&)>& 
   if (!file) throw UsageError("cannot open it");
   use(Json::parse(file));
 } catch (const std::exception& error) {
-  throw UsageError(fmt::format("{}: {}", path, error.what()));
+  throw UsageError(std::format("{}: {}", path, error.what()));
 }
 
 struct Names {
@@ -149,7 +149,7 @@ Tensor Checkpoint::load(const std::string& parameter, const TensorSpec& spec,
     }
     return weights_.load_part(name, part, spec, world);
   }
-  throw UsageError(fmt::format("{} is no parameter of a decoder", parameter));
+  throw UsageError(std::format("{} is no parameter of a decoder", parameter));
 }
 
 }  // namespace meshfuse::nn

@@ -1,5 +1,4 @@
-#include <fmt/core.h>
-
+#include <format>
 #include <numbers>
 #include <numeric>
 
@@ -15,14 +14,14 @@ const std::vector<Split> kTensor = {{"kv"}, {"share"}};
 
 void check_heads(const Heads& heads) {
   if (heads.keys < 1 || heads.queries < 1 || heads.queries % heads.keys != 0 || heads.width < 1) {
-    throw UsageError(fmt::format("attention: {} query heads of width {} cannot share {} key heads",
+    throw UsageError(std::format("attention: {} query heads of width {} cannot share {} key heads",
                                  heads.queries, heads.width, heads.keys));
   }
 }
 
-const Value& activations(const std::string& name, const Value& x) {
+Value activations(const std::string& name, const Value& x) {
   if (x.shape().size() != 3) {
-    throw UsageError(fmt::format("{}: x has {} dimensions, and not [batch, tokens, features]", name,
+    throw UsageError(std::format("{}: x has {} dimensions, and not [batch, tokens, features]", name,
                                  x.shape().size()));
   }
   return x;
@@ -53,7 +52,7 @@ Value frequencies(const Value& fractions, const Rope& spec) {
 Parallelism Parallelism::of(int ranks, const Heads& heads, int data, bool sequence) {
   check_heads(heads);
   if (data < 1 || ranks < 1 || ranks % data != 0)
-    throw UsageError(fmt::format("{} ranks do not make {} data-parallel groups", ranks, data));
+    throw UsageError(std::format("{} ranks do not make {} data-parallel groups", ranks, data));
   const auto load = [&](const Parallelism& split) {
     return (heads.keys + split.kv - 1) / split.kv *
            ((heads.queries / heads.keys + split.share - 1) / split.share);
@@ -86,7 +85,7 @@ Value rope(const Value& x, const Value& positions, const Rope& spec) {
 
 Value mean_cross_entropy(const Value& logits, const Value& ids) {
   std::vector<int> dims(ids.shape().size());
-  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::iota(dims, 0);
   return mean(cross_entropy(as(wide_type(logits), logits), ids), dims);
 }
 
@@ -136,7 +135,7 @@ Value Layers::parameter(const std::string& name, const std::vector<Size>& shape,
     return parameters_.emplace(name, fusion_.input(name, type_, shape, layout(splits)))
         .first->second;
   if (known->second.shape() != shape)
-    throw UsageError(fmt::format("{} is shared by layers of different sizes", name));
+    throw UsageError(std::format("{} is shared by layers of different sizes", name));
   return known->second;
 }
 
@@ -267,7 +266,7 @@ Value Layers::decoder(const Value& ids, const DecoderSpec& spec,
   }
   x = dropout(x, spec.block.dropout);
   for (int64_t layer = 0; layer < spec.layers; ++layer)
-    x = block(fmt::format("block{}", layer), x, spec.block, cache);
+    x = block(std::format("block{}", layer), x, spec.block, cache);
   if (cache) x = slice(x, 1, tokens - 1, tokens);
   return column_linear(spec.ties_embeddings ? "embedding" : "logits", norm("norm", x, spec.block),
                        spec.vocabulary);

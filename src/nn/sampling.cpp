@@ -1,6 +1,5 @@
-#include <fmt/core.h>
-
 #include <cmath>
+#include <format>
 
 #include "meshfuse/error.h"
 #include "meshfuse/nn.h"
@@ -12,7 +11,7 @@ namespace meshfuse::nn {
 Value sample(const Value& logits, const Sampling& sampling, const Operand& seed) {
   if (!(sampling.temperature >= 0) || sampling.top_k < 0 ||
       !(sampling.top_p > 0 && sampling.top_p <= 1)) {
-    throw UsageError(fmt::format(
+    throw UsageError(std::format(
         "sample: temperature {} and top_k {} must be 0 or more, and top_p {} above 0 and at most 1",
         sampling.temperature, sampling.top_k, sampling.top_p));
   }

@@ -53,7 +53,7 @@ void measure_crossover(const World& world, const std::vector<int64_t>& sizes) {
   const std::vector<int> ranks = largest_island(*endpoint.machine().islands);
   const auto most_for = [&](std::string_view statements) {
     const Fusion fusion = Fusion::parse(
-        fmt::format("mesh m = (x: {}) ranks {}\n{}", ranks.size(), bracketed(ranks), statements));
+        formatted("mesh m = (x: {}) ranks {}\n{}", ranks.size(), bracketed(ranks), statements));
     int64_t most = INT64_MAX;
     for (const int64_t bytes : sizes) {
       const int64_t rows = bytes / (256 * size_of(DType::F32));

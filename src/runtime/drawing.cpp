@@ -49,7 +49,7 @@ std::string cell_for(const Band& row, const Band& column) {
   const size_t count = holders.size();
   holders.resize(std::min(count, kMostHolders));
   return join(holders, ",") +
-         (count > holders.size() ? fmt::format(",+{}", count - holders.size()) : "");
+         (count > holders.size() ? formatted(",+{}", count - holders.size()) : "");
 }
 
 std::string framed(const std::vector<std::vector<std::string>>& table) {
@@ -63,7 +63,7 @@ std::string framed(const std::vector<std::vector<std::string>>& table) {
   for (const auto& row : table) {
     std::string line;
     for (size_t k = 0; k < row.size(); ++k)
-      line += fmt::format("{:>{}} {} ", row[k], widths[k], text.empty() ? ' ' : '|');
+      line += formatted("{:>{}} {} ", row[k], widths[k], text.empty() ? ' ' : '|');
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n" + rule + "+\n";
   }
   return text;
@@ -90,9 +90,8 @@ std::string draw(const Layout& layout, const Shape& shape) {
     if (dim + 1 == shape.size()) break;
     for (const auto& [label, row] : std::exchange(rows, {})) {
       for (const Band& band : columns) {
-        rows.emplace_back(
-            fmt::format("{}{}{}:{}", label, dim == 0 ? "" : ", ", band.start, band.end),
-            Band{0, 1, common_holders(row, band)});
+        rows.emplace_back(formatted("{}{}{}:{}", label, dim == 0 ? "" : ", ", band.start, band.end),
+                          Band{0, 1, common_holders(row, band)});
       }
     }
     is_cut = is_cut || rows.size() > kMostRows;
@@ -100,7 +99,7 @@ std::string draw(const Layout& layout, const Shape& shape) {
   }
   std::vector<std::vector<std::string>> table = {{""}};
   for (const Band& column : columns)
-    table[0].push_back(shape.empty() ? "" : fmt::format("{}:{}", column.start, column.end));
+    table[0].push_back(shape.empty() ? "" : formatted("{}:{}", column.start, column.end));
   for (const auto& [label, row] : rows) {
     table.push_back({label});
     for (const Band& column : columns) table.back().push_back(cell_for(row, column));
@@ -108,7 +107,7 @@ std::string draw(const Layout& layout, const Shape& shape) {
   return framed(table) + (is_cut ? "Only the first parts are shown.\n" : "") +
          (partial_axes(layout).empty()
               ? ""
-              : fmt::format("Ranks along {} hold addends.\n", join(layout.partial)));
+              : formatted("Ranks along {} hold addends.\n", join(layout.partial)));
 }
 
 }  // namespace meshfuse

@@ -1,6 +1,7 @@
 #include "runtime/driver.h"
 
 #include <algorithm>
+#include <iostream>
 
 #include "base/environment.h"
 #include "base/host.h"
@@ -31,7 +32,7 @@ namespace {
 
 template <class Print>
 void dump(std::string_view pass, Print print) {
-  if (environment::dump_passes()) fmt::print(stderr, "== after {}\n{}\n", pass, print());
+  if (environment::dump_passes()) std::cerr << formatted("== after {}\n{}\n", pass, print());
 }
 
 Graph checked(std::string_view pass, Graph graph) {
@@ -46,9 +47,7 @@ void describe(const Section& section, const Graph& graph, Explanation::Step& ste
   step.pieces += static_cast<int64_t>(section.body->table.pieces());
   for (const Stage& stage : section.schedule.stages) step.stages.push_back(stage.loop.to_string());
   for (const Access& access : section.body->accesses) {
-    std::vector<std::string>& names = access.is_store ? step.writes : step.reads;
-    const std::string label = graph.label(access.value);
-    if (std::find(names.begin(), names.end(), label) == names.end()) names.push_back(label);
+    add_once(access.is_store ? step.writes : step.reads, graph.label(access.value));
   }
 }
 
@@ -77,10 +76,10 @@ KernelStep lower_kernel(const std::vector<Section>& sections, const Frame& frame
     } catch (const VectorRefusal& refusal) {
       const auto value_of = [](const Int& extent) { return std::to_string(extent.value); };
       throw UsageError(
-          fmt::format("{}: {}, of local shape [{}], cannot be moved in {}. The loops are {}",
-                      hand_schedule_context(body, graph), graph.label(refusal.value),
-                      join(frame.extents(refusal.value), ", ", value_of), refusal.what(),
-                      section.schedule.stages[0].loop.to_string()));
+          formatted("{}: {}, of local shape [{}], cannot be moved in {}. The loops are {}",
+                    hand_schedule_context(body, graph), graph.label(refusal.value),
+                    join(frame.extents(refusal.value), ", ", value_of), refusal.what(),
+                    section.schedule.stages[0].loop.to_string()));
     }
     for (const auto& [buffer, elements] : body.elements_written)
       step.elements_written[buffer] += elements;
@@ -192,7 +191,7 @@ SharedPlan plan_shared(const Graph& graph, const Sizes& sizes, const Machine& ma
   shared.graph = checked("open up", open_up_ops(shared.graph));
   shared.graph = checked("propagate", propagate_layouts(shared.graph, machine));
   shared.graph = checked("decompose", decompose_reductions(shared.graph, machine.gpu));
-  shared.graph = checked("turn", turn_tables(shared.graph));
+  shared.graph = checked("turn", turn_tables(std::move(shared.graph)));
   shared.graph = checked("merge", merge_repeats(shared.graph));
   shared.graph =
       checked("reshard", absorb_copies(insert_reshards(fill_halos(share_windows(shared.graph)))));

@@ -26,11 +26,11 @@ std::string describe(const Executor& executor) {
     std::vector<std::string> listed;
     for (const auto& [name, spec] : *specs) {
       if (listed.size() < kMostListed)
-        listed.push_back(fmt::format("{}: {}{}", name, name_of(spec.type), bracketed(spec.shape)));
+        listed.push_back(formatted("{}: {}{}", name, name_of(spec.type), bracketed(spec.shape)));
     }
     parts.push_back(join(listed) + (specs->size() > kMostListed ? ", .." : ""));
   }
-  return fmt::format("plan {} ({} -> {})", executor.tag() - Ledger::kDuplicate, parts[0], parts[1]);
+  return formatted("plan {} ({} -> {})", executor.tag() - Ledger::kDuplicate, parts[0], parts[1]);
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ Executor::Executor(World world, const Graph& graph, Sizes sizes, const Machine& 
       sizes_(std::move(sizes)),
       shared_(plan_shared(graph, sizes_, machine)),
       tag_(tag),
-      name_("meshfuse: " + join(graph.outputs, ", ", std::mem_fn(&Output::name))),
+      name_("meshfuse: " + join(graph.outputs, ", ", &Output::name)),
       scalars_(shared_.graph.scalars()),
       default_views_(default_views(shared_, world_.rank())) {
   for (const Node& node : shared_.graph.nodes) {
@@ -113,7 +113,7 @@ void Executor::check(bool is_output, const std::string& name, const Tensor& tens
                   bracketed(tensor.strides()));
     check_halo(tensor, argument->halo);
   } catch (const UsageError& error) {
-    throw UsageError(fmt::format("{} {}: {}", kind, name, error.what()));
+    throw UsageError(formatted("{} {}: {}", kind, name, error.what()));
   }
 }
 
@@ -164,7 +164,7 @@ Tensor Executor::output_for(size_t position) {
   const Tensor& tensor = *input.tensor;
   if (default_views_[position].is_its_input) return tensor;
   const auto [start, room] =
-      in_context(fmt::format("output {} cannot go into input {}", output.name, input.name),
+      in_context(formatted("output {} cannot go into input {}", output.name, input.name),
                  [&] { return memory_for(*output.declared, tensor, *input.declared); });
   if (!output.roomy || output.roomy->bytes != room) {
     TensorForm form = *output.declared;
@@ -251,7 +251,7 @@ void Executor::settle_with_peers(const Tensors& supplied) {
   }
   std::set<ValueId> hidden;
   for (const std::vector<ValueId>& theirs : state.endpoint.group().all_gather_of(own))
-    hidden.insert(theirs.begin(), theirs.end());
+    hidden.insert_range(theirs);
   Meetings meetings = plan_meetings(shared_.graph, shared_.segments, shared_.machine, hidden);
   if (meetings != shared_.meetings) {
     shared_.meetings = std::move(meetings);

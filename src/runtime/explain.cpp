@@ -38,9 +38,9 @@ void describe_reshard(const Graph& graph, ValueId reshard, std::string_view how,
   const Node& target = graph[reshard];
   const Node& source = graph[target.operands[0]];
   step.name = collective_name(source.layout, target.layout, values_of(target.shape));
-  step.reason += fmt::format("{}from {} to {}{}: {}", step.reason.empty() ? "" : "; ",
-                             ownership_of(source.layout).to_string(),
-                             ownership_of(target.layout).to_string(), how, target.reason);
+  step.reason += formatted("{}from {} to {}{}: {}", step.reason.empty() ? "" : "; ",
+                           ownership_of(source.layout).to_string(),
+                           ownership_of(target.layout).to_string(), how, target.reason);
   step.reads.push_back(graph.label(target.operands[0]));
   step.writes.push_back(graph.label(reshard));
 }
@@ -70,23 +70,23 @@ void describe_meeting(const Graph& graph, const LocalMeeting& meeting,
 
 Explanation::Step describe_calls(const Graph& graph, const LibraryCalls& calls) {
   Explanation::Step step = {"library", std::string(called_op(graph[calls.value], graph)),
-                            fmt::format("{} call(s) of ", calls.addresses.size())};
+                            formatted("{} call(s) of ", calls.addresses.size())};
   if (const auto* fourier = std::get_if<Fourier>(&calls.form)) {
     step.reason +=
-        fmt::format("{} transform(s) of length {}, from stride {} to stride {}", fourier->batch,
-                    fourier->length, fourier->operand.stride, fourier->result.stride);
+        formatted("{} transform(s) of length {}, from stride {} to stride {}", fourier->batch,
+                  fourier->length, fourier->operand.stride, fourier->result.stride);
   } else if (std::holds_alternative<Callback>(calls.form)) {
     step.reason += "the user's function";
   } else if (const auto* gemm = std::get_if<Gemm>(&calls.form)) {
     step.name = "matmul";
-    step.reason += fmt::format("{} product(s), {}x{} by {}x{}{}", gemm->batch, gemm->m, gemm->k,
-                               gemm->k, gemm->n, gemm->has_bias ? ", with the bias" : "");
+    step.reason += formatted("{} product(s), {}x{} by {}x{}{}", gemm->batch, gemm->m, gemm->k,
+                             gemm->k, gemm->n, gemm->has_bias ? ", with the bias" : "");
   } else {
     const auto& form = std::get<FusedAttention>(calls.form);
     step.name = form.is_backward ? "attention_grad" : "attention";
     step.reason +=
-        fmt::format("{} row(s) of {} query and {} key head(s), {} queries by {} keys", form.batch,
-                    form.key_heads * form.group, form.key_heads, form.queries, form.keys);
+        formatted("{} row(s) of {} query and {} key head(s), {} queries by {} keys", form.batch,
+                  form.key_heads * form.group, form.key_heads, form.queries, form.keys);
   }
   for (const ValueId operand : graph[calls.value].operands)
     step.reads.push_back(graph.label(operand));
@@ -98,8 +98,8 @@ Explanation::Step describe_calls(const Graph& graph, const LibraryCalls& calls) 
 void describe_exchange(const Graph& graph, const LocalExchange& exchange, int rank,
                        std::vector<Explanation::Step>& steps) {
   const std::string how = exchange.chunk
-                              ? fmt::format(", chunk {} of {} on the second stream",
-                                            exchange.chunk->index + 1, exchange.chunk->count)
+                              ? formatted(", chunk {} of {} on the second stream",
+                                          exchange.chunk->index + 1, exchange.chunk->count)
                               : "";
   if (!exchange.continues) steps.push_back({"collective", "", ""});
   Explanation::Step& step = steps.back();

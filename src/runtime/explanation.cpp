@@ -9,37 +9,37 @@
 namespace meshfuse {
 
 std::string Explanation::to_string() const {
-  std::string text = fmt::format("Rank {} of {}\n\nValues\n", rank, ranks);
+  std::string text = formatted("Rank {} of {}\n\nValues\n", rank, ranks);
   for (const auto& [name, value] : values) {
-    text += fmt::format("  {}: {}{} on {}\n      local {}, strides {}, allocation {}\n      {}\n",
-                        name, name_of(value.type), bracketed(value.shape), value.layout.to_string(),
-                        bracketed(value.local_shape), bracketed(value.strides),
-                        bracketed(value.allocation), value.reason);
+    text += formatted("  {}: {}{} on {}\n      local {}, strides {}, allocation {}\n      {}\n",
+                      name, name_of(value.type), bracketed(value.shape), value.layout.to_string(),
+                      bracketed(value.local_shape), bracketed(value.strides),
+                      bracketed(value.allocation), value.reason);
   }
   text += steps.empty() ? "\nThis rank has no steps.\n" : "\nSteps\n";
   int number = 0;
   for (const Step& step : steps) {
-    text += fmt::format("  {}. {} {}: {} -> {}\n      {}\n", ++number, step.name, step.kind,
-                        join(step.reads), join(step.writes), step.reason);
+    text += formatted("  {}. {} {}: {} -> {}\n      {}\n", ++number, step.name, step.kind,
+                      join(step.reads), join(step.writes), step.reason);
     if (step.kind == "library") continue;
     if (step.kind == "collective") {
       text +=
-          fmt::format("      sends {} bytes, receives {}\n", step.bytes_sent, step.bytes_received);
+          formatted("      sends {} bytes, receives {}\n", step.bytes_sent, step.bytes_received);
       continue;
     }
-    text += fmt::format(
+    text += formatted(
         "      {} blocks of {} threads over {} piece(s), {} bytes of shared memory, {} guards\n    "
         "  stages {}\n",
         step.blocks, step.threads, step.pieces, step.shared_bytes, step.guards,
         join(step.stages, " then "));
     for (const auto& [name, reason] : step.boundaries)
-      text += fmt::format("      {} is stored because {}\n", name, reason);
+      text += formatted("      {} is stored because {}\n", name, reason);
     for (const auto& [name, width] : step.vector)
-      text += fmt::format("      {} is {} wide: {}\n", name, width, step.limits.at(name));
+      text += formatted("      {} is {} wide: {}\n", name, width, step.limits.at(name));
   }
   return text +
-         fmt::format("\n{} bytes cross between ranks in all. This rank's workspace is {} bytes.\n",
-                     wire_bytes, workspace_bytes);
+         formatted("\n{} bytes cross between ranks in all. This rank's workspace is {} bytes.\n",
+                   wire_bytes, workspace_bytes);
 }
 
 std::string Explanation::to_json(bool cuda) const {
@@ -92,8 +92,8 @@ std::string Explanation::to_json(bool cuda) const {
 std::string Explanation::to_dot() const {
   // Graphviz quotes as JSON does.
   const auto quoted = [](const std::string& label) { return nlohmann::json(label).dump(); };
-  std::string text = fmt::format("digraph plan {{\n  label={};\n",
-                                 quoted(fmt::format("Rank {} of {}", rank, ranks)));
+  std::string text =
+      formatted("digraph plan {{\n  label={};\n", quoted(formatted("Rank {} of {}", rank, ranks)));
   // A step may write a name that an earlier one wrote.
   std::map<std::string, std::string> latest;
   int count = 0;
@@ -102,27 +102,27 @@ std::string Explanation::to_dot() const {
     const std::string about =
         value == values.end()
             ? ""
-            : fmt::format("\n{}{}", name_of(value->second.type), bracketed(value->second.shape));
-    text += fmt::format("  value{} [label={}];\n", ++count, quoted(name + about));
-    return latest[name] = fmt::format("value{}", count);
+            : formatted("\n{}{}", name_of(value->second.type), bracketed(value->second.shape));
+    text += formatted("  value{} [label={}];\n", ++count, quoted(name + about));
+    return latest[name] = formatted("value{}", count);
   };
   for (const size_t number : sequence(steps.size())) {
     const Step& step = steps[number];
     const bool exchanges = step.kind == "collective";
-    const std::string about = exchanges ? fmt::format("\nsends {} bytes, receives {}",
-                                                      step.bytes_sent, step.bytes_received)
-                                        : "";
-    text += fmt::format("  step{} [shape=box, style=filled, fillcolor={}, label={}, tooltip={}];\n",
-                        number + 1, exchanges ? "orange" : "lightblue",
-                        quoted(fmt::format("{}. {} {}{}", number + 1, step.name, step.kind, about)),
-                        quoted(step.reason));
+    const std::string about =
+        exchanges ? formatted("\nsends {} bytes, receives {}", step.bytes_sent, step.bytes_received)
+                  : "";
+    text += formatted("  step{} [shape=box, style=filled, fillcolor={}, label={}, tooltip={}];\n",
+                      number + 1, exchanges ? "orange" : "lightblue",
+                      quoted(formatted("{}. {} {}{}", number + 1, step.name, step.kind, about)),
+                      quoted(step.reason));
     for (const std::string& name : step.reads) {
       const std::string from = latest.contains(name) ? latest[name] : add_value(name);
-      text += fmt::format("  {} -> step{};\n", from, number + 1);
+      text += formatted("  {} -> step{};\n", from, number + 1);
     }
     for (const std::string& name : step.writes) {
       const std::string to = add_value(name);
-      text += fmt::format("  step{} -> {};\n", number + 1, to);
+      text += formatted("  step{} -> {};\n", number + 1, to);
     }
   }
   return text + "}\n";

@@ -7,9 +7,7 @@
 namespace meshfuse {
 namespace {
 
-bool uses(const Access& access, BufferId buffer) {
-  return std::ranges::count(access.buffers, buffer) > 0;
-}
+bool uses(const Access& access, BufferId buffer) { return contains(access.buffers, buffer); }
 
 bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId input,
                             BufferId output) {
@@ -26,7 +24,7 @@ bool overwrites_as_it_reads(const Body& body, const Schedule& schedule, BufferId
     const auto is_spanned = [&](const Body::Axis& axis) {
       return load.address.depends_on(axis.variable);
     };
-    const bool is_kept = std::ranges::count(schedule.stages[0].accesses, id) > 0;
+    const bool is_kept = contains(schedule.stages[0].accesses, id);
     if (store == body.accesses.end() || body.scatters || body.sums_segments ||
         load.buffers.size() + store->buffers.size() > 2 || !(load.address - store->address).is(0) ||
         !std::ranges::all_of(body.axes, is_spanned) || (passes_again && !is_kept) ||

@@ -167,7 +167,7 @@ void launch(const WorldOptions& options, const std::function<void(const World&)>
 bool is_first_to_report(const std::exception& error) {
   const auto* const late = dynamic_cast<const DeadlineError*>(&error);
   int first = 0;
-  while (late != nullptr && std::ranges::count(late->missing_ranks, first) > 0) ++first;
+  while (late != nullptr && contains(late->missing_ranks, first)) ++first;
   return launcher_rank().value_or(first) == first;
 }
 

@@ -77,8 +77,8 @@ LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
     const Node& lookup = graph_[site.lookup];
     const std::string place =
         lookup.located(lookup.origin != nullptr ? std::string(lookup.origin->name)
-                                                : fmt::format("{} of {}", lookup.op->name,
-                                                              graph_.label(lookup.operands[0])));
+                                                : formatted("{} of {}", lookup.op->name,
+                                                            graph_.label(lookup.operands[0])));
     step.launch.arguments[site.slot] = state_.site_number(place, site.extent);
     step.launch.fault = state_.fault_slot();
   }
@@ -94,7 +94,7 @@ LoadedPlan::Step LoadedPlan::load(const KernelStep& kernel) {
   const Explanation::Step& text = kernel.description;
   return {std::move(step), text.name.empty()
                                ? "wait for peers"
-                               : fmt::format("{} kernel for {}", text.name, join(text.writes))};
+                               : formatted("{} kernel for {}", text.name, join(text.writes))};
 }
 
 LoadedPlan::Step LoadedPlan::load(const LibraryCalls& calls) {
@@ -105,16 +105,16 @@ LoadedPlan::Step LoadedPlan::load(const LibraryCalls& calls) {
                 "{}: this world needs its {}", op, device.is_host() ? "on_host" : "on_gpu");
   return {LibraryCall{&calls, callback != nullptr ? std::make_shared<UserCall>(*callback, device)
                                                   : device.load_call(calls.form)},
-          fmt::format("{} for {}", op, graph_.label(calls.value))};
+          formatted("{} for {}", op, graph_.label(calls.value))};
 }
 
 std::string LoadedPlan::name_exchange(ValueId reshard) const {
   const Node& target = graph_[reshard];
   const ValueId source = target.operands[0];
-  return fmt::format("the {} of {} in {}",
-                     collective_name(graph_[source].layout, target.layout, values_of(target.shape)),
-                     graph_.label(target.name.empty() ? source : reshard),
-                     state_.endpoint.group().ledger().name_of(tag_));
+  return formatted("the {} of {} in {}",
+                   collective_name(graph_[source].layout, target.layout, values_of(target.shape)),
+                   graph_.label(target.name.empty() ? source : reshard),
+                   state_.endpoint.group().ledger().name_of(tag_));
 }
 
 LoadedPlan::Step LoadedPlan::load(StreamStep step) { return {step, "the second stream"}; }
@@ -151,7 +151,7 @@ LoadedPlan::Step LoadedPlan::load(const LocalExchange& local) {
     if (!collective) continue;
     const int size = size_of(graph_[reshard].type);
     const LibraryForm form = library_form(reshard, graph_).value();
-    const auto largest = std::max_element(collective->counts.begin(), collective->counts.end());
+    const auto largest = std::ranges::max_element(collective->counts);
     step.exchange.collectives.push_back(
         {collective->kind, collective->ranks,
          static_cast<int>(largest - collective->counts.begin()), nullptr, nullptr, form.type,

@@ -38,7 +38,7 @@ Fusion with_gradients(const Fusion& fusion, const std::vector<std::string>& inpu
   }
   const std::vector<std::string> names = fusion.input_names();
   for (const std::string& name : inputs) {
-    const size_t position = std::ranges::find(names, name) - names.begin();
+    const size_t position = position_of(names, name);
     MF_USER_CHECK(position < names.size(), "the program has no input {}", name);
     joint.output(name + "_gradient", grad(loss, {graph, graph->inputs[position]}));
   }
@@ -67,7 +67,7 @@ std::string save(Fusion& fusion, ValueId id) {
   const Graph& graph = *fusion.graph();
   const auto known = std::ranges::find(graph.outputs, id, &Output::value);
   if (known != graph.outputs.end()) return known->name;
-  std::string name = fmt::format("saved_{}", id);
+  std::string name = formatted("saved_{}", id);
   fusion.graph()->nodes[id].name = name;
   fusion.output(name, {fusion.graph(), id}, ownership_of(graph[id].layout));
   return name;

@@ -28,7 +28,7 @@ void check_ranks_agree(const World& world, const Executor& executor) {
   const auto line = [&](const std::string& text) {
     return text.substr(start, text.find('\n', start) - start);
   };
-  throw UsageError(fmt::format(
+  throw UsageError(formatted(
       "the ranks disagree on the program or its sizes: rank 0 has \"{}\" where rank {} has \"{}\"",
       line(plans[0]), odd, line(plans[odd])));
 }
@@ -83,7 +83,7 @@ Tensors Plan::run(const Tensors& inputs, const Scalars& scalars) const {
       return executor_->run(inputs.empty() ? bound_inputs_ : inputs, scalars, bound_outputs_,
                             workspace);
     Tensors all = inputs;
-    all.insert(bound_inputs_.begin(), bound_inputs_.end());
+    all.insert_range(bound_inputs_);
     return executor_->run(all, scalars, bound_outputs_, workspace);
   };
   if (world.size() == 1) return run();

@@ -115,7 +115,7 @@ std::vector<bool> LoadedPlan::side_by_side() const {
     are_beside.push_back(own && together && together->size() < kMostTouches &&
                          std::ranges::none_of(*own, clashes));
     if (are_beside.back()) {
-      together->insert(together->end(), own->begin(), own->end());
+      together->append_range(*own);
     } else {
       together = own;
     }

@@ -200,7 +200,7 @@ const TensorFile::Entry& TensorFile::entry(const std::string& name) const {
   if (const auto found = entries_.find(name); found != entries_.end()) return found->second;
   std::vector<std::string> known;
   for (const auto& other : entries_) known.push_back(other.first);
-  throw UsageError(fmt::format("{}: it has no tensor {}{}", path_, name, suggestion(name, known)));
+  throw UsageError(formatted("{}: it has no tensor {}{}", path_, name, suggestion(name, known)));
 }
 
 Tensor TensorFile::load(const std::string& name, const TensorSpec& spec, const World& world) const {
@@ -273,7 +273,7 @@ void save_tensors(const std::string& path, const Tensors& tensors, const World& 
   const std::filesystem::path resolved = std::filesystem::weakly_canonical(path, unresolved);
   const std::string target = unresolved ? path : resolved.string();
   const std::string draft =
-      world.all_gather(fmt::format("{}.{:08x}.partial", target, std::random_device()()))[0];
+      world.all_gather(formatted("{}.{:08x}.partial", target, std::random_device()()))[0];
   const auto on_each_rank = [&](const std::function<void()>& action) {
     world.agree([&] { in_context(path, action); });
   };
@@ -283,7 +283,7 @@ void save_tensors(const std::string& path, const Tensors& tensors, const World& 
     on_each_rank([&] {
       header = make_header(whole, starts);
       if (world.rank() != 0) return;
-      if (header.find(R"("dtype":"C128")") != std::string::npos)
+      if (header.contains(R"("dtype":"C128")"))
         notice(path + " holds c128, which other safetensors readers do not know");
       MF_USER_CHECK(!std::filesystem::exists(target) || std::filesystem::is_regular_file(target),
                     "not a regular file");

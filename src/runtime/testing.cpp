@@ -36,9 +36,9 @@ void compare_share(const Tensor& actual, const Array& expected, const Tolerance&
                    const Array* slack) {
   const DType type = actual.type();
   if (type != expected.type() || actual.shape() != expected.shape()) {
-    throw Error(fmt::format("it is {}{}, but {}{} is expected", name_of(type),
-                            bracketed(actual.shape()), name_of(expected.type()),
-                            bracketed(expected.shape())));
+    throw Error(formatted("it is {}{}, but {}{} is expected", name_of(type),
+                          bracketed(actual.shape()), name_of(expected.type()),
+                          bracketed(expected.shape())));
   }
   const int size = size_of(type);
   std::mutex mutex;
@@ -61,11 +61,11 @@ void compare_share(const Tensor& actual, const Array& expected, const Tolerance&
   });
   if (wrong == 0) return;
   throw Error(
-      fmt::format("global index {} on rank {} is {}, but {} is expected{}; {} of that rank's {} "
-                  "elements differ",
-                  bracketed(unravel<int64_t>(first, expected.shape())), actual.world().rank(),
-                  to_string(found), to_string(read_number(type, expected.data() + first * size)),
-                  tolerance.bitwise ? ", bit for bit" : "", wrong, actual.local_elements()));
+      formatted("global index {} on rank {} is {}, but {} is expected{}; {} of that rank's {} "
+                "elements differ",
+                bracketed(unravel<int64_t>(first, expected.shape())), actual.world().rank(),
+                to_string(found), to_string(read_number(type, expected.data() + first * size)),
+                tolerance.bitwise ? ", bit for bit" : "", wrong, actual.local_elements()));
 }
 
 void compare(const Tensor& actual, const Array& expected, const Tolerance& tolerance,

@@ -18,9 +18,7 @@ const std::shared_ptr<std::byte>& WorldState::Scratch::at_least(int64_t wanted, 
 }
 
 int64_t WorldState::site_number(const std::string& lookup, int64_t extent) {
-  const auto position = std::ranges::find(sites, std::pair(lookup, extent)) - sites.begin();
-  if (position == std::ssize(sites)) sites.emplace_back(lookup, extent);
-  return position + 1;
+  return add_once(sites, {lookup, extent}) + 1;
 }
 
 Fault* WorldState::fault_slot() {
@@ -64,10 +62,9 @@ int World::device_count() const { return state_->endpoint.device_count(); }
 void* World::stream() const { return state_->endpoint.device().stream(); }
 
 std::string World::description() const {
-  return fmt::format("{} {} rank{} on {} x {}", size(),
-                     state_->endpoint.ranks_are_threads() ? "thread" : "process",
-                     size() == 1 ? "" : "s", device_count(),
-                     state_->endpoint.device().description());
+  return formatted("{} {} rank{} on {} x {}", size(),
+                   state_->endpoint.ranks_are_threads() ? "thread" : "process",
+                   size() == 1 ? "" : "s", device_count(), state_->endpoint.device().description());
 }
 
 Counters World::counters() const {
@@ -107,7 +104,7 @@ void World::barrier() const {
     });
   } catch (const Error&) {
     // A bad id is no news if every rank has met one.
-    if (std::ranges::count(state_->endpoint.all_gather(is_known ? "known" : ""), "") > 0) throw;
+    if (contains(state_->endpoint.all_gather(is_known ? "known" : ""), "")) throw;
   }
   if (Peers* const peers = state_->endpoint.peers())
     state_->endpoint.or_fail([&] { peers->share_arena(); });

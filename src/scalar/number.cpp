@@ -1,13 +1,13 @@
 #include "scalar/number.h"
 
-#include <fmt/core.h>
-
 #include <bit>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <utility>
 
+#include "base/check.h"
 #include "scalar/columns.h"
 
 namespace meshfuse {
@@ -178,9 +178,14 @@ Number round_to(DType type, const Number& number) {
 std::string to_string(const Number& number) {
   if (const auto* integer = std::get_if<int64_t>(&number)) return std::to_string(*integer);
   if (const auto* value = std::get_if<Complex>(&number)) {
-    return fmt::format("complex({}, {})", to_string(value->real()), to_string(value->imag()));
+    return formatted("complex({}, {})", to_string(value->real()), to_string(value->imag()));
   }
-  const std::string text = fmt::format("{}", std::get<double>(number));
+  // The shortest digits, but 10000.0 rather than 1e+04.
+  const double value = std::get<double>(number);
+  const bool is_plain = value == 0 || (std::abs(value) >= 1e-4 && std::abs(value) < 1e16);
+  const auto form = is_plain ? std::chars_format::fixed : std::chars_format::scientific;
+  char digits[32];
+  const std::string text(digits, std::to_chars(digits, std::end(digits), value, form).ptr);
   return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
 

@@ -79,10 +79,9 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
   std::ranges::stable_sort(order, std::greater(), distance);
   std::vector<std::vector<int>> groups;
   for (const int axis : order) {
-    const bool joins =
-        !groups.empty() && std::all_of(strides.begin(), strides.end(), [&](const auto& own) {
-          return follows(own, groups.back().back(), axis);
-        });
+    const bool joins = !groups.empty() && std::ranges::all_of(strides, [&](const auto& own) {
+      return follows(own, groups.back().back(), axis);
+    });
     if (!joins) groups.emplace_back();
     groups.back().push_back(axis);
   }
@@ -101,15 +100,13 @@ Geometry::Geometry(const Body& body) : body_(body), domain_(body) {
       walk.stride_divisors.push_back(stride.known_divisor());
       if (!stride.is(0)) walk.order.insert(walk.order.begin(), dim);
     }
-    std::stable_sort(walk.order.begin(), walk.order.end(), [&](int a, int b) {
-      return std::abs(walk.strides[a]) < std::abs(walk.strides[b]);
-    });
+    std::ranges::stable_sort(walk.order, {}, [&](int dim) { return std::abs(walk.strides[dim]); });
     for (const int axis : axes) {
       const auto varies = [&](Expr condition) {
         return condition.depends_on(body.axes[axis].variable);
       };
       const Conditions& conditions = body.accesses[access].conditions;
-      if (strides[access][axis].is(0) && std::any_of(conditions.begin(), conditions.end(), varies))
+      if (strides[access][axis].is(0) && std::ranges::any_of(conditions, varies))
         walk.can_be_staged = false;
     }
     const int64_t first = walk.order.empty() ? 0 : walk.strides[walk.order[0]];
@@ -133,8 +130,7 @@ int64_t Geometry::alignment_across(int access, const std::vector<int>& dims) con
   const Walk& walk = walks_[access];
   int64_t divisor = std::gcd(walk.base_divisor, int64_t{kSectorBytes});
   for (const int dim : walk.order) {
-    if (std::find(dims.begin(), dims.end(), dim) == dims.end())
-      divisor = std::gcd(divisor, walk.stride_divisors[dim]);
+    if (!contains(dims, dim)) divisor = std::gcd(divisor, walk.stride_divisors[dim]);
   }
   return divisor;
 }

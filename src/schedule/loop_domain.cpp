@@ -76,10 +76,9 @@ AxisId LoopDomain::widen(AxisId axis, int64_t before) {
 
 AxisId LoopDomain::align(AxisId axis, Expr address, int64_t multiple) {
   Transform aligning = {Transform::Kind::Align, {axis}, {}, multiple, address};
-  std::vector<Expr> anywhere;
-  for (const Expr& size : extents_)
-    anywhere.push_back(size.is(1) ? size - 1
-                                  : body_->pool->variable("any", {0, size.range().high - 1}));
+  const std::vector<Expr> anywhere = mapped(extents_, [&](const Expr& size) {
+    return size.is(1) ? size - 1 : body_->pool->variable("any", {0, size.range().high - 1});
+  });
   const int64_t reach =
       multiple - std::gcd(multiple, lead(aligning, transforms_.size(), anywhere).known_divisor());
   return reach == 0 ? axis : add(std::move(aligning), {extent(axis) + reach});
@@ -105,10 +104,10 @@ Expr LoopDomain::count(Binding binding, std::optional<Role> wanted) const {
 std::vector<std::pair<int64_t, int64_t>> LoopDomain::thread_runs(Role wanted) const {
   std::vector<std::pair<int64_t, int64_t>> runs;
   int64_t stride = 1;
-  for (auto bound = bindings_.rbegin(); bound != bindings_.rend(); ++bound) {
-    if (bound->second != Binding::Thread) continue;
-    const int64_t threads = extent(bound->first).constant().value;
-    if (role(bound->first) == wanted && threads > 1) {
+  for (const auto& bound : std::views::reverse(bindings_)) {
+    if (bound.second != Binding::Thread) continue;
+    const int64_t threads = extent(bound.first).constant().value;
+    if (role(bound.first) == wanted && threads > 1) {
       if (runs.empty() || runs.back().first * runs.back().second != stride)
         runs.emplace_back(stride, 1);
       runs.back().second *= threads;
@@ -151,7 +150,7 @@ void LoopDomain::undo(size_t transforms, std::vector<Expr>& indices,
       indices[axis] = index * size + indices[transform.to[1]];
       may_overrun =
           (transform.amount > 0 || !(extent(transform.to[0]) * size - extent(axis)).is(0)) &&
-          std::count(ignored_.begin(), ignored_.end(), transform.to[1]) == 0;
+          !contains(ignored_, transform.to[1]);
     } else if (transform.kind == Reverse) {
       indices[axis] = extent(axis) - index - 1;
     } else {
@@ -178,12 +177,12 @@ LoopNest LoopDomain::nest(const Position& position) const {
     }
     MF_ASSERT(extent(axis).is_constant());
     const int64_t iterations = extent(axis).constant().value;
-    nest.indices[axis] = pool.variable(fmt::format("u{}", nest.loops.size()), {0, iterations - 1});
+    nest.indices[axis] = pool.variable(formatted("u{}", nest.loops.size()), {0, iterations - 1});
     nest.loops.push_back({nest.indices[axis], iterations, binding == Binding::Vector});
     nest.loop_roles.push_back(role(axis));
   }
   std::vector<AxisId> blocks = merged[Binding::Block];
-  blocks.insert(blocks.end(), merged[Binding::Cluster].begin(), merged[Binding::Cluster].end());
+  blocks.append_range(merged[Binding::Cluster]);
   unmerge(position.block, blocks, extents_, nest.indices);
   unmerge(position.thread, merged[Binding::Thread], extents_, nest.indices);
   unmerge(position.round, serial.across, extents_, nest.indices);
@@ -227,7 +226,7 @@ std::string LoopDomain::to_string() const {
   for (const auto& [axis, binding] : bindings_) {
     if (extent(axis).is(1)) continue;
     parts.push_back(
-        fmt::format("{}:{}", kNames[static_cast<int>(binding)], extent(axis).range().high));
+        formatted("{}:{}", kNames[std::to_underlying(binding)], extent(axis).range().high));
   }
   return bracketed(parts);
 }

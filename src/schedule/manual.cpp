@@ -72,15 +72,12 @@ class HandScheduler {
   void apply(const DomainStep& step, int64_t ranks) {
     if (step.kind == SetAllocation || step.is_on_mesh()) return;
     if (step.kind == Reorder) {
-      const std::vector<Axis> before = axes_;
-      const std::vector<int> order = loop_positions(step.axes, axes_.size());
-      for (size_t k = 0; k < order.size(); ++k) axes_[k] = before[order[k]];
+      axes_ = picked(axes_, loop_positions(step.axes, axes_.size()));
       return;
     }
     const auto axis = unbound(step.axes[0]);
     if (step.kind == Parallelize) {
-      const auto taken = [&](const Axis& other) { return other.on == step.on; };
-      MF_USER_CHECK(step.on == "unroll" || std::none_of(axes_.begin(), axes_.end(), taken),
+      MF_USER_CHECK(step.on == "unroll" || !contains(axes_, step.on, &Axis::on),
                     "another axis is on {} already", step.on);
       axis->on = step.on;
     } else if (step.kind == Merge) {
@@ -169,8 +166,8 @@ class HandScheduler {
 std::optional<int64_t> blocks_along_rows(const Node& reduction, const Graph& graph) {
   const Node* node = &graph[reduction.operands[0]];
   while (!schedules_kernel(node->schedule) && !node->cut) {
-    const auto same = std::find_if(node->operands.begin(), node->operands.end(),
-                                   [&](ValueId id) { return graph[id].shape == node->shape; });
+    const auto same = std::ranges::find_if(
+        node->operands, [&](ValueId id) { return graph[id].shape == node->shape; });
     if (same == node->operands.end() || node->op->factors != broadcast_factors ||
         node->op->kind == OpKind::Statistic)
       return std::nullopt;

@@ -61,7 +61,7 @@ std::vector<Task> cut_by_piece_shape(const Task& task, const Body& body) {
   for (const auto& [shape, pieces] : by_shape) {
     const bool is_alone = 8 * product(shape) * std::ssize(pieces) >= points;
     std::vector<size_t>& own = (is_alone ? parts.emplace_back(task) : rest).pieces;
-    own.insert(own.end(), pieces.begin(), pieces.end());
+    own.append_range(pieces);
   }
   // Parts run one after another, so they must not fill each other's cache lines.
   if (parts.size() > 1 && order_if_close(body, kCacheLineBytes)) return {};

@@ -116,12 +116,11 @@ class PointwiseScheduler {
         inner_extent() <
             (lanes_ == kVectorBytes ? kRowsPerAlignment / 4 : kRowsPerAlignment) * lanes_)
       return false;
-    return std::any_of(
-        geometry_.walks().begin(), geometry_.walks().end(), [&](const Geometry::Walk& walk) {
-          return walk.contiguous < 2 &&
-                 (is_unit_stride(geometry_, walk) || walk.strides[inner_dim(geometry_)] == 0) &&
-                 !walk.order.empty();
-        });
+    return std::ranges::any_of(geometry_.walks(), [&](const Geometry::Walk& walk) {
+      return walk.contiguous < 2 &&
+             (is_unit_stride(geometry_, walk) || walk.strides[inner_dim(geometry_)] == 0) &&
+             !walk.order.empty();
+    });
   }
 
   // Replaces the store's last `run_dims` axes by an axis of vectors, and returns the axis of lanes.
@@ -164,9 +163,7 @@ int pointwise_threads(const Geometry& geometry, const GpuProperties& gpu) {
   // Smaller blocks would end faster than a GPU can start them.
   if (fills_gpu(geometry, gpu)) return 256;
   const int usual = 128;
-  if (std::any_of(geometry.dims().begin(), geometry.dims().end(),
-                  std::mem_fn(&Geometry::Dim::run_time)))
-    return usual;
+  if (std::ranges::any_of(geometry.dims(), &Geometry::Dim::run_time)) return usual;
   // A block size that divides literal sizes needs no guard.
   const auto vectors = static_cast<int64_t>(geometry.points()) / lanes_of(geometry);
   if (vectors <= usual)

@@ -19,12 +19,11 @@ constexpr int64_t kMostSmallElements = int64_t{1} << 22;
 constexpr size_t kMostHolders = 8;
 
 int part_axis(const Reductions& reductions) {
-  const auto found = std::find(reductions.roles.begin(), reductions.roles.end(), Role::Part);
-  return found == reductions.roles.end() ? kNoAxis
-                                         : static_cast<int>(found - reductions.roles.begin());
+  return contains(reductions.roles, Role::Part) ? position_of(reductions.roles, Role::Part)
+                                                : kNoAxis;
 }
 
-std::vector<int> mapped(std::vector<int> axes, const std::vector<int>& images) {
+std::vector<int> renumbered(std::vector<int> axes, const std::vector<int>& images) {
   for (int& axis : axes) axis = axis == kNoAxis ? kNoAxis : images[axis];
   return axes;
 }
@@ -44,8 +43,7 @@ size_t Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
         const auto& known = groups_[candidate].reductions.operand_axes;
         const auto is_known = [&](const auto& entry) { return known.contains(entry.first); };
         if (home < groups_.size() ||
-            (needs_reduction && std::none_of(alone.reductions.operand_axes.begin(),
-                                             alone.reductions.operand_axes.end(), is_known)) ||
+            (needs_reduction && std::ranges::none_of(alone.reductions.operand_axes, is_known)) ||
             !tried.insert(candidate).second)
           continue;
         images.assign(alone.axes.size(), kNoAxis);
@@ -69,7 +67,7 @@ size_t Grouping::add(const RootTrace& trace, std::optional<ValueId> reshard) {
   }
   for (const auto& [value, own] : trace.footprint) {
     auto& holders = holders_[value];
-    holders.try_emplace(home, mapped(own, images));
+    holders.try_emplace(home, renumbered(own, images));
     if (holders.size() > kMostHolders) holders.erase(holders.begin());
   }
   return home;
@@ -82,9 +80,9 @@ std::optional<std::string> Grouping::form_if_small(const RootGroup& alone) const
   const auto& [reduction, axes] = *alone.reductions.operand_axes.begin();
   const Node& operand = graph_[graph_[reduction].operands[0]];
   if (product(largest_share(operand)) > kMostSmallElements) return std::nullopt;
-  return fmt::format("{} {} {} {} {}", bracketed(operand.shape), bracketed(axes),
-                     bracketed(reduced_dims(graph_[reduction], graph_)),
-                     ownership_of(operand.layout).to_string(), innermost_dim(operand).value_or(0));
+  return formatted("{} {} {} {} {}", bracketed(operand.shape), bracketed(axes),
+                   bracketed(reduced_dims(graph_[reduction], graph_)),
+                   ownership_of(operand.layout).to_string(), innermost_dim(operand).value_or(0));
 }
 
 bool Grouping::join(RootGroup& group, const RootGroup& alone, std::vector<int>& images) const {
@@ -98,17 +96,17 @@ bool Grouping::join(RootGroup& group, const RootGroup& alone, std::vector<int>& 
     images[own] = part;
   }
   Root root = alone.roots[0];
-  root.axes = mapped(root.axes, images);
+  root.axes = renumbered(root.axes, images);
   for (const auto& [value, axes] : alone.reductions.operand_axes) {
-    const std::vector<int> own = mapped(axes, images);
+    const std::vector<int> own = renumbered(axes, images);
     if (joint.reductions.operand_axes.try_emplace(value, own).first->second != own) return false;
   }
   if (!joint.reductions.operand_axes.empty()) {
     if (!assign_roles(joint, part)) return false;
-    if (!is_in_order(joint, root) ||
-        (group.reductions.roles.empty() &&
-         !std::all_of(group.roots.begin(), group.roots.end(),
-                      [&](const Root& other) { return is_in_order(joint, other); })))
+    if (!is_in_order(joint, root) || (group.reductions.roles.empty() &&
+                                      !std::ranges::all_of(group.roots, [&](const Root& other) {
+                                        return is_in_order(joint, other);
+                                      })))
       return false;
   }
   group.axes = std::move(joint.axes);
@@ -138,15 +136,15 @@ bool Grouping::assign_roles(RootGroup& group, int part) const {
     auto columns = std::next(rows);
     if (graph_[rows->second].op->kind == OpKind::ReduceParts) std::swap(rows, columns);
     std::set<int> all = rows->first;
-    all.insert(columns->first.begin(), columns->first.end());
+    all.insert_range(columns->first);
     const RowShape shape = row_shape(graph_[rows->second], graph_);
     if (families.size() > 2 || graph_[rows->second].op->kind != OpKind::Reduce ||
         graph_[columns->second].op->kind != OpKind::ReduceParts ||
         all.size() != rows->first.size() + columns->first.size() ||
-        all.size() + (part == kNoAxis ? 0 : 1) != group.axes.size() || !shape.runs_along_rows ||
+        all.size() + (part == kNoAxis ? 0 : 1) != group.axes.size() || !shape.runs_along_rows() ||
         !column_totals_fit(shape.length, gpu_) ||
-        std::any_of(group.reductions.operand_axes.begin(), group.reductions.operand_axes.end(),
-                    [&](const auto& entry) { return has_own_part_.contains(entry.first); }))
+        std::ranges::any_of(group.reductions.operand_axes,
+                            [&](const auto& entry) { return has_own_part_.contains(entry.first); }))
       return false;
   }
   group.reductions.needs_whole_tensors = families.size() > 1;
@@ -165,7 +163,7 @@ void Grouping::fix_order(RootGroup& group) const {
   const auto& [reduction, axes] = *group.reductions.operand_axes.begin();
   const Layout& layout = graph_[graph_[reduction].operands[0]].layout;
   if (layout.mesh && replicas_of(layout) == 1) return;
-  std::vector<int> order = mapped(allocation_order(layout, axes.size()), axes);
+  std::vector<int> order = renumbered(allocation_order(layout, axes.size()), axes);
   std::erase(order, kNoAxis);
   group.reductions.fixed_order = order;
   // Rows of an odd length are aligned by their index, which pieces would count from elsewhere.

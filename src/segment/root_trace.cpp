@@ -15,10 +15,6 @@ constexpr int64_t kMostIndices = 8;
 // Rearrangements that do not cancel double the work of an index at each step.
 constexpr int64_t kLongestIndex = 200;
 
-bool has(const std::vector<int>& list, int entry) {
-  return std::find(list.begin(), list.end(), entry) != list.end();
-}
-
 }  // namespace
 
 bool comes_first(const Node& node) {
@@ -31,8 +27,8 @@ bool needs_axis(const Node& node, int dim) {
 
 bool is_written_as_read(const Root& root, const Node& operand, const std::vector<int>& axes,
                         const Graph& graph) {
-  const auto spans = [&](int axis) { return axis == kNoAxis || has(root.axes, axis); };
-  if (!std::all_of(axes.begin(), axes.end(), spans)) return true;
+  const auto spans = [&](int axis) { return axis == kNoAxis || contains(root.axes, axis); };
+  if (!std::ranges::all_of(axes, spans)) return true;
   const std::optional<int> read = innermost_dim(operand);
   std::optional<int> written = innermost_dim(graph[root.value]);
   if (!read || !written) return true;
@@ -98,9 +94,9 @@ class RootTracer::Attempt {
   void take_for_update(ValueId operand, const std::function<bool(ValueId)>& is_stored) {
     if (!is_stored(operand)) {
       RootTrace own = tracer_.trace_as(operand, std::nullopt, is_stored);
-      if (own.group.reductions.roles.empty() && !has(own.reads, graph_[root_].operands[0])) {
-        result_.reads.insert(result_.reads.end(), own.reads.begin(), own.reads.end());
-        result_.computes.insert(result_.computes.end(), own.computes.begin(), own.computes.end());
+      if (own.group.reductions.roles.empty() && !contains(own.reads, graph_[root_].operands[0])) {
+        result_.reads.append_range(own.reads);
+        result_.computes.append_range(own.computes);
         return result_.cuts.merge(own.cuts);
       }
       cut(operand, "an update reads it");
@@ -145,7 +141,7 @@ class RootTracer::Attempt {
         axes.push_back(kNoAxis);
         continue;
       }
-      if (!axis || axis == part_ || has(axes, *axis) || !fits(graph_[id], dim, *axis))
+      if (!axis || axis == part_ || contains(axes, *axis) || !fits(graph_[id], dim, *axis))
         return std::nullopt;
       axes.push_back(*axis);
       ++count;
@@ -162,7 +158,7 @@ class RootTracer::Attempt {
   bool can_compute(ValueId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
     if (std::ssize(uses) > kMostIndices && !tracer_.is_view_[id])
-      return cut(id, fmt::format("it is needed at {} indices", uses.size()));
+      return cut(id, formatted("it is needed at {} indices", uses.size()));
     for (const Expr& entry : uses[0].index) {
       if (entry.size() > kLongestIndex && !node.operands.empty())
         return cut(id, "its index has grown too long");
@@ -192,24 +188,23 @@ class RootTracer::Attempt {
     if (tracer_.follows_schedule_[id]) return shape.length == 1;
     const int64_t most_terms = tracer_.is_view_[graph_[id].operands[0]] ? kMostTerms : kMostIndices;
     const auto is_repeated = [&](Expr variable) {
-      return std::none_of(uses[0].index.begin(), uses[0].index.end(),
-                          [&](Expr entry) { return entry.depends_on(variable); });
+      return std::ranges::none_of(uses[0].index,
+                                  [&](Expr entry) { return entry.depends_on(variable); });
     };
-    return shape.length == 1 || (shape.length <= most_terms && !shape.runs_along_rows &&
-                                 std::none_of(variables_.begin(), variables_.end(), is_repeated));
+    return shape.length == 1 || (shape.length <= most_terms && !shape.runs_along_rows() &&
+                                 std::ranges::none_of(variables_, is_repeated));
   }
 
   std::vector<int> axes_in(Expr expr) const {
-    std::vector<int> axes = sequence(variables_.size());
-    std::erase_if(axes, [&](int axis) { return !expr.depends_on(variables_[axis]); });
-    return axes;
+    return filtered(sequence(variables_.size()),
+                    [&](int axis) { return expr.depends_on(variables_[axis]); });
   }
 
   // A user that runs along the rows anyway can reduce those that it slices, turns or looks up, if
   // that repeats little.
   bool can_pick_rows(ValueId id, const std::vector<Use>& uses,
                      const std::vector<int>& across) const {
-    const auto is_across = [&](int axis) { return has(across, axis); };
+    const auto is_across = [&](int axis) { return contains(across, axis); };
     const auto holds_for_rows = [&](Expr condition) {
       return std::ranges::all_of(axes_in(condition), is_across);
     };
@@ -239,28 +234,27 @@ class RootTracer::Attempt {
     std::vector<int> across;
     bool picks_rows = false;
     for (const int dim : sequence(axes.size())) {
-      if (has(dims, dim) || !needs_axis(operand, dim)) continue;
+      if (contains(dims, dim) || !needs_axis(operand, dim)) continue;
       const Expr row = uses[0].index[*factors[dim]];
       const std::vector<int> own = axes_in(row);
       const auto agrees = [&](const Use& use) { return use.index[*factors[dim]] == row; };
-      if (has(own, part_) || !std::ranges::all_of(uses, agrees)) return other_rows;
-      picks_rows = picks_rows || own.empty() || row != variables_[own[0]] || has(across, own[0]) ||
-                   !fits(operand, dim, own[0]);
-      across.insert(across.end(), own.begin(), own.end());
+      if (contains(own, part_) || !std::ranges::all_of(uses, agrees)) return other_rows;
+      picks_rows = picks_rows || own.empty() || row != variables_[own[0]] ||
+                   contains(across, own[0]) || !fits(operand, dim, own[0]);
+      across.append_range(own);
       if (!own.empty()) axes[dim] = own.back();
     }
     if (picks_rows && !can_pick_rows(id, uses, across)) return other_rows;
     if (is_in_parts(graph_[root_]) && node.op->kind == OpKind::Reduce)
       return "it reduces whole rows, and its user works on parts";
 
-    std::vector<Role> roles;
-    for (const int axis : sequence(variables_.size()))
-      roles.push_back(axis == part_ ? Role::Part : has(across, axis) ? Role::Across : Role::Along);
+    std::vector<Role> roles = mapped(sequence(variables_.size()), [&](int axis) {
+      return axis == part_ ? Role::Part : contains(across, axis) ? Role::Across : Role::Along;
+    });
     Reductions& reductions = result_.group.reductions;
     if (!reductions.roles.empty() && reductions.roles != roles)
       return "it reduces other dimensions than the next reduction does";
-    const bool grows =
-        reductions.roles.empty() && !std::count(roles.begin(), roles.end(), Role::Along);
+    const bool grows = reductions.roles.empty() && !std::ranges::count(roles, Role::Along);
     if (grows) {
       for (const int dim : dims) axes[dim] = add_axis(node.operands[0], dim);
       roles.resize(variables_.size(), Role::Along);
@@ -278,12 +272,12 @@ class RootTracer::Attempt {
   const char* match_rows(const Node& operand, const std::vector<int>& dims,
                          const std::vector<Role>& roles, std::vector<int>& axes) const {
     const char* const unlike = "it is a reduction whose rows are not as long as those of its user";
-    std::vector<int> free = sequence(roles.size());
-    std::erase_if(free, [&](int axis) { return roles[axis] != Role::Along; });
+    std::vector<int> free =
+        filtered(sequence(roles.size()), [&](int axis) { return roles[axis] == Role::Along; });
     for (const int dim : dims) {
       if (!needs_axis(operand, dim)) continue;
-      const auto match = std::find_if(free.begin(), free.end(),
-                                      [&](int axis) { return fits(operand, dim, axis); });
+      const auto match =
+          std::ranges::find_if(free, [&](int axis) { return fits(operand, dim, axis); });
       if (match == free.end()) return unlike;
       axes[dim] = *match;
       free.erase(match);
@@ -340,7 +334,7 @@ RootTracer::RootTracer(const Graph& graph)
     const Node& user = graph[*users[id].begin()];
     const auto is_small = [&](ValueId other) { return other == id || graph[other].shape.empty(); };
     if ((user.op->kind == Elementwise || user.op->kind == Cast) &&
-        std::all_of(user.operands.begin(), user.operands.end(), is_small))
+        std::ranges::all_of(user.operands, is_small))
       epilogue_[id] = epilogue_[*users[id].begin()];
   }
 }
@@ -350,9 +344,10 @@ RootTrace RootTracer::trace_as(ValueId root, std::optional<ValueId> shaped_like,
                                const std::function<bool(ValueId)>& is_stored) const {
   for (std::map<ValueId, std::string> cuts;;) {
     RootTrace traced = Attempt(*this, root, shaped_like, cuts).run(is_stored);
-    if (std::none_of(traced.computes.begin(), traced.computes.end(),
-                     [&](ValueId id) { return traced.cuts.contains(id); })) {
-      std::erase_if(traced.cuts, [&](const auto& cut) { return !has(traced.reads, cut.first); });
+    if (std::ranges::none_of(traced.computes,
+                             [&](ValueId id) { return traced.cuts.contains(id); })) {
+      std::erase_if(traced.cuts,
+                    [&](const auto& cut) { return !contains(traced.reads, cut.first); });
       return traced;
     }
     cuts = std::move(traced.cuts);
@@ -363,7 +358,7 @@ RootTrace RootTracer::trace_as(ValueId root, std::optional<ValueId> shaped_like,
 RootTrace RootTracer::trace(ValueId root, const std::function<bool(ValueId)>& is_stored) const {
   RootTrace own = trace_as(root, std::nullopt, is_stored);
   const ValueId before = before_reshape_[root];
-  if (own.cuts.empty() || before == root || !has(own.computes, before)) return own;
+  if (own.cuts.empty() || before == root || !contains(own.computes, before)) return own;
   RootTrace other = trace_as(root, before, is_stored);
   return other.cuts.size() < own.cuts.size() && !other.group.reductions.roles.empty() ? other : own;
 }

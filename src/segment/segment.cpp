@@ -296,8 +296,8 @@ class Segmenter {
           (count - 1) * static_cast<double>(read) > count * static_cast<double>(own);
       if (count > 1 && !tensors_.contains(id) && (is_dear || to_store_.contains(id))) {
         const std::string cost =
-            fmt::format("{} kernels need it, and computing it costs as much as {} bytes for its {}",
-                        phases[id].size(), read, own);
+            formatted("{} kernels need it, and computing it costs as much as {} bytes for its {}",
+                      phases[id].size(), read, own);
         store(id, is_dear ? cost : kRoundsOnce);
         phase_[id] = *phases[id].begin();
       }
@@ -314,7 +314,7 @@ class Segmenter {
              (tensors_.contains(value) && ready(value) <= phase_[root]);
     };
     const RootTrace& first = traces_.at(root);
-    if (std::none_of(first.computes.begin(), first.computes.end(), is_stored)) return first;
+    if (std::ranges::none_of(first.computes, is_stored)) return first;
     RootTrace trace = tracer_.trace(root, is_stored);
     MF_ASSERT(trace.cuts.empty());
     return trace;

@@ -16,7 +16,7 @@ Numbers indices_of(const std::vector<Span>& spans) {
     for (int64_t i = 0; i < span.size(); ++i)
       indices.push_back(span.start + i / span.length * span.step + i % span.length);
   }
-  std::sort(indices.begin(), indices.end());
+  std::ranges::sort(indices);
   return indices;
 }
 

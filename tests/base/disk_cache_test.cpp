@@ -20,7 +20,7 @@ class Cache : public ::testing::Test {
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder), {}}; }
 
   fs::path folder =
-      fs::temp_directory_path() / fmt::format("meshfuse-cache-{}", std::random_device()());
+      fs::temp_directory_path() / formatted("meshfuse-cache-{}", std::random_device()());
   DiskCache cache{folder, 100'000};
 };
 

@@ -24,15 +24,15 @@ struct Reversal {
     const Register thread = kernel.append({Opcode::Thread});
     const auto linear = [&](int64_t slope, int64_t start) {
       const auto constant = [&](int64_t value) {
-        return kernel.append({Opcode::Constant, DType::I32, kNone, {}, value});
+        return kernel.append({.opcode = Opcode::Constant, .type = DType::I32, .number = value});
       };
       const Register scaled =
-          kernel.append({Opcode::Multiply, DType::I32, kNone, {thread, constant(slope)}});
-      return kernel.append({Opcode::Add, DType::I32, kNone, {scaled, constant(start)}});
+          kernel.append({Opcode::Multiply, DType::I32, {thread, constant(slope)}});
+      return kernel.append({Opcode::Add, DType::I32, {scaled, constant(start)}});
     };
     const auto access = [&](Opcode opcode, Place place, int64_t active,
                             std::vector<Register> values = {}, int width = 1) {
-      Instruction instruction = {opcode, DType::I32, kNone, std::move(values)};
+      Instruction instruction = {opcode, DType::I32, std::move(values)};
       instruction.place = std::move(place);
       instruction.width = width;
       instruction.guard = linear(-1, active - 1);

@@ -45,7 +45,7 @@ TEST(Nvrtc, CompilesTransposesAndExchanges) {
       permutation_program("u8", {65601, 65603}, {1, 0})};
   for (const char* type : {"i8", "bf16", "f32", "c64", "c128"}) {
     programs.push_back(permutation_program(type, {4096, 4096}, {1, 0}));
-    programs.push_back(fmt::format(
+    programs.push_back(formatted(
         "mesh m = (x: 3)\ninput a: {}[301, 203] on m[x, _] offset(1)\nb = transpose(a, 0, 1)\n"
         "output b on m[x:cyclic(7), _]",
         type));
@@ -86,7 +86,7 @@ TEST(Nvrtc, CompilesKernelsThatMeetAndUpdate) {
         "input a: f32[4096, 4096] on m[x, _]\nb = transpose(a, 0, 1) on m[x, _]",
         "input a: c64[64, 8] on m[x, _]\ninput i: i32[9]\nb = index_select(a, 0, i)",
         "input a: f16[64, 8] on m[x, _]\ninput i: i32[9000]\nb = index_put(a, [i], 1)"})
-    programs.push_back(fmt::format("mesh m = (x: 4)\n{}\noutput b", statements));
+    programs.push_back(formatted("mesh m = (x: 4)\n{}\noutput b", statements));
   expect_compiles(programs);
 }
 

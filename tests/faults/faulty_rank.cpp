@@ -1,7 +1,6 @@
 // A rank in a loop of transposes and all-reduces, for tests that start ranks and watch them fail.
 //   faulty_rank DEVICE TRANSPORT DEADLINE VICTIM FAULT MOMENT [FOLDER RANK SIZE]
 // The ranks meet in the folder, or with none by MPI. Each prints the error that it gets.
-#include <fmt/core.h>
 #include <meshfuse/meshfuse.h>
 
 #include <csignal>
@@ -17,7 +16,7 @@ using namespace std::chrono_literals;
 
 Rendezvous in_folder(const std::filesystem::path& folder, int rank, int size) {
   const auto put = [=](const std::string& key, const std::string& value) {
-    const std::filesystem::path draft = folder / fmt::format("draft.{}", rank);
+    const std::filesystem::path draft = folder / std::format("draft.{}", rank);
     std::ofstream(draft) << value;
     std::filesystem::rename(draft, folder / key);
   };

@@ -40,7 +40,7 @@ class ChainMaker {
       if (dice_.one_in(8))
         value =
             copy(value).pin(dice_.layout(dice_.one_in(3) ? other_mesh_ : mesh_, shape_of(value)));
-      if (dice_.one_in(8)) fusion_.output(fmt::format("early{}", step), value = copy(value));
+      if (dice_.one_in(8)) fusion_.output(formatted("early{}", step), value = copy(value));
     }
     const Shape last = shape_of(value);
     Layout layout = dice_.one_in(2) ? dice_.layout(mesh_, last) : Layout();
@@ -82,14 +82,14 @@ class ChainMaker {
         stride *= shape[dim] + (dice_.one_in(3) ? dice_.between(1, 4) : 0);
       }
     }
-    return fusion_.input(fmt::format("in{}", inputs_++), type, to_sizes(shape), layout);
+    return fusion_.input(formatted("in{}", inputs_++), type, to_sizes(shape), layout);
   }
 
   Value writable_input(const Shape& shape, DType type) {
     Layout layout = dice_.layout(mesh_, shape);
     if (dice_.one_in(3)) layout.offset = dice_.between(1, 9);
     if (dice_.one_in(3)) layout.padding.assign(shape.size(), 1);
-    return fusion_.input(fmt::format("in{}", inputs_++), type, to_sizes(shape), layout);
+    return fusion_.input(formatted("in{}", inputs_++), type, to_sizes(shape), layout);
   }
 
   // Puts some of `from`, which has the same shape, elsewhere in `a`.
@@ -178,7 +178,7 @@ class ChainMaker {
       case 8: return rms_norm(a, input({shape.back()}, type_), 1e-3);
       case 9: return layer_norm(cast(a, DType::F64), input({shape.back()}, type_), 2, 1e3);
       case 10:
-        fusion_.output(fmt::format("beside{}", inputs_++), sum(abs(a), {dim}));
+        fusion_.output(formatted("beside{}", inputs_++), sum(abs(a), {dim}));
         return a + max(a, {-1}, true);
       case 13: return matmul(a, input({shape.back(), dice_.between(1, 40)}, type_));
       case 14: {

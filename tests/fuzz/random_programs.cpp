@@ -2,6 +2,7 @@
 //   random_programs DEVICE FIRST_SEED COUNT
 // Each one that fails is shrunk, and saved as failure_SEED.mf with the command that runs it.
 #include <fstream>
+#include <print>
 
 #include "fuzz/generator.h"
 #include "support/programs.h"
@@ -32,7 +33,7 @@ void run(const World& world, const std::string& text) {
 std::string outcome(const WorldOptions& options, const std::string& text) {
   std::string error =
       error_of([&] { launch(options, [&](const World& world) { run(world, text); }); });
-  if (error.find("is expected") != std::string::npos) return "a wrong result";
+  if (error.contains("is expected")) return "a wrong result";
   std::erase_if(error, [](char letter) { return std::isalpha(letter) == 0; });
   return error;
 }
@@ -42,11 +43,10 @@ void save_failure(int64_t seed, const WorldOptions& options, const std::string& 
   const std::string small = kind == "noerror" ? text : shrunk(text, [&](const std::string& edit) {
     return outcome(options, edit) == kind;
   });
-  std::ofstream(fmt::format("failure_{}.mf", seed)) << fmt::format(
+  std::ofstream(formatted("failure_{}.mf", seed)) << formatted(
       "# meshfuse run --check --device {} --ranks {} --transport {} --overlap {}{}\n{}",
       options.device, options.ranks, options.transport, options.overlap_bytes,
-      options.scratch_limit ? fmt::format(" --scratch-limit {}", *options.scratch_limit) : "",
-      small);
+      options.scratch_limit ? formatted(" --scratch-limit {}", *options.scratch_limit) : "", small);
 }
 
 }  // namespace
@@ -72,16 +72,16 @@ int main(int count, char** words) try {
       });
     });
     if (error == "no error") continue;
-    if (error.find("scratch") != std::string::npos && options.scratch_limit) {
+    if (error.contains("scratch") && options.scratch_limit) {
       ++refusals;
       continue;
     }
-    fmt::print(stderr, "seed {}: {}\n", seed, error);
+    std::println(stderr, "seed {}: {}", seed, error);
     save_failure(seed, options, program_of(seed));
     ++failures;
   }
-  fmt::print("{} programs: {} failed, and {} did not fit their scratch limit\n", arguments[2],
-             failures, refusals);
+  std::println("{} programs: {} failed, and {} did not fit their scratch limit", arguments[2],
+               failures, refusals);
   return failures == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "random_programs DEVICE FIRST_SEED COUNT: %s\n", error.what());

@@ -34,7 +34,7 @@ bool try_tensor_file(std::string_view bytes) {
   MF_ASSERT(ftruncate(descriptor, 0) == 0 &&
             pwrite(descriptor, bytes.data(), bytes.size(), 0) == std::ssize(bytes));
   try {
-    const TensorFile file(fmt::format("/proc/self/fd/{}", descriptor));
+    const TensorFile file(formatted("/proc/self/fd/{}", descriptor));
     for (const auto& [name, entry] : file.entries()) {
       const auto* const row =
           std::ranges::find(kDTypes, entry.type, &DTypeTraits::safetensors_name);

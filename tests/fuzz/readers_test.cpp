@@ -55,7 +55,7 @@ TEST(Fuzz, AFailureShrinksToItsCause) {
   const auto has_long_flip = [](const std::string& text) {
     const std::string error = error_of([&] { explain_text(text, 2); });
     return error == "no error" && text.find("flip(") != std::string::npos &&
-           text.find("output d") != std::string::npos;
+           text.contains("output d");
   };
   const std::string small = shrunk(R"(mesh m = (x: 2)
 input a: f32[40, 30] on m[x:cyclic(3), _] order(1, 0)

@@ -30,8 +30,8 @@ void add_inputs(const std::string& program, std::vector<std::string>& edits) {
       const auto value =
           explain(Fusion::parse(before + match->str() + "\noutput " + name), {.ranks = 8})
               .values.at(name);
-      edits.push_back(fmt::format("{}\ninput {}: {}{}{}", before, name, name_of(value.type),
-                                  bracketed(value.shape), match->suffix().str()));
+      edits.push_back(formatted("{}\ninput {}: {}{}{}", before, name, name_of(value.type),
+                                bracketed(value.shape), match->suffix().str()));
       edits.push_back(before + match->str() + "\noutput " + name + "\n");
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the fault may be in planning it.
     }
@@ -55,7 +55,7 @@ std::vector<std::string> simpler_than(const std::string& program) {
     numbers.insert(std::stoll(match->str().substr(0, 18)));
   for (auto each = numbers.rbegin(); each != numbers.rend() && *each > 2; ++each) {
     for (const int64_t smaller : {int64_t{2}, *each / 2, *each - 1})
-      edits.push_back(std::regex_replace(program, std::regex(fmt::format(R"(\b{}\b)", *each)),
+      edits.push_back(std::regex_replace(program, std::regex(formatted(R"(\b{}\b)", *each)),
                                          std::to_string(smaller)));
   }
   return edits;

@@ -5,7 +5,7 @@ namespace {
 
 Layout layout_by_hand(const std::string& shape, const std::string& steps,
                       const std::string& mesh = "(x: 4)") {
-  const std::string text = fmt::format(
+  const std::string text = formatted(
       "mesh m = {}\ninput a: f32{}\nschedule a: {}\nb = -a\noutput b", mesh, shape, steps);
   return explain(Fusion::parse(text)).values.at("a").layout;
 }

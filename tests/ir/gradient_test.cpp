@@ -45,7 +45,7 @@ void expect_differences(const std::string& y, const std::string& inputs = kInput
   const Arrays gradients = reference(Fusion::parse(both.to_string()), values);
   double largest = 0;
   for (const auto& [name, array] : values) {
-    for (int64_t i = 0; i < array.elements() && y.find(name) != std::string::npos; ++i) {
+    for (int64_t i = 0; i < array.elements() && y.contains(name); ++i) {
       constexpr double kStep = 1e-7;
       const double held = array.get(i).real();
       array.set(i, held + kStep);
@@ -68,8 +68,8 @@ TEST(Grad, HasARuleForEveryElementwiseOp) {
     if (op.rule == TypeRule::Comparison || op.name.starts_with("<")) continue;
     if (op.real.evaluate != nullptr) expect_differences(std::string(op.name) + operands);
     if (op.complex.evaluate != nullptr && op.rule != TypeRule::MakeComplex) {
-      expect_differences(fmt::format("real(complex(a, 2) * {}(complex(a, b){}))", op.name,
-                                     op.arity == 1 ? "" : ", complex(row, one)"));
+      expect_differences(formatted("real(complex(a, 2) * {}(complex(a, b){}))", op.name,
+                                   op.arity == 1 ? "" : ", complex(row, one)"));
     }
   }
 }
@@ -143,9 +143,9 @@ TEST(Grad, IsZeroWhereARuleWouldDivideByZero) {
 TEST(Grad, ReportsBadIdsThatNoForwardOpReads) {
   for (const int count : {2, 65}) {
     const Fusion fusion =
-        Fusion::parse(fmt::format("input a: f32[2, 9]\nids = full([2, {}], 9, i32)\n"
-                                  "d = grad(sum(gather(a, 1, ids), [0, 1]), a)\noutput d",
-                                  count));
+        Fusion::parse(formatted("input a: f32[2, 9]\nids = full([2, {}], 9, i32)\n"
+                                "d = grad(sum(gather(a, 1, ids), [0, 1]), a)\noutput d",
+                                count));
     EXPECT_THAT(error_of([&] { reference(fusion, {{"a", iota_array(DType::F32, {2, 9})}}); }),
                 HasSubstr("id 9 is out of range"));
   }

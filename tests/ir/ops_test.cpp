@@ -10,9 +10,9 @@ namespace {
 // `a` is 0, 1, 2, ... in the given shape.
 Array result_of(const std::string& expression, const Shape& shape) {
   std::string sizes;
-  for (const int64_t size : shape) sizes += fmt::format("{},", size);
+  for (const int64_t size : shape) sizes += formatted("{},", size);
   const Fusion fusion =
-      Fusion::parse(fmt::format("input a: i64[{}]\nb = {}\noutput b", sizes, expression));
+      Fusion::parse(formatted("input a: i64[{}]\nb = {}\noutput b", sizes, expression));
   return reference(fusion, {{"a", iota_array(DType::I64, shape)}}).at("b");
 }
 
@@ -92,7 +92,7 @@ TEST(Random, HasTheRightMoments) {
   for (const char* type : {"f16", "f32", "f64"}) {
     for (const bool is_normal : {false, true}) {
       const std::vector<double> values = values_in(
-          result_of(fmt::format("{}([40000], 1, {})", is_normal ? "normal" : "uniform", type), {}));
+          result_of(formatted("{}([40000], 1, {})", is_normal ? "normal" : "uniform", type), {}));
       double sum = 0;
       double squares = 0;
       for (const double value : values) {

@@ -40,6 +40,11 @@ TEST(Text, TakesFilesAsPeopleSaveThem) {
             clean);
 }
 
+TEST(Text, PrintsWholeRealsAsReals) {
+  EXPECT_THAT(Fusion::parse("input a: i32[2]\nb = a * 1e4\noutput b").to_string(),
+              HasSubstr("mul(a, 10000.0)"));
+}
+
 TEST(Text, RaisesIntegersToNegativePowersAsPythonDoes) {
   const Fusion fusion = Fusion::parse("b = full([1], 2**-3 + N**-1 + 2**3, f64)\noutput b");
   EXPECT_EQ(reference(fusion, {}, {{"N", 4}}).at("b").get(0), 8.375);
@@ -54,7 +59,7 @@ TEST(Text, AsksForASizeThatAShapeDoesNotSettle) {
 TEST(Text, RefusesWhatIsPastItsLimits) {
   const auto error = [](std::string_view line, int count) {
     std::string text = "input a: f32[4]\nb = a\n";
-    for (int i = 0; i < count; ++i) text += fmt::format(fmt::runtime(line), i);
+    for (int i = 0; i < count; ++i) text += std::vformat(line, std::make_format_args(i));
     return error_of([&] { Fusion::parse(text); });
   };
   EXPECT_THAT(error("b = gelu(b)\n", 40000), HasSubstr("more than the limit of 250000 ops"));

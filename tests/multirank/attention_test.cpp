@@ -15,7 +15,7 @@ const std::string kWithGradients = R"(
     output dv)";
 
 std::string heads(const std::string& queries, const std::string& keys, const std::string& options) {
-  return fmt::format(
+  return formatted(
       "input q: {0}\ninput k: {1}\ninput v: {1}\ninput g: {0}\n"
       "y = attention(q, k, v, {2}){3}",
       queries, keys, options, kWithGradients);

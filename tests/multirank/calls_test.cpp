@@ -37,7 +37,7 @@ MESHFUSE_TEST(Calls, ExpectCloseNamesTheRankAndIndex) {
   expected.set(expected.elements() - 2, 0.5);
   EXPECT_THAT(
       error_of([&] { testing::expect_close(actual, expected, {1e-3}); }),
-      HasSubstr(fmt::format("global index [{}, 1] on rank {} is", shape[0] - 1, world.size() - 1)));
+      HasSubstr(formatted("global index [{}, 1] on rank {} is", shape[0] - 1, world.size() - 1)));
 }
 
 MESHFUSE_TEST(Calls, CheckedRunsFindReplicasThatDiffer) {
@@ -142,7 +142,7 @@ MESHFUSE_TEST(Calls, AResultIsNotOverwrittenByLaterCalls) {
 
 MESHFUSE_TEST(Calls, FilesHoldGlobalTensors) {
   const std::string own = std::filesystem::temp_directory_path() /
-                          fmt::format("meshfuse-{}.safetensors", std::random_device()());
+                          formatted("meshfuse-{}.safetensors", std::random_device()());
   const std::string path = world.all_gather(own)[0];
   const Arrays arrays = {{"a \"quoted\" name", iota_array(DType::I16, {5, 9})},
                          {"b", iota_array(DType::C64, {3, 4})}};
@@ -160,10 +160,10 @@ MESHFUSE_TEST(Calls, FilesHoldGlobalTensors) {
 
 MESHFUSE_TEST(Errors, AMeshLargerThanTheWorldReachesEveryRank) {
   const std::string text =
-      fmt::format("mesh m = (x: {})\ninput a: f32[4] on m[x]\noutput a", world.size() + 1);
-  EXPECT_THAT(error_of([&] { Program(Fusion::parse(text), world).prepare(); }),
-              HasSubstr(fmt::format("needs {} ranks, but the world has {}", world.size() + 1,
-                                    world.size())));
+      formatted("mesh m = (x: {})\ninput a: f32[4] on m[x]\noutput a", world.size() + 1);
+  EXPECT_THAT(
+      error_of([&] { Program(Fusion::parse(text), world).prepare(); }),
+      HasSubstr(formatted("needs {} ranks, but the world has {}", world.size() + 1, world.size())));
   run_checked(world, kSlab, {{"N", 9}, {"M", 9}});
 }
 
@@ -172,8 +172,7 @@ MESHFUSE_TEST(Errors, AWrongShardReachesEveryRankAndLeavesTheWorldUsable) {
   const std::string error = error_of(
       [&] { Program(Fusion::parse(kSlab), world)({{"a", short_on_last_rank(world, a)}}); });
   EXPECT_THAT(error, HasSubstr("input a: the local shape is [3, 8], but this rank's share"));
-  EXPECT_EQ(error.starts_with(fmt::format("rank {}: ", world.size() - 1)), world.size() > 1)
-      << error;
+  EXPECT_EQ(error.starts_with(formatted("rank {}: ", world.size() - 1)), world.size() > 1) << error;
   run_checked(world, kSlab, {{"N", 9}, {"M", 9}});
 }
 

@@ -14,7 +14,7 @@ void run_chains(const World& world, bool reduces) {
   for (int round = first; round < first + rounds_for(rounds); ++round) {
     const std::string text = random_program(round * 16 + world.size(), world.size(), reduces);
     const std::string error = error_of([&] { run_checked(world, text); });
-    if (error != "no error") throw Error(fmt::format("round {}: {}", round, error));
+    if (error != "no error") throw Error(formatted("round {}: {}", round, error));
   }
 }
 

@@ -36,9 +36,9 @@ MESHFUSE_TEST(InPlace, AMoveTakesOneShareOfScratch) {
     run_checked(world, drawn_move(dice, world.size(), 1, 9, true));
   for (const std::string_view order : {"(0, 1, 2)", "(1, 0, 2)", "(2, 1, 0)"}) {
     const Plan plan =
-        run_checked(world, fmt::format("{}input a: f32[19, 17, 5] on m[x:balanced, _, _] order{}\n"
-                                       "output a on m[_, x:balanced, _] order(2, 0, 1) into a",
-                                       kLine, order));
+        run_checked(world, formatted("{}input a: f32[19, 17, 5] on m[x:balanced, _, _] order{}\n"
+                                     "output a on m[_, x:balanced, _] order(2, 0, 1) into a",
+                                     kLine, order));
     EXPECT_LE(plan.workspace_bytes(),
               round_up(std::max(share_bytes(plan.inputs().at("a"), world.rank()),
                                 share_bytes(plan.outputs().at("a"), world.rank())),
@@ -48,8 +48,8 @@ MESHFUSE_TEST(InPlace, AMoveTakesOneShareOfScratch) {
 
 MESHFUSE_TEST(InPlace, UnevenPencilsGoThereAndBackInOneBuffer) {
   const auto plan_for = [&](const char* from, const char* to) {
-    return Program(Fusion::parse(fmt::format("{}input a: i32[9, 5] on m{}\noutput a on m{} into a",
-                                             kLine, from, to)),
+    return Program(Fusion::parse(formatted("{}input a: i32[9, 5] on m{}\noutput a on m{} into a",
+                                           kLine, from, to)),
                    world)
         .prepare();
   };
@@ -81,7 +81,7 @@ TEST(InPlace, AMoveStaysUnderALimit) {
           "input a: f32[90, 100] on m[x, _]\nb = transpose(a, 0, 1)\noutput b on m[_, x] into a"}) {
       const Plan plan = run_checked(world, kLine + std::string(statements));
       if (plan.workspace_bytes() > 4096)
-        throw Error(fmt::format("{} bytes for {}", plan.workspace_bytes(), statements));
+        throw Error(formatted("{} bytes for {}", plan.workspace_bytes(), statements));
     }
   });
 }

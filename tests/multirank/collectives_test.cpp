@@ -11,7 +11,7 @@ using ::testing::MatchesRegex;
 // The collectives of the first rank of the target.
 std::string handed_over(const World& world, const std::vector<int>& from, const char* source,
                         const std::vector<int>& to, const char* target) {
-  const std::string text = fmt::format(
+  const std::string text = formatted(
       "mesh p = (x: {}) ranks [{}]\nmesh q = (x: {}) ranks [{}]\n"
       "input a: f32[2, 4] on p[{}]\noutput a on q[{}]",
       from.size(), join(from), to.size(), join(to), source, target);
@@ -35,16 +35,16 @@ MESHFUSE_TEST(Collectives, HandATensorToAnotherMesh) {
 MESHFUSE_TEST(Collectives, BroadcastFromAnyRank) {
   for (const int root : {0, world.size() - 1}) {
     const Explanation plan =
-        checked(world, fmt::format("mesh r = (i: 1) ranks [{}]\ninput a: f32[1, 4] on r[_, _]\n"
-                                   "output a on m[_, _]",
-                                   root));
+        checked(world, formatted("mesh r = (i: 1) ranks [{}]\ninput a: f32[1, 4] on r[_, _]\n"
+                                 "output a on m[_, _]",
+                                 root));
     EXPECT_EQ(collective_names(plan), if_sharded(world, "broadcast"));
   }
 }
 
 MESHFUSE_TEST(Collectives, ReduceToAnyRankOrToAll) {
   const std::string sum = "input a: f32[x, 4] on m[x, _]\nb = sum(a, [0])\n";
-  const std::string root = fmt::format("mesh r = (i: 1) ranks [{}]\n", world.size() - 1);
+  const std::string root = formatted("mesh r = (i: 1) ranks [{}]\n", world.size() - 1);
   EXPECT_EQ(collective_names(checked(world, root + sum + "output b on r[_]")),
             if_sharded(world, "reduce"));
   EXPECT_EQ(collective_names(checked(world, sum + "output b")), if_sharded(world, "all_reduce"));
@@ -69,7 +69,7 @@ MESHFUSE_TEST(Collectives, ScatterASumStraightFromItsReduction) {
 MESHFUSE_TEST(Collectives, SwapDimensionsByOneAllToAll) {
   for (const auto& [from, to] : {std::pair("x, _", "_, x"), std::pair("_, x", "x, _")}) {
     const Explanation plan =
-        checked(world, fmt::format("input a: f16[x, 3 * x] on m[{}]\noutput a on m[{}]", from, to));
+        checked(world, formatted("input a: f16[x, 3 * x] on m[{}]\noutput a on m[{}]", from, to));
     EXPECT_EQ(collective_names(plan), if_sharded(world, "all_to_all"));
   }
 }
@@ -86,9 +86,9 @@ MESHFUSE_TEST(Collectives, GatherWithinTheGroupsOfTheirAxis) {
 MESHFUSE_TEST(Collectives, AreInsertedBetweenAnyPins) {
   for (int pins = 0; pins < 8; ++pins) {
     const auto split = [&](int bit) { return (pins >> bit & 1) != 0 ? "x" : "_"; };
-    checked(world, fmt::format("input a: f32[2, x, 5] on m[_, {}, _]\nb = a * a on m[_, {}, _]\n"
-                               "c = a + b on m[_, {}, _]\nd = c * sum(c, [1], true)\noutput d",
-                               split(0), split(1), split(2)));
+    checked(world, formatted("input a: f32[2, x, 5] on m[_, {}, _]\nb = a * a on m[_, {}, _]\n"
+                             "c = a + b on m[_, {}, _]\nd = c * sum(c, [1], true)\noutput d",
+                             split(0), split(1), split(2)));
   }
 }
 
@@ -114,11 +114,10 @@ MESHFUSE_TEST(Collectives, ReduceEveryTypeByEveryOp) {
   for (const char* target : {"m[_]", "m[x]"}) {
     std::string text;
     for (const char* type : {"bool", "i8", "i16", "i64", "f16", "bf16", "f32", "f64", "c64"}) {
-      text += fmt::format("input {0}_in: {0}[x, 8 * x] on m[x, _]\n", type);
+      text += formatted("input {0}_in: {0}[x, 8 * x] on m[x, _]\n", type);
       for (const std::string op : {"sum", "prod", "max", "min"}) {
         if (type[0] == 'c' && op[0] == 'm') continue;
-        text +=
-            fmt::format("{0}_{1} = {1}({0}_in, [0])\noutput {0}_{1} on {2}\n", type, op, target);
+        text += formatted("{0}_{1} = {1}({0}_in, [0])\noutput {0}_{1} on {2}\n", type, op, target);
       }
     }
     checked(world, text);
@@ -134,7 +133,7 @@ MESHFUSE_TEST(Collectives, ThatAreSmallAndReadyTogetherGoAsOne) {
   std::string text;
   for (int i = 1; i <= 5; ++i)
     text +=
-        fmt::format("input a{0}: f32[x, {0}] on m[x, _]\nb{0} = sum(a{0}, [0])\noutput b{0}\n", i);
+        formatted("input a{0}: f32[x, {0}] on m[x, _]\nb{0} = sum(a{0}, [0])\noutput b{0}\n", i);
   EXPECT_EQ(collective_names(checked(world, text)), if_sharded(world, "all_reduce"));
 }
 

@@ -11,7 +11,7 @@ namespace meshfuse {
 namespace {
 
 Plan all_reduce(const World& world, int64_t size, const std::string& op = "sum") {
-  Plan plan = Program(Fusion::parse(fmt::format(
+  Plan plan = Program(Fusion::parse(formatted(
                           "{}input a: i32[x, N] on m[x, _]\nb = {}(a, [0])\noutput b", kLine, op)),
                       world)
                   .prepare({{"N", size}});

@@ -36,7 +36,7 @@ int count_of(const Explanation& plan, std::string_view kind) {
 }
 
 std::string grid_for(const World& world) {
-  return fmt::format("mesh m = (x: {}, y: *)\n", world.size() % 2 == 0 ? 2 : 1);
+  return formatted("mesh m = (x: {}, y: *)\n", world.size() % 2 == 0 ? 2 : 1);
 }
 
 MESHFUSE_TEST(Fourier, AgreesWithTheDirectSum) {
@@ -55,7 +55,7 @@ MESHFUSE_TEST(Fourier, AgreesWithTheDirectSum) {
       const Complex term = half.get(at / n * (n / 2 + 1) + std::min(at % n, n - at % n));
       mirrored.set(at, 2 * (at % n) > n ? std::conj(term) : term);
     }
-    const std::string text = fmt::format(R"({}input a: c128[3, {}] on m[_, x]
+    const std::string text = formatted(R"({}input a: c128[3, {}] on m[_, x]
         input r: f64[3, {}] on m[_, x]
         input half: c128[3, {}] on m[x, _]
         forward = fft(a, 1)
@@ -66,7 +66,7 @@ MESHFUSE_TEST(Fourier, AgreesWithTheDirectSum) {
         output back
         output of_reals
         output reals)",
-                                         kLine, n, n, n / 2 + 1, n);
+                                       kLine, n, n, n / 2 + 1, n);
     const Arrays inputs = {{"a", a}, {"r", r}, {"half", half}};
     const double scale = 1.0 / static_cast<double>(n);
     for (const Arrays& got :
@@ -111,7 +111,7 @@ MESHFUSE_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
           value = is_complex ? irfft(value, dim, dice.between(1, 8)) : rfft(value, dim);
           break;
         case 3: value = ifft(transpose(value, dim, 0) * 2, dim); break;
-        default: fusion.output(fmt::format("at{}", step), value = fft(value, dim));
+        default: fusion.output(formatted("at{}", step), value = fft(value, dim));
       }
     }
     for (size_t dim = 0; dim < shape.size(); ++dim) shape[dim] = value.shape()[dim].value();
@@ -122,9 +122,9 @@ MESHFUSE_TEST(Fourier, TakesAnyLayoutsAndNeighbours) {
 
 MESHFUSE_TEST(Fourier, ToRealsLeavesItsOperandAlone) {
   for (const int n : {1, 4})
-    checked(world, fmt::format("input a: c64[{}, 4] on m[x, _]\nb = fft(a, 1) on m[_, x]\nc = "
-                               "irfft(b, 0, {})\noutput b\noutput c",
-                               n / 2 + 1, n));
+    checked(world, formatted("input a: c64[{}, 4] on m[x, _]\nb = fft(a, 1) on m[_, x]\nc = "
+                             "irfft(b, 0, {})\noutput b\noutput c",
+                             n / 2 + 1, n));
 }
 
 TEST(Fourier, AProductOfFieldsTravelsWithThem) {
@@ -153,10 +153,10 @@ TEST(Fourier, FindsPencilsInAnyOrderOfDimensions) {
     std::vector<int> dims = {0, 1, 2};
     do {
       const Explanation plan =
-          explain_text(fmt::format("mesh m = (x: 2, y: 4)\ninput a: f32[64, 64, 64] on m[{}]\nb = "
-                                   "fft(a, {})\nc = fft(b, {})\n"
-                                   "d = fft(c, {})\noutput d",
-                                   split, dims[0], dims[1], dims[2]),
+          explain_text(formatted("mesh m = (x: 2, y: 4)\ninput a: f32[64, 64, 64] on m[{}]\nb = "
+                                 "fft(a, {})\nc = fft(b, {})\n"
+                                 "d = fft(c, {})\noutput d",
+                                 split, dims[0], dims[1], dims[2]),
                        8);
       EXPECT_EQ(collective_names(plan),
                 split.find('*') == split.npos ? "all_to_all all_to_all" : "all_to_all")

@@ -73,8 +73,8 @@ MESHFUSE_TEST(Large, ShortInnerRunsAreReducedLast) {
   std::string inputs;
   std::string terms = "0";
   for (int k = 0; k < 30; ++k) {
-    inputs += fmt::format("input a{}: c128[1, 4200000, 2]\n", k);
-    terms += fmt::format(" + a{}", k);
+    inputs += formatted("input a{}: c128[1, 4200000, 2]\n", k);
+    terms += formatted(" + a{}", k);
   }
   EXPECT_EQ(step_names(
                 explain_text(inputs + "b = max(cast(real(" + terms + "), f32), [0, 2])\noutput b")),

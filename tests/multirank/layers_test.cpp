@@ -23,7 +23,7 @@ const std::string kWeights = R"(
 
 std::string block_text(const std::string& split) {
   return kLine + kWeights +
-         fmt::format(R"(
+         formatted(R"(
     input a: bf16[2, T, E] on m[_, {0}, _]
     input up: bf16[4 * E, E] on m[x, _]
     input down: bf16[E, 4 * E] on m[_, x]
@@ -34,7 +34,7 @@ std::string block_text(const std::string& split) {
     y = h + linear(gelu(linear(layer_norm(h, w, b, 1e-5), up)), down)
     output y
 )",
-                     split, kHeads);
+                   split, kHeads);
 }
 
 const Sizes kFullSize = {{"T", 128}, {"E", 768}};
@@ -53,11 +53,11 @@ TEST(Layers, GiveGradientsTheLayoutsOfTheirTensors) {
   for (const std::string split : {"x", "_"}) {
     std::string text =
         block_text(split) +
-        fmt::format("input g: bf16[2, T, E] on m[_, {}, _]\nloss = sum(y * g, [0, 1, 2])\n", split);
+        formatted("input g: bf16[2, T, E] on m[_, {}, _]\nloss = sum(y * g, [0, 1, 2])\n", split);
     const std::vector<std::string> names = {"a",  "wqkv", "bqkv", "wo", "bo",
                                             "up", "down", "w",    "b"};
     for (const std::string& name : names)
-      text += fmt::format("d{0} = grad(loss, {0})\noutput d{0}\n", name);
+      text += formatted("d{0} = grad(loss, {0})\noutput d{0}\n", name);
     const Explanation plan = explain_text(text, 4, kFullSize);
     EXPECT_EQ(layout_of(plan, "n"), "m[_, " + split + ", _]");
     EXPECT_EQ(layout_of(plan, "heads"), "m[_, x, _, _] order(0, 2, 1, 3)");
@@ -181,7 +181,7 @@ MESHFUSE_TEST(Layers, SampleWithTheChancesThatAreAskedFor) {
     const std::vector<double> ids =
         elements_of(run_on(world, fusion.to_string(), {{"logits", logits}}).at("ids"));
     for (size_t id = 0; id < chances.size(); ++id) {
-      EXPECT_NEAR(static_cast<double>(std::count(ids.begin(), ids.end(), id)) / kDraws, chances[id],
+      EXPECT_NEAR(static_cast<double>(std::ranges::count(ids, id)) / kDraws, chances[id],
                   chances[id] > 0 ? 0.04 : 0);
     }
   }

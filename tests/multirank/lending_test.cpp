@@ -97,7 +97,7 @@ MESHFUSE_TEST(Autotune, GivesEveryRankTheSameOrder) {
   };
   std::string order;
   for (const Trial& trial : autotune(world, work, {.transports = {world.transport()}}))
-    order += fmt::format("{}x{} {};", trial.grid[0], trial.grid[1], trial.microseconds);
+    order += formatted("{}x{} {};", trial.grid[0], trial.grid[1], trial.microseconds);
   EXPECT_EQ(std::ranges::count(order, ';'), world.size() == 1 ? 1 : 2);
   EXPECT_THAT(world.all_gather(order), ::testing::Each(order));
 }

@@ -34,9 +34,9 @@ MESHFUSE_TEST(Matmul, CountsEachTermOnceWhateverTheShards) {
 
 MESHFUSE_TEST(Matmul, TakesEveryType) {
   for (const char* type : {"i8", "i32", "f16", "bf16", "f32", "f64", "c64", "c128"}) {
-    checked(world, fmt::format("input a: {0}[3, 7, 33] on m[_, _, x]\ninput w: {0}[9, 33]\n"
-                               "input c: {0}[9]\nb = linear(a, w, c)\noutput b",
-                               type));
+    checked(world, formatted("input a: {0}[3, 7, 33] on m[_, _, x]\ninput w: {0}[9, 33]\n"
+                             "input c: {0}[9]\nb = linear(a, w, c)\noutput b",
+                             type));
   }
 }
 
@@ -97,14 +97,14 @@ MESHFUSE_TEST(Linear, SettlesAClashOfSplits) {
 }
 
 std::string mlp(const char* tokens) {
-  return fmt::format(R"(
+  return formatted(R"(
       mesh m = (tp: *)
       input x: bf16[T, H] on m[{0}, _]
       input up: bf16[7 * H // 2, H] on m[tp, _]
       input down: bf16[H, 7 * H // 2] on m[_, tp]
       y = x + linear(gelu(linear(x, up)), down)
       output y on m[{0}, _])",
-                     tokens);
+                   tokens);
 }
 
 MESHFUSE_TEST(Mlp, HasOneAllReduceOrItsTwoHalves) {

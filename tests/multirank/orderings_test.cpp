@@ -27,9 +27,9 @@ MESHFUSE_TEST(Orderings, TakeAnyDimensionAndSplit) {
   for (const char* input : {"i8[37, 3] on m[x, _]", "bf16[300, 2] on m[x:cyclic(4), _]",
                             "f64[20, 5] on m[_, x]", "bool[5, 0] on m[x, _]"}) {
     checked(world,
-            fmt::format("input a: {}\nb = topk(a, 0, 5)\nc = argtopk(a, 0, 5)\nd = cumsum(a, 0)\n"
-                        "e = cumsum(a, 0, true)\noutput b\noutput c\noutput d\noutput e",
-                        input));
+            formatted("input a: {}\nb = topk(a, 0, 5)\nc = argtopk(a, 0, 5)\nd = cumsum(a, 0)\n"
+                      "e = cumsum(a, 0, true)\noutput b\noutput c\noutput d\noutput e",
+                      input));
   }
 }
 

@@ -60,8 +60,8 @@ MESHFUSE_TEST(Peer, AReshardAndTheOpsAroundItAreOneKernel) {
 MESHFUSE_TEST(Peer, AnEmptyTensorMovesNothing) {
   for (const char* shape : {"8, 0", "0, 8"}) {
     const Plan plan = run_checked(
-        world, fmt::format("{}input a: f32[{}] on m[x, _]\nb = copy(a)\noutput b on m[_, x]", kLine,
-                           shape));
+        world,
+        formatted("{}input a: f32[{}] on m[x, _]\nb = copy(a)\noutput b on m[_, x]", kLine, shape));
     EXPECT_EQ(plan.explain().wire_bytes, 0);
   }
 }
@@ -126,9 +126,9 @@ MESHFUSE_TEST(Peer, StoresToPeersComeInLongRuns) {
   for (const auto& [type, side, least] :
        {std::tuple("f32", 64, 128), std::tuple("bf16", 128, 128), std::tuple("i8", 128, 128),
         std::tuple("f32", 125, 100)}) {
-    run_checked(world, fmt::format("{0}input a: {1}[{2} * x, {2} * x] on m[x, _]\nb = transpose(a, "
-                                   "0, 1)\noutput b on m[x, _]",
-                                   kLine, type, side));
+    run_checked(world, formatted("{0}input a: {1}[{2} * x, {2} * x] on m[x, _]\nb = transpose(a, "
+                                 "0, 1)\noutput b on m[x, _]",
+                                 kLine, type, side));
     const MemoryCounts& counts = counts_of_last_stores_to_peers(world.state().endpoint.device());
     EXPECT_GE(counts.window_bytes / counts.window_runs, least) << type << " " << side;
   }
@@ -182,13 +182,13 @@ MESHFUSE_TEST(Peer, TheArenaGrowsAndShrinksBetweenCalls) {
 MESHFUSE_TEST(Peer, MoreReshardsThanAMeetingHasWindows) {
   std::string text = kLine;
   for (int k = 0; k < 10; ++k) {
-    text += fmt::format(R"(input a{0}: i32[9, 12] on m[x, _]
+    text += formatted(R"(input a{0}: i32[9, 12] on m[x, _]
         input p{0}: i32[9, 12] on m[_, _] partial(x)
         b{0} = a{0} + 1
         output b{0} on m[_, x]
         output p{0} on m[_, _]
     )",
-                        k);
+                      k);
   }
   run_counted(world, text);
 }
@@ -284,7 +284,7 @@ TEST(Peer, AllRanksAgreeOnTheCrossover) {
         measure_crossover(world, {1 << 14, 1 << 12});
         const Islands& islands = *world.state().endpoint.machine().islands;
         const std::vector<std::string> limits =
-            world.all_gather(fmt::format("{} {}", islands.most_moved, islands.most_reduced));
+            world.all_gather(formatted("{} {}", islands.most_moved, islands.most_reduced));
         if (std::ranges::count(limits, limits[0]) != world.size())
           throw Error("they differ: " + join(limits));
         // Above a limit the messenger serves, also within a plan that has direct reshards.

@@ -175,9 +175,9 @@ MESHFUSE_TEST(Propagation, ReducesOnlyThePartOfASumThatIsWanted) {
 
 // The bytes that an op on f32[12 * x, 5] moves, in rows, with both ends in blocks of rows.
 int64_t rows_moved(const World& world, const std::string& expression) {
-  return checked(world, fmt::format("input a: f32[12 * x, 5] on m[x, _]\nb = {}\n"
-                                    "output b on m[x, _]",
-                                    expression))
+  return checked(world, formatted("input a: f32[12 * x, 5] on m[x, _]\nb = {}\n"
+                                  "output b on m[x, _]",
+                                  expression))
              .wire_bytes /
          20;
 }
@@ -200,7 +200,7 @@ MESHFUSE_TEST(Resizes, MoveOnlyWhatChangesOwner) {
                        "slice(a, 0, 1, -3) + slice(a, 0, 0, -4), 0, 2, 2)"),
             4 * seams);
   for (const char* op : {"slice(a, 0, 5, -2)", "slice(a, 0, 1, 1000, 3)", "pad(a, 0, 3, 4)"})
-    layout_in_place(world, fmt::format("input a: f32[12 * x, 5] on m[x, _]\nb = {}", op));
+    layout_in_place(world, formatted("input a: f32[12 * x, 5] on m[x, _]\nb = {}", op));
 }
 
 MESHFUSE_TEST(Resizes, ReadTheirHaloWhereItArrives) {
@@ -208,7 +208,7 @@ MESHFUSE_TEST(Resizes, ReadTheirHaloWhereItArrives) {
        {"roll(a, 0, 1) + roll(a, 0, -1) - a", "pad(a, 0, 2, -2) * pad(a, 0, -1, 1)"}) {
     const Explanation plan = checked(
         world,
-        fmt::format("input a: f32[40 * x, 64] on m[x, _]\nb = {}\noutput b on m[x, _]", stencil));
+        formatted("input a: f32[40 * x, 64] on m[x, _]\nb = {}\noutput b on m[x, _]", stencil));
     // Two ranks send each other both ends, which takes a kernel to pack them.
     const std::string packing = world.size() == 2 ? "(pointwise )?" : "";
     EXPECT_THAT(step_names(plan),
@@ -230,9 +230,9 @@ MESHFUSE_TEST(Resizes, AlongTwoShardedDimensionsMoveOnlyEdges) {
 MESHFUSE_TEST(Lookups, NeverGatherATableThatIsShardedByRows) {
   for (const char* split : {"x", "x:cyclic(3)"}) {
     const Explanation plan =
-        checked(world, fmt::format("input t: bf16[1001, 16] on m[{}, _]\ninput i: i64[3, 4]\n"
-                                   "b = index_select(t, 0, i)\noutput b",
-                                   split));
+        checked(world, formatted("input t: bf16[1001, 16] on m[{}, _]\ninput i: i64[3, 4]\n"
+                                 "b = index_select(t, 0, i)\noutput b",
+                                 split));
     EXPECT_EQ(plan.wire_bytes, 2 * (world.size() - 1) * 12 * 16 * 2);
   }
 }

@@ -49,7 +49,7 @@ MESHFUSE_TEST(Reductions, GiveEveryReplicaAllOfALayerNorm) {
 MESHFUSE_TEST(Reductions, FuseViewsAndLookups) {
   std::string text;
   for (const char* name : {"q", "k", "v"})
-    text += fmt::format("input {}: bf16[1, 200, 12 * x, 8] on m[_, _, x, _]\n", name);
+    text += formatted("input {}: bf16[1, 200, 12 * x, 8] on m[_, _, x, _]\n", name);
   const Explanation joined = checked(
       world,
       text + "b = sum(cast(reshape(cat([q, k, v], 3), [1, 200, -1]), f32), [0, 1])\noutput b");
@@ -105,8 +105,8 @@ MESHFUSE_TEST(Reductions, NeverGatherAShardedRow) {
                          "cross_entropy(a, i)", "layer_norm(a, 1, 0, 1e-5)"}) {
     for (const char* split : {"x", "x:cyclic(3)"}) {
       const Explanation plan = checked(
-          world, fmt::format("input a: f32[6, 2001] on m[_, {}]\ninput i: i64[6]\nb = {}\noutput b",
-                             split, op));
+          world, formatted("input a: f32[6, 2001] on m[_, {}]\ninput i: i64[6]\nb = {}\noutput b",
+                           split, op));
       EXPECT_LE(plan.wire_bytes, 3 * 2 * (world.size() - 1) * 6 * 4) << op;
     }
   }
@@ -195,7 +195,7 @@ MESHFUSE_TEST(IndexAdd, AddsRepeatedIdsInOrder) {
                          {"i", array_of(DType::I64, {4}, {2, 0, -1, 2})},
                          {"u", array_of(DType::F32, {4, 2}, {1, 2, 10, 20, 100, 200, 1000, 2000})}};
   for (const char* split : {"_, _", "x, _", "_, x"}) {
-    const std::string text = fmt::format(
+    const std::string text = formatted(
         "input a: f32[3, 2] on m[{0}]\ninput i: i64[4]\ninput u: f32[4, 2] on m[{0}]\n"
         "b = index_add(a, 0, i, u)\noutput b",
         split);
@@ -228,7 +228,7 @@ MESHFUSE_TEST(Reductions, FindTheFirstExtremeOfNarrowIntegersInOnePass) {
         a.set(last, most);
         a.set(last - 1, least);
       }
-      const std::string text = fmt::format(
+      const std::string text = formatted(
           "{}input a: {}[{}] on m[x:cyclic(2)]\nb = argmax(a, 0)\nc = argmin(a, 0)\noutput "
           "b\noutput c",
           kLine, name_of(type), length);
@@ -243,7 +243,7 @@ MESHFUSE_TEST(Reductions, FindTheFirstExtremeOfNarrowIntegersInOnePass) {
 MESHFUSE_TEST(Reductions, SumNarrowIntegersPastThirtyTwoBits) {
   for (const int64_t length : {32768, 70000}) {
     const std::string text =
-        fmt::format("{}input a: i16[2, {}] on m[x, _]\nb = sum(a, [1])\noutput b", kLine, length);
+        formatted("{}input a: i16[2, {}] on m[x, _]\nb = sum(a, [1])\noutput b", kLine, length);
     const Arrays results =
         run_on(world, text, {{"a", array_of(DType::I16, {2, length}, {-32768})}});
     EXPECT_THAT(elements_of(results.at("b")), ElementsAre(-32768 * length, -32768 * length));

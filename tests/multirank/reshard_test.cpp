@@ -16,8 +16,8 @@ int64_t lacking_by_definition(const Layout& from, const Layout& to, const Shape&
     const Numbers indices = owned_by_definition(to, dim, shape[dim], *wants);
     const Numbers own = has ? owned_by_definition(from, dim, shape[dim], *has) : Numbers();
     wanted *= std::ssize(indices);
-    held *= std::count_if(indices.begin(), indices.end(),
-                          [&](int64_t i) { return std::count(own.begin(), own.end(), i) > 0; });
+    held *=
+        std::ranges::count_if(indices, [&](int64_t i) { return std::ranges::count(own, i) > 0; });
   }
   return wanted - held;
 }
@@ -116,16 +116,15 @@ MESHFUSE_TEST(Reshard, ReducesAPartialSourceOnce) {
     const char* const exchange = "(send_recv|all_gather|all_to_all|broadcast|gather|scatter)?";
     // A single number cannot be scattered.
     const char* const first = move.shape.empty() ? "all_reduce" : "reduce_scatter";
-    EXPECT_THAT(
-        collective_names(run_counted(world, fusion.to_string())),
-        ::testing::MatchesRegex(fmt::format("all_reduce|reduce|({})? ?{}", first, exchange)))
+    EXPECT_THAT(collective_names(run_counted(world, fusion.to_string())),
+                ::testing::MatchesRegex(formatted("all_reduce|reduce|({})? ?{}", first, exchange)))
         << fusion.to_string();
   }
 }
 
 MESHFUSE_TEST(Reshard, OfALargePartialSourceStaysWithinTwoShares) {
   for (const char* target : {"m[_, _]", "m[x, _]", "m[_, x]", "m[_, x:cyclic(7)]", "r[_, _]"}) {
-    const std::string text = fmt::format(
+    const std::string text = formatted(
         "{}mesh r = (i: 1)\ninput a: i16[1536, 96 * x] on m[_, _] partial(x)\nb = copy(a)\noutput "
         "b on {}",
         kLine, target);
@@ -155,7 +154,7 @@ TEST(Reshard, GoesInChunksUnderAScratchLimit) {
         const Explanation plan = run_checked(world, fusion.to_string()).explain();
         // A reduction that an exchange follows keeps its result between the two.
         if (!is_partial && plan.workspace_bytes > *options.scratch_limit)
-          throw Error(fmt::format("{} bytes for\n{}", plan.workspace_bytes, fusion.to_string()));
+          throw Error(formatted("{} bytes for\n{}", plan.workspace_bytes, fusion.to_string()));
       }
     });
   });
@@ -191,7 +190,7 @@ MESHFUSE_TEST(Reshard, RunsAnyProgramOnAnyLayouts) {
       if (dice.one_in(4)) values.back().pin(layout(own));
       if (dice.one_in(6)) values.back().cut();
       if (op == 7 || dice.one_in(3))
-        fusion.output(fmt::format("out{}", op), values.back(),
+        fusion.output(formatted("out{}", op), values.back(),
                       dice.one_in(2) ? layout(own) : Layout());
     }
     run_checked(world, fusion.to_string());

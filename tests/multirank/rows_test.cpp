@@ -14,7 +14,7 @@ using Values = std::vector<double>;
 // `a` is sharded along its rows' length.
 Values of_rows(const World& world, const std::string& call, const Array& a) {
   const std::string text =
-      fmt::format("input a: {}[R, N] on m[_, x]\nb = {}\noutput b", name_of(a.type()), call);
+      formatted("input a: {}[R, N] on m[_, x]\nb = {}\noutput b", name_of(a.type()), call);
   return elements_of(run_on(world, kLine + text, {{"a", a}}).at("b"));
 }
 
@@ -30,8 +30,8 @@ MESHFUSE_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
   for (const auto& [shape, way] : cases) {
     for (const char* op : {"softmax(a, 1)", "layer_norm(a, w, w, 1e-5)"}) {
       const Explanation plan =
-          run_checked(world, fmt::format("input a: bf16{}\ninput w: bf16[{}]\nb = {}\noutput b",
-                                         bracketed(shape), shape[1], op))
+          run_checked(world, formatted("input a: bf16{}\ninput w: bf16[{}]\nb = {}\noutput b",
+                                       bracketed(shape), shape[1], op))
               .explain();
       ASSERT_EQ(step_names(plan), "normalization") << bracketed(shape);
       EXPECT_THAT(plan.steps[0].reason, HasSubstr(way));
@@ -46,10 +46,10 @@ MESHFUSE_TEST(Rows, TooLongToKeepTakeTwoPasses) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* op : {"softmax(a, 1)", "layer_norm(a, 2, 1, 1e-5)", "rms_norm(a, 2, 1e-5)"}) {
     const Explanation plan =
-        run_checked(world, fmt::format("input a: f32[2, 500001]\nb = {}\noutput b", op)).explain();
+        run_checked(world, formatted("input a: f32[2, 500001]\nb = {}\noutput b", op)).explain();
     EXPECT_EQ(
-        std::count_if(plan.steps.begin(), plan.steps.end(),
-                      [](const Explanation::Step& step) { return step.vector.contains("a"); }),
+        std::ranges::count_if(
+            plan.steps, [](const Explanation::Step& step) { return step.vector.contains("a"); }),
         2)
         << op;
   }
@@ -63,7 +63,7 @@ MESHFUSE_TEST(Rows, AreReducedAlongAnyDimensions) {
         "i8[1000003]\nb = sum(a, [0])", "f64[400003]\nb = argmin(a, 0)",
         "f32[30, 7, 1000]\nb = a - mean(a, [0, 2], true)", "c64[40, 50, 3]\nb = sum(a, [1])",
         "bool[90, 300]\nb = min(a, [1])", "f32[33, 500] order(1, 0)\nb = log_softmax(a, 1)"})
-    run_checked(world, fmt::format("input a: {}\noutput b", statements));
+    run_checked(world, formatted("input a: {}\noutput b", statements));
 }
 
 MESHFUSE_TEST(Rows, ThatAUserPicksAreNormalizedInItsKernel) {
@@ -128,7 +128,7 @@ MESHFUSE_TEST(Rows, SideBySideAreKeptInRegistersOrAlignedByPart) {
        {std::pair("bf16[100, 640]\nb = softmax(a, 0)", "kept in registers"),
         std::pair("f32[50, 37, 5]\nb = softmax(a, 1)", "kept in registers"),
         std::pair("i8[9000, 1101]\nb = max(a, [0])", "each row is aligned")}) {
-    const Plan plan = run_checked(world, fmt::format("input a: {}\noutput b", statements));
+    const Plan plan = run_checked(world, formatted("input a: {}\noutput b", statements));
     EXPECT_THAT(plan.explain().steps.at(0).reason, HasSubstr(way)) << statements;
   }
 }
@@ -137,7 +137,7 @@ MESHFUSE_TEST(Rows, AFewSideBySideFillVectorsWithTheirParts) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* statements :
        {"i8[2, 160001, 7]\nb = max(a, [1])", "i8[700, 700, 3]\nb = sum(a, [0, 1])"}) {
-    const Plan plan = run_checked(world, fmt::format("input a: {}\noutput b", statements));
+    const Plan plan = run_checked(world, formatted("input a: {}\noutput b", statements));
     EXPECT_EQ(plan.explain().steps.at(0).vector.at("a"), 16) << statements;
   }
 }
@@ -311,7 +311,7 @@ MESHFUSE_TEST(Statistics, MatchTheirDefinitions) {
   const Array ones = array_of(DType::F32, {1, 20000}, {3});
   const Values dropped = of_rows(world, "dropout(a, 0.25, 5)", ones);
   EXPECT_THAT(dropped, ::testing::Each(::testing::AnyOf(0, 4)));
-  EXPECT_NEAR(std::count(dropped.begin(), dropped.end(), 0), 5000, 300);
+  EXPECT_NEAR(std::ranges::count(dropped, 0), 5000, 300);
   EXPECT_THAT(of_rows(world, "dropout(a, 1, 5)", ones), ::testing::Each(0));
 }
 

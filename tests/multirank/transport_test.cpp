@@ -26,7 +26,7 @@ class Post {
 
   // Only the transport holds the sent messages, and it may return before they have arrived.
   void exchange() {
-    arrived_.insert(arrived_.end(), exchange_.receives.begin(), exchange_.receives.end());
+    arrived_.append_range(exchange_.receives);
     endpoint_.exchange(std::exchange(exchange_, {}), "a test");
   }
 

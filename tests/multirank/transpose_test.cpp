@@ -46,7 +46,7 @@ MESHFUSE_TEST(Transpose, WrittenWithDomainCallsIsTheSame) {
   ASSERT_EQ(step_names(plan), "transpose");
   EXPECT_EQ(plan.steps[0].vector, (Widths{{"a", 4}, {"b", 4}}));
   EXPECT_THAT(plan.values.at("b").allocation,
-              ElementsAre(fmt::format("DIDx(i1):{}", world.size()), "i0:1024", "i1:1024"));
+              ElementsAre(formatted("DIDx(i1):{}", world.size()), "i0:1024", "i1:1024"));
 }
 
 MESHFUSE_TEST(Transpose, BackToRowsTakesOneExchange) {
@@ -75,7 +75,7 @@ MESHFUSE_TEST(Transpose, PencilCycleIsExact) {
       {"f32", {24, 24, 24}}, {"f32", {17, 3, 30}}, {"f64", {1, 9, 2}},     {"c64", {13, 11, 7}},
       {"c128", {8, 16, 24}}, {"c128", {5, 1, 3}}};
   for (const auto& [type, shape] : cases) {
-    const Explanation plan = run_checked(world, fmt::format(R"(
+    const Explanation plan = run_checked(world, formatted(R"(
         mesh m = (r: {}, c: *)
         input x: {}{} on m[_, r, c:balanced] order(2, 1, 0)
         y = copy(x) on m[r, _, c:balanced] order(0, 2, 1)
@@ -85,7 +85,7 @@ MESHFUSE_TEST(Transpose, PencilCycleIsExact) {
         output y order(0, 2, 1)
         output z order(1, 0, 2)
         output x2 on m[_, r, c:balanced] order(2, 1, 0))",
-                                                            rows, type, bracketed(shape)))
+                                                          rows, type, bracketed(shape)))
                                  .explain();
     EXPECT_LE(plan.steps.size(), 9) << step_names(plan);
   }
@@ -196,11 +196,11 @@ MESHFUSE_TEST(Transpose, HandlesAnyPermutationAndView) {
     for (int64_t& cells : padding) cells = dice.one_in(3) ? dice.between(1, 4) : 0;
     if (dice.one_in(3))
       text.insert(text.find('\n'),
-                  fmt::format(" padding({}) offset({})", join(padding), dice.between(0, 9)));
-    if (dice.one_in(4)) text.insert(text.size() - 1, fmt::format(" halo({})", join(padding)));
+                  formatted(" padding({}) offset({})", join(padding), dice.between(0, 9)));
+    if (dice.one_in(4)) text.insert(text.size() - 1, formatted(" halo({})", join(padding)));
     if (dice.one_in(4))
-      text += fmt::format("c = cast(a, f32)\noutput c order({})\n",
-                          join(dice.permutation(shape.size())));
+      text +=
+          formatted("c = cast(a, f32)\noutput c order({})\n", join(dice.permutation(shape.size())));
     EXPECT_EQ(run_checked(world, text).explain().steps.size(), 1) << text;
   }
 }

@@ -71,7 +71,7 @@ MESHFUSE_TEST(Updates, ABadPositionIsAnErrorAndChangesNothing) {
         std::pair("index_put(a, [s - 7, s], 1)",
                   "index_put: id 7 is out of range for a dimension of size 3")}) {
     const Plan plan =
-        Program(Fusion::parse(fmt::format(
+        Program(Fusion::parse(formatted(
                     "{}input a: f32[8, 3] on m[x, _]\nscalar s: i64\nb = {}\noutput b into a",
                     kLine, update)),
                 world)

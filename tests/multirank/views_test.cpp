@@ -19,7 +19,7 @@ void expect_one_wide_kernel(const Explanation& plan, int width) {
 
 std::string rotated(const std::string& x, const std::string& c, const std::string& s,
                     const std::string& type) {
-  return fmt::format(
+  return formatted(
       "cast(cast({0}, f32) * {1} + cast(cat([-slice({0}, 3, 64, 128), slice({0}, 3, 0, 64)], 3), "
       "f32) * {2}, {3})",
       x, c, s, type);
@@ -28,7 +28,7 @@ std::string rotated(const std::string& x, const std::string& c, const std::strin
 MESHFUSE_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
   for (const char* layout : {"m[_, _, _]", "m[_, _, x:cyclic(128)]"}) {
     expect_one_wide_kernel(
-        run_checked(world, kLine + fmt::format(R"(
+        run_checked(world, kLine + formatted(R"(
         input qkv: bf16[2, 24, 6 * x * 128] on {}
         input cosines: bf16[24, 128]
         input sines: bf16[24, 128]
@@ -43,8 +43,8 @@ MESHFUSE_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
         output q
         output k
         output v)",
-                                               layout, rotated("q0", "c", "s", "bf16"),
-                                               rotated("k0", "c", "s", "bf16")))
+                                             layout, rotated("q0", "c", "s", "bf16"),
+                                             rotated("k0", "c", "s", "bf16")))
             .explain(),
         8);
   }
@@ -53,16 +53,16 @@ MESHFUSE_TEST(Rope, ForwardIsOneKernelWithHeadsSharded) {
 MESHFUSE_TEST(Rope, BackwardWithGroupedHeadsIsOneKernel) {
   std::string text = kLine + "input c: bf16[24, 128]\ninput s: bf16[24, 128]\n";
   for (const char* name : {"q", "k", "v"}) {
-    text += fmt::format(
+    text += formatted(
         "input g{0}: bf16[2, 8 * x, 24, 128] on m[_, x, _, _]\n{0} = cast(g{0}, f32)\n", name);
     if (name[0] != 'q') {
-      text += fmt::format("{0} = sum(reshape({0}, [2, -1, 4, 24, 128]), [2])\n", name);
+      text += formatted("{0} = sum(reshape({0}, [2, -1, 4, 24, 128]), [2])\n", name);
     }
     if (name[0] != 'v')
-      text += fmt::format(
+      text += formatted(
           "u = {0} * s\n{0} = {0} * c + cat([slice(u, 3, 64, 128), -slice(u, 3, 0, 64)], 3)\n",
           name);
-    text += fmt::format("d{0} = permute(cast({0}, bf16), [0, 2, 1, 3])\noutput d{0}\n", name);
+    text += formatted("d{0} = permute(cast({0}, bf16), [0, 2, 1, 3])\noutput d{0}\n", name);
   }
   expect_one_wide_kernel(run_checked(world, text).explain(), 8);
 }
@@ -71,8 +71,7 @@ MESHFUSE_TEST(Views, DeviceSplitsDoNotBreakContiguity) {
   for (const char* input : {"f32[8, 2 * x] on m[_, x]", "f32[64 * x] on m[x:cyclic(2)]",
                             "f32[5, 3 * x * 12] on m[_, x:cyclic(12)]"}) {
     const Explanation plan =
-        run_checked(world, fmt::format("{}input a: {}\nb = a + a\noutput b", kLine, input))
-            .explain();
+        run_checked(world, formatted("{}input a: {}\nb = a + a\noutput b", kLine, input)).explain();
     EXPECT_EQ(plan.steps.at(0).vector, (std::map<std::string, int>{{"a", 4}, {"b", 4}})) << input;
   }
 }
@@ -95,7 +94,7 @@ MESHFUSE_TEST(Views, SplitsFollowOpsThatMoveNothing) {
        "m[x, _]"}};
   for (const auto& row : cases) {
     const Explanation plan =
-        run_checked(world, fmt::format("{}input a: f32{}\nb = {}\noutput b", kLine, row[0], row[1]))
+        run_checked(world, formatted("{}input a: f32{}\nb = {}\noutput b", kLine, row[0], row[1]))
             .explain();
     EXPECT_THAT(plan.values.at("b").layout.to_string(), ::testing::StartsWith(row[2])) << row[1];
     EXPECT_EQ(plan.wire_bytes, 0) << row[1];
@@ -104,7 +103,7 @@ MESHFUSE_TEST(Views, SplitsFollowOpsThatMoveNothing) {
 
 MESHFUSE_TEST(Views, RandomNumbersDoNotDependOnTheLayout) {
   for (const char* layout : {"m[x, _]", "m[_, x]", "m[x:cyclic(1), _] order(1, 0)"}) {
-    const Fusion fusion = Fusion::parse(fmt::format(
+    const Fusion fusion = Fusion::parse(formatted(
         "{}scalar seed: i64\nu = uniform([8, 8], seed, f32)\noutput u on {}", kLine, layout));
     testing::expect_close(Program(fusion, world)({}, {{"seed", 9}}).at("u"),
                           reference(fusion, {}, {{"x", 1}}, {{"seed", 9}}).at("u"));
@@ -186,7 +185,7 @@ MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
     } else {
       EXPECT_THAT(
           error,
-          HasSubstr(fmt::format(
+          HasSubstr(formatted(
               "index_select of table: id {:.0f} is out of range for a dimension of size 10", id)));
     }
   }

@@ -15,7 +15,7 @@ struct Case {
 void expect_widths(const World& world, const std::vector<Case>& cases) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const Case& row : cases) {
-    const bool has_output = row.program.find("output") != std::string::npos;
+    const bool has_output = row.program.contains("output");
     const Explanation plan =
         run_checked(world, row.program + (has_output ? "" : "\noutput b")).explain();
     ASSERT_EQ(plan.steps.size(), 1) << row.program;
@@ -103,8 +103,8 @@ MESHFUSE_TEST(Widths, FollowEachPathThroughResizes) {
 
 MESHFUSE_TEST(Widths, OfLookupsAreEachTensorsOwn) {
   const auto lookup = [](const char* table, int dim, const char* ids, const char* order = "") {
-    return fmt::format("input a: {}\ninput ids: i64{}\nb = index_select(a, {}, ids)\noutput b {}",
-                       table, ids, dim, order);
+    return formatted("input a: {}\ninput ids: i64{}\nb = index_select(a, {}, ids)\noutput b {}",
+                     table, ids, dim, order);
   };
   expect_widths(
       world,
@@ -201,7 +201,7 @@ MESHFUSE_TEST(Resizes, ChainsOfRollsGrowLinearly) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   std::string text = "input x: i32[5000]\n";
   for (int round = 0; round < 20; ++round)
-    text += fmt::format("x = x + roll(x, 0, {})\n", 1 << round);
+    text += formatted("x = x + roll(x, 0, {})\n", 1 << round);
   const Explanation plan = run_checked(world, text + "output x").explain();
   size_t code = 0;
   for (const Explanation::Step& step : plan.steps) code += step.cuda.size();

@@ -113,7 +113,7 @@ def test_the_cpp_fragments(tmp_path, environment):
     )
     library = '"$(echo "$MESHFUSE_PREFIX"/lib*/libmeshfuse.so)"'
     run(
-        f'c++ -std=c++20 -I"$MESHFUSE_PREFIX/include" all.cpp {library}\n'
+        f'c++ -std=c++23 -I"$MESHFUSE_PREFIX/include" all.cpp {library}\n'
         f"LD_LIBRARY_PATH=$(dirname {library}) ./a.out",
         tmp_path,
         environment,

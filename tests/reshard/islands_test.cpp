@@ -25,8 +25,7 @@ TEST(Islands, OnlyReshardsWithinThemAreDirect) {
   const Explanation plan = explain(fusion, {.transport = "peer", .ranks_per_host = 4});
   std::vector<bool> are_direct;
   for (const Explanation::Step& step : plan.steps) {
-    if (step.kind == "collective")
-      are_direct.push_back(step.reason.find("peers") != std::string::npos);
+    if (step.kind == "collective") are_direct.push_back(step.reason.contains("peers"));
   }
   EXPECT_THAT(are_direct, ElementsAre(true, false));
 }

@@ -6,8 +6,8 @@ namespace {
 std::string collectives(const std::string& shape, const std::string& from, const std::string& to,
                         int rank = 0) {
   const std::string text =
-      fmt::format("mesh m = (y: 2, x: 4)\nmesh one = (x: 1)\ninput a: f32{} on {}\noutput a on {}",
-                  shape, from, to);
+      formatted("mesh m = (y: 2, x: 4)\nmesh one = (x: 1)\ninput a: f32{} on {}\noutput a on {}",
+                shape, from, to);
   return collective_names(explain_text(text, 8, {}, rank));
 }
 
@@ -44,7 +44,7 @@ TEST(ReshardPlan, CountsPastThirtyTwoBits) {
 
 TEST(ReshardPlan, GoesWholeUnderALimitThatItsScratchFits) {
   for (const char* statements : {"output a on m[_, _]", "b = roll(a, 0, 1)\noutput b on m[x, _]"}) {
-    const Fusion fusion = Fusion::parse(fmt::format(
+    const Fusion fusion = Fusion::parse(formatted(
         "mesh m = (x: 8)\ninput a: f32[8192, 1024] on m[x, _] order(0, 1)\n{}", statements));
     EXPECT_EQ(step_names(explain(fusion, {.scratch_limit = 16384})), step_names(explain(fusion)));
   }

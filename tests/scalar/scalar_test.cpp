@@ -17,7 +17,7 @@ double evaluate(const std::string& expression, DType type, double a) {
   const Array input(type, {1});
   input.set(0, a);
   const Fusion fusion =
-      Fusion::parse(fmt::format("input a: {}[1]\nb = {}\noutput b", name_of(type), expression));
+      Fusion::parse(formatted("input a: {}[1]\nb = {}\noutput b", name_of(type), expression));
   return reference(fusion, {{"a", input}}).at("b").get(0).real();
 }
 
@@ -114,7 +114,7 @@ TEST(Promotion, FollowsPyTorch) {
       {"i8[]", "i64[]", "i64"}};
   for (const auto& row : rows) {
     const Explanation plan =
-        explain_text(fmt::format("input a: {}\ninput b: {}\nc = a + b\noutput c", row[0], row[1]));
+        explain_text(formatted("input a: {}\ninput b: {}\nc = a + b\noutput c", row[0], row[1]));
     EXPECT_EQ(name_of(plan.values.at("c").type), row[2]) << row[0] << " + " << row[1];
   }
   Fusion fusion;

@@ -26,7 +26,7 @@ TEST(Segment, CutsAtAnyValue) {
 TEST(Segment, CutsWhereIndicesMultiply) {
   std::string text = "input x: i32[3, 3, 3, 3, 3, 3]\n";
   for (int round = 0; round < 30; ++round)
-    text += fmt::format("x = x + transpose(x, {}, {})\n", round % 6, (round + 1 + round / 6) % 6);
+    text += formatted("x = x + transpose(x, {}, {})\n", round % 6, (round + 1 + round / 6) % 6);
   EXPECT_THAT(kernels_in(text + "output x"), ::testing::AllOf(::testing::Gt(1), ::testing::Le(10)));
 }
 
@@ -34,14 +34,14 @@ TEST(Segment, CutsWhereIndicesMultiply) {
 int reads_of(const std::string& input, const Explanation& plan) {
   int count = 0;
   for (const Explanation::Step& step : plan.steps)
-    count += static_cast<int>(std::count(step.reads.begin(), step.reads.end(), input));
+    count += static_cast<int>(std::ranges::count(step.reads, input));
   return count;
 }
 
 TEST(Segment, ReducesOneInputSeveralWaysInOnePass) {
   for (const char* shape : {"[500, 300]", "[2, 4000000]"}) {
     for (const int dim : {0, 1}) {
-      const Explanation plan = explain_text(fmt::format(
+      const Explanation plan = explain_text(formatted(
           "input a: f32{0}\nb = sum(a, [{1}])\nc = max(a * a, [{1}])\nd = var(a, [{1}])\n"
           "e = argmin(a, {1})\nf = a + 1\noutput b\noutput c\noutput d\noutput e\noutput f",
           shape, dim));

@@ -37,7 +37,7 @@ Plan run_checked(const World& world, const std::string& text, const Sizes& sizes
     testing::run_checked(fusion, plan, testing::seeded_inputs(world, plan));
     return plan;
   } catch (const Error& error) {
-    throw Error(fmt::format("{}\nin the program\n{}", error.what(), text));
+    throw Error(formatted("{}\nin the program\n{}", error.what(), text));
   }
 }
 
@@ -109,8 +109,8 @@ Array iota_array(DType type, const Shape& shape) {
 
 std::string permutation_program(std::string_view type, const Numbers& shape,
                                 const std::vector<int>& dims) {
-  return fmt::format("input a: {}{}\nb = permute(a, {})\noutput b\n", type, bracketed(shape),
-                     bracketed(dims));
+  return formatted("input a: {}{}\nb = permute(a, {})\noutput b\n", type, bracketed(shape),
+                   bracketed(dims));
 }
 
 std::vector<int> Dice::permutation(size_t count) {
@@ -170,7 +170,7 @@ Layout Dice::layout(const Mesh& mesh, const Shape& shape) {
 Numbers owned_by_definition(const Layout& layout, int dim, int64_t extent,
                             const std::vector<int>& place) {
   Numbers owned(extent);
-  std::iota(owned.begin(), owned.end(), 0);
+  std::ranges::iota(owned, 0);
   for (const Split& split : layout.splits[dim]) {
     const int axis = layout.mesh->axis(split.axis);
     const std::vector<int> owner = owners(split, std::ssize(owned), layout.mesh->axis_size(axis));

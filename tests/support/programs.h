@@ -1,6 +1,5 @@
 #pragma once
 
-#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <meshfuse/meshfuse.h>
@@ -8,6 +7,8 @@
 #include <random>
 #include <string>
 #include <vector>
+
+#include "base/check.h"
 
 // What the tests share.
 namespace meshfuse {

@@ -1,8 +1,7 @@
 #include "cases.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <format>
 
 namespace meshfuse::command {
 namespace {
@@ -42,7 +41,7 @@ std::vector<Problem> problems_for(const Options& options, int ranks, bool on_hos
     throw UsageError("--mesh is for pencils, and no --shape has three sizes");
   for (const Grid& grid : options.grids) {
     if (int64_t{grid[0]} * grid[1] > ranks)
-      throw UsageError(fmt::format("--mesh {}: there are only {} ranks", crossed(grid), ranks));
+      throw UsageError(std::format("--mesh {}: there are only {} ranks", crossed(grid), ranks));
   }
   const std::vector<Shape> usual = on_host ? std::vector<Shape>{{1024, 1024}, {96, 96, 96}}
                                            : std::vector<Shape>{{8192, 8192}, {384, 384, 384}};

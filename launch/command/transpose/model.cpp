@@ -1,7 +1,7 @@
 // The cluster benchmark, predicted from the plans and the stated rates.
-#include <fmt/core.h>
 
 #include <algorithm>
+#include <format>
 #include <map>
 #include <utility>
 
@@ -59,7 +59,7 @@ void model_transposes(const Options& options) {
   if (launcher_rank().value_or(0) != 0) return;
   const int ranks = options.world.ranks > 0 ? options.world.ranks : kMostModelledRanks;
   if (ranks > kMostModelledRanks)
-    throw UsageError(fmt::format("--model goes up to {} ranks, not {}", kMostModelledRanks, ranks));
+    throw UsageError(std::format("--model goes up to {} ranks, not {}", kMostModelledRanks, ranks));
   std::vector<std::pair<Case, std::string>> cases;
   for (const std::string& transport :
        options.transports.empty() ? std::vector<std::string>{"auto"} : options.transports) {
@@ -72,7 +72,7 @@ void model_transposes(const Options& options) {
   }
   const Links& links = options.links;
   Report report(options,
-                fmt::format("Modelled, not measured: {} GPUs a host, each with {} GB/s of memory, "
+                std::format("Modelled, not measured: {} GPUs a host, each with {} GB/s of memory, "
                             "{} GB/s and {} us within its host, and {} GB/s and {} us to others",
                             options.ranks_per_host, links.memory, links.host, links.host_latency,
                             links.network, links.network_latency),

@@ -1,16 +1,16 @@
 #include "plain.h"
 
-#include <fmt/core.h>
 #include <mpi.h>
 
 #include <climits>
 #include <cmath>
+#include <format>
 
 namespace meshfuse::command {
 namespace {
 
 void check_mpi(int result, const char* call) {
-  if (result != MPI_SUCCESS) throw Error(fmt::format("{} failed with code {}", call, result));
+  if (result != MPI_SUCCESS) throw Error(std::format("{} failed with code {}", call, result));
 }
 
 double time_mpi(const World& world, const Case& test, int64_t block) {

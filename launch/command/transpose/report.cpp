@@ -1,9 +1,9 @@
 #include "report.h"
 
-#include <fmt/core.h>
-
 #include <cstring>
 #include <filesystem>
+#include <format>
+#include <print>
 
 namespace meshfuse::command {
 namespace {
@@ -39,9 +39,9 @@ std::string table_line(const Json& row, bool has_titles) {
     if (!row.contains(key)) continue;
     const std::string cell = has_titles ? title
                              : row[key].is_number_float()
-                                 ? fmt::format("{:.{}f}", row[key].get<double>(), digits)
+                                 ? std::format("{:.{}f}", row[key].get<double>(), digits)
                                  : text_of(row[key]);
-    line += line.empty() ? fmt::format("{:<{}}", cell, width) : fmt::format(" {:>{}}", cell, width);
+    line += line.empty() ? std::format("{:<{}}", cell, width) : std::format(" {:>{}}", cell, width);
   }
   return line;
 }
@@ -69,7 +69,7 @@ void save(const std::string& path, const std::optional<std::string>& text) {
   std::remove(partial.c_str());
   if (!is_saved)
     throw UsageError(
-        fmt::format("--csv: cannot write {}: {}", path, std::generic_category().message(cause)));
+        std::format("--csv: cannot write {}: {}", path, std::generic_category().message(cause)));
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ Report::Report(const Options& options, std::string hardware, size_t total)
     : options_(options), hardware_(std::move(hardware)), total_(total) {
   if (!options.csv.empty()) save(options.csv, std::nullopt);
   if (!options.json)
-    fmt::print("{}.{}\n", hardware_, options.model ? "" : " Every result is verified bit for bit.");
+    std::println("{}.{}", hardware_, options.model ? "" : " Every result is verified bit for bit.");
 }
 
 void Report::announce(const std::string& work) const {
@@ -86,15 +86,15 @@ void Report::announce(const std::string& work) const {
       std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - start_)
           .count();
   if (seconds >= 5)
-    fmt::print(stderr, "[{}/{}, {} s] {}\n", rows_.size() + 1, total_, seconds, work);
+    std::println(stderr, "[{}/{}, {} s] {}", rows_.size() + 1, total_, seconds, work);
 }
 
 void Report::add(Json row) {
   row["scaling"] = options_.scaling;
   row["modelled"] = options_.model;
   row["hardware"] = hardware_;
-  if (!options_.json && rows_.empty()) fmt::print("{}\n", table_line(row, true));
-  if (!options_.json) fmt::print("{}\n", table_line(row, false));
+  if (!options_.json && rows_.empty()) std::println("{}", table_line(row, true));
+  if (!options_.json) std::println("{}", table_line(row, false));
   std::fflush(stdout);
   rows_.push_back(std::move(row));
 }
@@ -107,9 +107,9 @@ void Report::add_trial(const Problem& problem, const Trial& trial, bool is_best)
                      {"microseconds", trial.microseconds},
                      {"chosen", is_best}});
   if (options_.json) return;
-  fmt::print("{} {} {} on {} by {}: {:.1f} us\n", is_best ? "Chose" : "  not",
-             name_of(problem.type), crossed(problem.shape), crossed(trial.grid), trial.transport,
-             trial.microseconds);
+  std::println("{} {} {} on {} by {}: {:.1f} us", is_best ? "Chose" : "  not",
+               name_of(problem.type), crossed(problem.shape), crossed(trial.grid), trial.transport,
+               trial.microseconds);
 }
 
 void Report::finish() {
@@ -118,7 +118,7 @@ void Report::finish() {
   for (const Library& library : options_.model ? std::vector<Library>() : libraries()) {
     if (library.version.empty()) continue;
     versions[library.name] = library.version;
-    listed += fmt::format("; {} {}", library.name, library.version);
+    listed += std::format("; {} {}", library.name, library.version);
   }
   if (options_.json) {
     Json json = {{"ok", true},
@@ -127,11 +127,11 @@ void Report::finish() {
                  {"versions", versions}};
     if (options_.autotune) json["trials"] = trials_;
     json["results"] = rows_;
-    fmt::print("{}\n", json.dump(2));
+    std::println("{}", json.dump(2));
   } else {
     if (rows_[0].contains("plain"))
-      fmt::print("Plain is {}, of the same bytes.\n", text_of(rows_[0]["plain"]));
-    fmt::print("{}\n", listed);
+      std::println("Plain is {}, of the same bytes.", text_of(rows_[0]["plain"]));
+    std::println("{}", listed);
   }
   if (options_.csv.empty()) return;
   std::string text;

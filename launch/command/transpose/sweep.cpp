@@ -1,9 +1,9 @@
 // The cluster benchmark, measured.
-#include <fmt/core.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <format>
 
 #include "plain.h"
 #include "report.h"
@@ -38,7 +38,7 @@ void verify(const Case& test, const Plan& plan, const Tensor& input) {
       }
     });
     if (wrong >= 0)
-      throw Error(fmt::format("{} of {}: element {} of the result is wrong", test.name,
+      throw Error(std::format("{} of {}: element {} of the result is wrong", test.name,
                               crossed(test.shape), wrong.load()));
   });
 }
@@ -56,7 +56,7 @@ class Sweep {
                     ? 1
                     : problem.grids.size() * std::max<size_t>(options.transports.size(), 1));
     const std::string hardware =
-        fmt::format("{}, on {} host(s)", world.description(), world.host_count());
+        std::format("{}, on {} host(s)", world.description(), world.host_count());
     world.agree([&] {
       if (world.rank() == 0) report_.emplace(options, hardware, total);
     });
@@ -85,7 +85,7 @@ class Sweep {
   void run_tuned(const Problem& problem) {
     const auto work = [&](const Grid& grid) {
       if (report_)
-        report_->announce(fmt::format("trying {} on {}", crossed(problem.shape), crossed(grid)));
+        report_->announce(std::format("trying {} on {}", crossed(problem.shape), crossed(grid)));
       std::vector<Fusion> fusions;
       for (const Case& test : cases_for(problem, grid)) fusions.push_back(test.fusion);
       return fusions;
@@ -100,7 +100,7 @@ class Sweep {
   void run(const World& world, const Problem& problem, const Grid& grid) {
     for (const Case& test : cases_for(problem, grid)) {
       if (report_)
-        report_->announce(fmt::format("{} {} {} on {} by {}", test.name, name_of(test.type),
+        report_->announce(std::format("{} {} {} on {} by {}", test.name, name_of(test.type),
                                       crossed(test.shape), crossed(grid), world.transport()));
       Json row = measured(world, test);
       world.barrier();

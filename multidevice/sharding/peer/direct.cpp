@@ -68,20 +68,16 @@ bool stays_on_islands(const Layout& from, const Layout& to, const Islands& islan
   const std::vector<int> origin(mesh.axes().size());
   const bool is_one_mesh = mesh == *to.mesh;
   std::vector<int> axes = is_one_mesh ? changed_axes(from, to) : sequence(origin.size());
-  for (const int axis : resolves(from, to) ? partial_axes(from) : std::vector<int>())
-    axes.push_back(axis);
-  bool stays = true;
+  if (resolves(from, to)) axes.append_range(partial_axes(from));
   for (const Mesh* each : {&mesh, &*to.mesh}) {
-    const size_t count = each->axes().size();
-    for_each_place(*each, sequence(count), std::vector<int>(count),
-                   [&](const std::vector<int>& place) {
-                     std::vector<int> first = is_one_mesh ? place : origin;
-                     for (const int axis : axes) first[axis] = 0;
-                     stays = stays && islands.first_ranks[each->rank_at(place)] ==
-                                          islands.first_ranks[mesh.rank_at(first)];
-                   });
+    for (const std::vector<int>& place : places_along(*each, sequence(each->axes().size()))) {
+      std::vector<int> first = is_one_mesh ? place : origin;
+      for (const int axis : axes) first[axis] = 0;
+      if (islands.first_ranks[each->rank_at(place)] != islands.first_ranks[mesh.rank_at(first)])
+        return false;
+    }
   }
-  return stays;
+  return true;
 }
 
 }  // namespace

@@ -146,7 +146,7 @@ Storage DirectRouter::pull_addends(Side& side) {
   if (group.ranks.empty()) return {};
   for (const int peer : group.ranks) side.peers |= uint64_t{1} << islands_->numbers[peer];
   const int64_t count = std::ssize(group.ranks);
-  const int64_t own = std::ranges::find(group.ranks, rank_) - group.ranks.begin();
+  const int64_t own = position_of(group.ranks, rank_);
   const bool all_get_all = group.results.size() == 1;
   const Overlap& result = group.results[all_get_all ? 0 : own];
   const int64_t moved = (count - 1) * result.elements();

@@ -32,7 +32,7 @@ class Followers {
     std::set<ValueId> waiting;
     for (ValueId id = move;
          !users_[id].contains(id) && !graph_[id].cut && placed.size() < kMostOpsPassed;) {
-      waiting.insert(users_[id].begin(), users_[id].end());
+      waiting.insert_range(users_[id]);
       if (waiting.empty()) break;
       id = waiting.extract(waiting.begin()).value();
       std::optional<Placement> placement = placed_after(id, placed);

@@ -27,12 +27,12 @@ constexpr int64_t kMostCachedBytes = int64_t{512} << 20;
   X(nvrtcVersion)
 // clang-format on
 
-MF_LAZY_LIBRARY(nvrtc, MF_NVRTC_FUNCTIONS, fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000),
+MF_LAZY_LIBRARY(nvrtc, MF_NVRTC_FUNCTIONS, formatted("libnvrtc.so.{}", CUDA_VERSION / 1000),
                 "kernels for a GPU need NVRTC")
 
 void check(nvrtcResult result, const char* call) {
   if (result != NVRTC_SUCCESS)
-    throw Error(fmt::format("{} failed: {}", call, nvrtc().nvrtcGetErrorString(result)));
+    throw Error(formatted("{} failed: {}", call, nvrtc().nvrtcGetErrorString(result)));
 }
 
 #define MF_NVRTC(name, ...) check(nvrtc().name(__VA_ARGS__), #name)
@@ -49,8 +49,8 @@ std::string run_nvrtc(const std::string& source, const std::vector<const char*>&
     MF_NVRTC(nvrtcGetProgramLogSize, program, &size);
     std::string log(size, '\0');
     MF_NVRTC(nvrtcGetProgramLog, program, log.data());
-    throw Error(fmt::format("NVRTC cannot compile a kernel with {}: {}\n{}", options[0],
-                            nvrtc().nvrtcGetErrorString(result), log.c_str()));
+    throw Error(formatted("NVRTC cannot compile a kernel with {}: {}\n{}", options[0],
+                          nvrtc().nvrtcGetErrorString(result), log.c_str()));
   }
   MF_NVRTC(nvrtcGetCUBINSize, program, &size);
   std::string binary(size, '\0');
@@ -60,11 +60,11 @@ std::string run_nvrtc(const std::string& source, const std::vector<const char*>&
 
 Binary load_or_compile(const std::string& source, int architecture) {
   static DiskCache cache(environment::cache_folder(), kMostCachedBytes);
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = formatted("--gpu-architecture=sm_{}", architecture);
   // Without contraction, a result does not depend on which ops share a kernel.
   const std::vector<const char*> options = {target.c_str(), "--std=c++17", "--minimal",
                                             "--fmad=false", "--disable-warnings"};
-  const std::string key = fmt::format("NVRTC {} {}\n{}", nvrtc_version(), join(options), source);
+  const std::string key = formatted("NVRTC {} {}\n{}", nvrtc_version(), join(options), source);
   std::optional<std::string> binary = cache.find(key);
   if (!binary) cache.store(key, binary.emplace(run_nvrtc(source, options)));
   return std::make_shared<std::string>(std::move(*binary));
@@ -76,7 +76,7 @@ std::string nvrtc_version() {
   int major = 0;
   int minor = 0;
   MF_NVRTC(nvrtcVersion, &major, &minor);
-  return fmt::format("{}.{}", major, minor);
+  return formatted("{}.{}", major, minor);
 }
 
 Binary compile_cuda(const std::string& source, int architecture) {

@@ -22,12 +22,12 @@ constexpr size_t kMostOwnBytes = size_t{1} << 20;
   X(cublasLtMatrixLayoutSetAttribute) X(cublasLtGetVersion)
 // clang-format on
 
-MF_LAZY_LIBRARY(library, MF_CUBLAS_FUNCTIONS, fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
+MF_LAZY_LIBRARY(library, MF_CUBLAS_FUNCTIONS, formatted("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
                 "matmul on a GPU needs cuBLASLt")
 
 void check(cublasStatus_t status, const char* call) {
   if (status != CUBLAS_STATUS_SUCCESS)
-    throw Error(fmt::format("{} failed: {}", call, library().cublasLtGetStatusString(status)));
+    throw Error(formatted("{} failed: {}", call, library().cublasLtGetStatusString(status)));
 }
 
 #define MF_CUBLAS(name, ...) check(library().name(__VA_ARGS__), #name)
@@ -37,7 +37,7 @@ void check(cublasStatus_t status, const char* call) {
 class Cublas : NotCopied {
  public:
   explicit Cublas(Device& owner) : device(owner) { MF_CUBLAS(cublasLtCreate, &handle); }
-  ~Cublas() {
+  ~Cublas() {  // NOLINT(bugprone-exception-escape): the library is loaded by now.
     if (library().cublasLtDestroy(handle) != CUBLAS_STATUS_SUCCESS)
       notice("cublasLtDestroy failed");
   }
@@ -128,8 +128,8 @@ class CublasProduct : public LoadedCall {
     MF_CUBLAS(cublasLtMatmulAlgoGetHeuristic, cublas_->handle, &operation_, &b_, &a_, &c_, &c_,
               &preference, 1, &best, &found);
     if (found == 0) {
-      throw Error(fmt::format("cuBLASLt has no algorithm for {} {}x{} by {}x{}", name_of(gemm.type),
-                              gemm.m, gemm.k, gemm.k, gemm.n));
+      throw Error(formatted("cuBLASLt has no algorithm for {} {}x{} by {}x{}", name_of(gemm.type),
+                            gemm.m, gemm.k, gemm.k, gemm.n));
     }
     algorithm_ = best.algo;
     workspace_bytes_ = best.workspaceSize;
@@ -154,7 +154,7 @@ class CublasProduct : public LoadedCall {
 
 std::string cublas_version() {
   const size_t version = library().cublasLtGetVersion();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  return formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 std::shared_ptr<LoadedCall> load_on_cublas(Device& device, const Gemm& gemm,

@@ -155,7 +155,7 @@ class CudaDevice : public Device {
     check_cuda(is_pooled
                    ? cuda_driver().cuMemAllocFromPoolAsync(&address, bytes, context_->pool, stream)
                    : cuda_driver().cuMemAlloc(&address, bytes),
-               fmt::format("allocating {} bytes on the GPU", bytes).c_str());
+               formatted("allocating {} bytes on the GPU", bytes).c_str());
     if (stream != context_->stream) MF_CUDA(cuStreamSynchronize, stream);
     return {pointer_to(address), [context = context_, is_pooled](std::byte* pointer) {
               context->enter_to_release();
@@ -279,7 +279,7 @@ std::string driver_version() {
   if (cuda_driver().gpus == 0) throw Error(cuda_driver().problem);
   int version = 0;
   MF_CUDA(cuDriverGetVersion, &version);
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+  return formatted("{}.{}", version / 1000, version % 1000 / 10);
 }
 
 std::vector<Gpu> describe_gpus() {

@@ -23,12 +23,12 @@ constexpr int kAlignment = 256;
 
 void check(cudnnStatus_t status, const char* call) {
   if (status != CUDNN_STATUS_SUCCESS)
-    throw Error(fmt::format("{} failed: {}", call, fe::detail::get_error_string(status)));
+    throw Error(formatted("{} failed: {}", call, fe::detail::get_error_string(status)));
 }
 
 void check(fe::error_t result, const char* action) {
   if (result.is_bad())
-    throw Error(fmt::format("cuDNN cannot {} attention: {}", action, result.get_message()));
+    throw Error(formatted("cuDNN cannot {} attention: {}", action, result.get_message()));
 }
 
 // A tensor's id is its position among the call's arguments, from 1.
@@ -105,9 +105,9 @@ class GraphBuilder {
 void load_cudnn() {
   static std::once_flag once;
   std::call_once(once, [] {
-    const SharedLibrary library(fmt::format("libcudnn.so.{}", CUDNN_MAJOR));
+    const SharedLibrary library(formatted("libcudnn.so.{}", CUDNN_MAJOR));
     if (!library.is_loaded())
-      throw Error(fmt::format("attention in 16 bits on a GPU needs cuDNN: {}", library.problem()));
+      throw Error(formatted("attention in 16 bits on a GPU needs cuDNN: {}", library.problem()));
     fe::cudnn_dlhandle = library.handle();
   });
 }
@@ -183,7 +183,7 @@ class CudnnAttention : public LoadedCall {
 std::string cudnn_version() {
   load_cudnn();
   const size_t version = fe::detail::get_backend_version();
-  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  return formatted("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 std::shared_ptr<Cudnn> make_cudnn(Device& device) {

@@ -14,7 +14,7 @@ namespace {
   X(cufftXtExec) X(cufftXtMakePlanMany) X(cufftGetVersion)
 // clang-format on
 
-MF_LAZY_LIBRARY(cufft, MF_CUFFT_FUNCTIONS, fmt::format("libcufft.so.{}", CUFFT_VER_MAJOR),
+MF_LAZY_LIBRARY(cufft, MF_CUFFT_FUNCTIONS, formatted("libcufft.so.{}", CUFFT_VER_MAJOR),
                 "a Fourier transform on a GPU needs cuFFT")
 
 #define MF_CUFFT(name, ...) check(cufft().name(__VA_ARGS__), #name)
@@ -65,11 +65,11 @@ class CufftTransform : public LoadedCall {
  private:
   void check(cufftResult result, const char* call) const {
     if (result == CUFFT_SUCCESS) return;
-    throw Error(fmt::format("{} failed for {} transform(s) of {} {} elements: {}", call,
-                            form_.batch, form_.length, name_of(form_.operand.type),
-                            result == CUFFT_ALLOC_FAILED
-                                ? "out of memory"
-                                : fmt::format("cufftResult {}", static_cast<int>(result))));
+    throw Error(formatted("{} failed for {} transform(s) of {} {} elements: {}", call, form_.batch,
+                          form_.length, name_of(form_.operand.type),
+                          result == CUFFT_ALLOC_FAILED
+                              ? "out of memory"
+                              : formatted("cufftResult {}", static_cast<int>(result))));
   }
 
   Device& device_;
@@ -83,7 +83,7 @@ class CufftTransform : public LoadedCall {
 std::string cufft_version() {
   int version = 0;
   if (cufft().cufftGetVersion(&version) != CUFFT_SUCCESS) throw Error("cufftGetVersion failed");
-  return fmt::format("{}.{}.{}", version / 1000, version / 100 % 10, version % 100);
+  return formatted("{}.{}.{}", version / 1000, version / 100 % 10, version % 100);
 }
 
 std::shared_ptr<LoadedCall> load_on_cufft(Device& device, const Fourier& form,

@@ -10,7 +10,7 @@ namespace {
 std::string describe(const CudaDriver& driver, CUresult result, const char* call) {
   const char* text = nullptr;
   if (driver.cuGetErrorString(result, &text) != CUDA_SUCCESS) text = "unknown error";
-  return fmt::format("{} failed: {} ({})", call, text, static_cast<int>(result));
+  return formatted("{} failed: {} ({})", call, text, static_cast<int>(result));
 }
 
 }  // namespace

@@ -302,8 +302,7 @@ INLINE uint4 load_line(const uint4* at) { uint4 r; asm volatile(LOAD_LINE ".v4.u
 std::string prelude_for(const std::string& code) {
   std::string helpers;
   for (auto helper = std::rbegin(kHelpers); helper != std::rend(kHelpers); ++helper) {
-    if (code.find(helper->name) != std::string::npos ||
-        helpers.find(helper->name) != std::string::npos) {
+    if (code.contains(helper->name) || helpers.contains(helper->name)) {
       helpers.insert(0, helper->source);
     }
   }

@@ -33,9 +33,9 @@ class Printer {
   std::string source() {
     // These are in the source because kernels are cached by it.
     if (kernel_.resident_blocks > 0)
-      line(fmt::format("// At most {} blocks on a multiprocessor", kernel_.resident_blocks));
+      line(formatted("// At most {} blocks on a multiprocessor", kernel_.resident_blocks));
     if (!kernel_.shared.empty())
-      line(fmt::format("// {} bytes of shared memory", kernel_.shared_bytes()));
+      line(formatted("// {} bytes of shared memory", kernel_.shared_bytes()));
     if (kernel_.cluster > 1) assembly("barrier.cluster.arrive.relaxed.aligned;");
     const bool holds_back = kernel_.shares_gpu && (kernel_.opens || kernel_.closes);
     line("follow_previous_kernel();");
@@ -43,8 +43,8 @@ class Printer {
     if (!kernel_.shared.empty()) line("extern __shared__ __align__(128) u8 shared[];");
     for (size_t i = 0; i < kernel_.shared.size(); ++i) {
       const Kernel::SharedArray& array = kernel_.shared[i];
-      line(fmt::format("{0}* const s{1} = ({0}*)(shared + {2});", cuda_type(array.type), i,
-                       array.byte_offset));
+      line(formatted("{0}* const s{1} = ({0}*)(shared + {2});", cuda_type(array.type), i,
+                     array.byte_offset));
     }
     // Sections return, and the meeting must be closed all the same.
     if (kernel_.opens) {
@@ -54,9 +54,9 @@ class Printer {
     }
     for (const Instruction& instruction : kernel_.code) print(instruction);
     if (kernel_.meets()) line("}();");
-    if (kernel_.closes) line(fmt::format("close_as_grid(meeting, {});", kernel_.opens));
-    const std::string code = fmt::format("extern \"C\" __global__ void {} {}(\n    {}) {{\n{}}}\n",
-                                         attributes(), kKernelName, parameters(), body_);
+    if (kernel_.closes) line(formatted("close_as_grid(meeting, {});", kernel_.opens));
+    const std::string code = formatted("extern \"C\" __global__ void {} {}(\n    {}) {{\n{}}}\n",
+                                       attributes(), kKernelName, parameters(), body_);
     return prelude_for(code) + "\n" + code;
   }
 
@@ -73,10 +73,9 @@ class Printer {
   };
 
   std::string attributes() const {
-    std::string text = fmt::format("__launch_bounds__({}", kernel_.threads);
-    if (kernel_.least_resident_blocks > 0)
-      text += fmt::format(", {}", kernel_.least_resident_blocks);
-    if (kernel_.cluster > 1) text += fmt::format(") __cluster_dims__({}, 1, 1", kernel_.cluster);
+    std::string text = formatted("__launch_bounds__({}", kernel_.threads);
+    if (kernel_.least_resident_blocks > 0) text += formatted(", {}", kernel_.least_resident_blocks);
+    if (kernel_.cluster > 1) text += formatted(") __cluster_dims__({}, 1, 1", kernel_.cluster);
     return text + ")";
   }
 
@@ -84,12 +83,12 @@ class Printer {
   std::string parameters() const {
     std::vector<std::string> list;
     for (const Kernel::Buffer& buffer : kernel_.buffers) {
-      list.push_back(buffer.is_window ? fmt::format("const i64* b{}", list.size())
-                                      : fmt::format("{}{}* b{}", buffer.written ? "" : "const ",
-                                                    cuda_type(buffer.type), list.size()));
+      list.push_back(buffer.is_window ? formatted("const i64* b{}", list.size())
+                                      : formatted("{}{}* b{}", buffer.written ? "" : "const ",
+                                                  cuda_type(buffer.type), list.size()));
     }
     for (size_t i = 0; i < kernel_.arguments.size(); ++i)
-      list.push_back(fmt::format("{} a{}", name_of(kernel_.arguments[i]), i));
+      list.push_back(formatted("{} a{}", name_of(kernel_.arguments[i]), i));
     if (kernel_.has(Opcode::Table)) list.emplace_back("const i64* table");
     if (kernel_.has(Opcode::Report)) list.emplace_back("longlong2* fault");
     if (kernel_.meets()) list.emplace_back("const __grid_constant__ Meeting meeting");
@@ -99,7 +98,7 @@ class Printer {
   void line(const std::string& text) { body_.append("  ").append(text).append("\n"); }
 
   void assembly(std::string_view code) {
-    line(fmt::format(R"(asm volatile("{}" ::: "memory");)", code));
+    line(formatted(R"(asm volatile("{}" ::: "memory");)", code));
   }
   const std::string& text(Register reg) const { return values_[reg].text; }
 
@@ -122,31 +121,31 @@ class Printer {
           values_[instruction.result] = {"(" + text(instruction.result) + ")"};
         return;
       case Opcode::Argument:
-        values_[instruction.result] = {fmt::format("a{}", instruction.slot)};
+        values_[instruction.result] = {formatted("a{}", instruction.slot)};
         return;
       case Opcode::Window:
-        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
-        return line(fmt::format("const auto r{} = window_at<{}>(b{}, {});", instruction.result,
-                                cuda_type(kernel_.buffers[instruction.slot].type), instruction.slot,
-                                text(instruction.operands[0])));
+        values_[instruction.result] = {formatted("r{}", instruction.result)};
+        return line(formatted("const auto r{} = window_at<{}>(b{}, {});", instruction.result,
+                              cuda_type(kernel_.buffers[instruction.slot].type), instruction.slot,
+                              text(instruction.operands[0])));
       case Opcode::Load: return load(instruction);
       case Opcode::Realign: return realign(instruction);
       case Opcode::Store: return store(instruction);
       case Opcode::Report:
-        return line(fmt::format("{}*fault = {{{}, {}}};", guard(instruction),
-                                text(instruction.operands[0]), text(instruction.operands[1])));
+        return line(formatted("{}*fault = {{{}, {}}};", guard(instruction),
+                              text(instruction.operands[0]), text(instruction.operands[1])));
       case Opcode::Section:
         open_.push_back(instruction.opcode);
         return line(guard(instruction) + "{");
       case Opcode::If:
         open_.push_back(instruction.opcode);
-        return line(fmt::format("if ({}) {{", text(instruction.operands[0])));
+        return line(formatted("if ({}) {{", text(instruction.operands[0])));
       case Opcode::Loop:
         open_.push_back(instruction.opcode);
-        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        values_[instruction.result] = {formatted("r{}", instruction.result)};
         line("#pragma unroll 1");
-        return line(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", name_of(instruction.type),
-                                text(instruction.result), text(instruction.operands[0])));
+        return line(formatted("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", name_of(instruction.type),
+                              text(instruction.result), text(instruction.operands[0])));
       case Opcode::End:
         line(open_.back() == Opcode::Section ? "return; }" : "}");
         return open_.pop_back();
@@ -159,22 +158,22 @@ class Printer {
       case Opcode::ClusterBarrier:
         return assembly("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;");
       case Opcode::Variable:
-        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
-        return line(fmt::format("{} {} = {};", cuda_type(instruction.type),
-                                text(instruction.result), text(instruction.operands[0])));
+        values_[instruction.result] = {formatted("r{}", instruction.result)};
+        return line(formatted("{} {} = {};", cuda_type(instruction.type), text(instruction.result),
+                              text(instruction.operands[0])));
       case Opcode::Assign:
         return line(
-            fmt::format("{} = {};", text(instruction.operands[0]), text(instruction.operands[1])));
+            formatted("{} = {};", text(instruction.operands[0]), text(instruction.operands[1])));
       default:
-        values_[instruction.result] = {fmt::format("r{}", instruction.result)};
+        values_[instruction.result] = {formatted("r{}", instruction.result)};
         if (instruction.opcode == Opcode::Cast &&
             kernel_.registers[instruction.operands[0]] == DType::F32 &&
             (instruction.type == DType::F16 || instruction.type == DType::BF16)) {
           values_[instruction.result].unrounded = text(instruction.operands[0]);
         }
         values_[instruction.result].may_be_negated = may_be_negated(instruction);
-        line(fmt::format("const {} r{} = {};", cuda_type(instruction.type), instruction.result,
-                         expression(instruction)));
+        line(formatted("const {} r{} = {};", cuda_type(instruction.type), instruction.result,
+                       expression(instruction)));
     }
   }
 
@@ -195,49 +194,49 @@ class Printer {
     const auto operand = [&](size_t i) { return text(instruction.operands[i]); };
     const bool wide = instruction.type == DType::I64;
     const auto infix = [&](std::string_view op) {
-      return fmt::format("{}{} {} {}", wide ? "(i64)" : "", operand(0), op, operand(1));
+      return formatted("{}{} {} {}", wide ? "(i64)" : "", operand(0), op, operand(1));
     };
     switch (instruction.opcode) {
       case Opcode::Thread: return "threadIdx.x";
       case Opcode::Block: return "blockIdx.x";
       case Opcode::Search:
-        return fmt::format("search(table + {}, {}, {})", operand(1), operand(2), operand(0));
-      case Opcode::Table: return fmt::format("table[{}]", operand(0));
+        return formatted("search(table + {}, {}, {})", operand(1), operand(2), operand(0));
+      case Opcode::Table: return formatted("table[{}]", operand(0));
       case Opcode::Merge:
-        return fmt::format("merge_bits<{}>({}, {})", cuda_type(instruction.type), operand(0),
-                           operand(1));
-      case Opcode::Wrap: return fmt::format("wrap_id({}, {})", operand(0), operand(1));
+        return formatted("merge_bits<{}>({}, {})", cuda_type(instruction.type), operand(0),
+                         operand(1));
+      case Opcode::Wrap: return formatted("wrap_id({}, {})", operand(0), operand(1));
       case Opcode::NonNegative: return operand(0) + " >= 0";
       case Opcode::Shuffle:
-        return fmt::format("shuffle<{}>({}, {})", cuda_type(instruction.type), operand(0),
-                           instruction.slot);
+        return formatted("shuffle<{}>({}, {})", cuda_type(instruction.type), operand(0),
+                         instruction.slot);
       case Opcode::Philox:
-        return fmt::format("philox({}, {}, {})", operand(0), operand(1), operand(2));
+        return formatted("philox({}, {}, {})", operand(0), operand(1), operand(2));
       case Opcode::Add: return infix("+");
       case Opcode::Multiply: return infix("*");
       case Opcode::ShiftRight: return infix(">>");
       case Opcode::BitAnd: return infix("&");
       case Opcode::BitOr: return infix("|");
       case Opcode::Minimum:
-        return fmt::format("pick<{2}>({0} < {1}, {0}, {1})", operand(0), operand(1),
-                           name_of(instruction.type));
+        return formatted("pick<{2}>({0} < {1}, {0}, {1})", operand(0), operand(1),
+                         name_of(instruction.type));
       case Opcode::Divide:
-        return fmt::format("({0}){1} / ({0}){2}", wide ? "u64" : "u32", operand(0), operand(1));
+        return formatted("({0}){1} / ({0}){2}", wide ? "u64" : "u32", operand(0), operand(1));
       case Opcode::MultiplyShift:
-        return fmt::format("(u64)(u32){} * (u32){} >> {}", operand(0), operand(1), operand(2));
+        return formatted("(u64)(u32){} * (u32){} >> {}", operand(0), operand(1), operand(2));
       case Opcode::Cast:
         return spell_cast(kernel_.registers[instruction.operands[0]], instruction.type, operand(0));
       case Opcode::Select:
         if (is_floating(instruction.type))
-          return fmt::format("{} ? {} : {}", operand(0), operand(1), operand(2));
-        return fmt::format("pick<{}>({}, {}, {})", cuda_type(instruction.type), operand(0),
-                           operand(1), operand(2));
+          return formatted("{} ? {} : {}", operand(0), operand(1), operand(2));
+        return formatted("pick<{}>({}, {}, {})", cuda_type(instruction.type), operand(0),
+                         operand(1), operand(2));
       default: break;
     }
     MF_ASSERT(instruction.opcode == Opcode::Compute);
     if (instruction.type == DType::I32 && is_extreme(instruction) &&
         !has_negated_operand(instruction))
-      return fmt::format("{}({}, {})", instruction.op->name.substr(0, 3), operand(0), operand(1));
+      return formatted("{}({}, {})", instruction.op->name.substr(0, 3), operand(0), operand(1));
     const std::string_view pattern = instruction.op->cuda(instruction.type);
     std::string spelled;
     for (size_t i = 0; i < pattern.size(); ++i) {
@@ -253,54 +252,54 @@ class Printer {
   }
 
   std::string guard(const Instruction& instruction) const {
-    return instruction.guard == kNone ? "" : fmt::format("if ({} >= 0) ", text(instruction.guard));
+    return instruction.guard == kNone ? "" : formatted("if ({} >= 0) ", text(instruction.guard));
   }
 
   std::string pointer(const Place& place) const {
     std::string base = place.window != kNone
                            ? text(place.window)
-                           : fmt::format("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
+                           : formatted("{}{}", place.shared ? 's' : 'b', place.buffers[0]);
     if (place.shared && place.selector != kNone)
-      base = fmt::format("in_block({}, {})", base, text(place.selector));
+      base = formatted("in_block({}, {})", base, text(place.selector));
     for (size_t i = 1; i < place.buffers.size(); ++i) {
-      base = fmt::format("({} == {} ? b{} : {})", text(place.selector), i, place.buffers[i], base);
+      base = formatted("({} == {} ? b{} : {})", text(place.selector), i, place.buffers[i], base);
     }
-    return fmt::format("{} + {}", base, text(place.address));
+    return formatted("{} + {}", base, text(place.address));
   }
 
   // The last two arguments of the helpers that may move only some lanes, or nothing.
   std::string lane_bounds(const Instruction& instruction) const {
     if (instruction.head == kNone && instruction.tail == kNone) return "";
-    return fmt::format(
+    return formatted(
         "{}, {}", instruction.head == kNone ? "0" : text(instruction.head),
         instruction.tail == kNone ? std::to_string(instruction.width - 1) : text(instruction.tail));
   }
 
   void load(const Instruction& instruction) {
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
-    const std::string name = fmt::format("v{}", instruction.result);
+    const std::string name = formatted("v{}", instruction.result);
     // A loop that streams through memory will want the rest of each cache line.
-    const bool streams = std::ranges::count(open_, Opcode::Loop) > 0 && !instruction.place.shared &&
+    const bool streams = contains(open_, Opcode::Loop) && !instruction.place.shared &&
                          instruction.place.window == kNone && !has_lookups_ &&
                          size_of(instruction.type) * instruction.width > 1;
-    const std::string value = fmt::format("{}((const {}*)({}))", streams ? "load_line" : "*", type,
-                                          pointer(instruction.place));
+    const std::string value = formatted("{}((const {}*)({}))", streams ? "load_line" : "*", type,
+                                        pointer(instruction.place));
     std::vector<std::string> whole;
     if (instruction.head != kNone) whole.push_back(text(instruction.head) + " >= 0");
     if (instruction.tail != kNone)
-      whole.push_back(fmt::format("{} >= {}", text(instruction.tail), instruction.width - 1));
+      whole.push_back(formatted("{} >= {}", text(instruction.tail), instruction.width - 1));
     const std::string happens =
         instruction.guard == kNone ? "true" : text(instruction.guard) + " >= 0";
     if (!whole.empty()) {
-      line(fmt::format("{0} {1} = {{}}; if ({2} && {3}) {1} = {4};", type, name, happens,
-                       join(whole, " && "), value));
-      cut_vectors_.emplace_back(fmt::format("({} && !({}))", happens, join(whole, " && ")),
-                                fmt::format("{} = load_lanes<{}>({}, {});", name, type,
-                                            pointer(instruction.place), lane_bounds(instruction)));
+      line(formatted("{0} {1} = {{}}; if ({2} && {3}) {1} = {4};", type, name, happens,
+                     join(whole, " && "), value));
+      cut_vectors_.emplace_back(formatted("({} && !({}))", happens, join(whole, " && ")),
+                                formatted("{} = load_lanes<{}>({}, {});", name, type,
+                                          pointer(instruction.place), lane_bounds(instruction)));
     } else if (instruction.guard != kNone) {
-      line(fmt::format("{0} {1} = {{}}; if ({2}) {1} = {3};", type, name, happens, value));
+      line(formatted("{0} {1} = {{}}; if ({2}) {1} = {3};", type, name, happens, value));
     } else {
-      line(fmt::format("const {} {} = {};", type, name, value));
+      line(formatted("const {} {} = {};", type, name, value));
     }
     unpack(instruction, name);
   }
@@ -309,9 +308,9 @@ class Printer {
   // between loads keeps them from being in flight together.
   void finish_loads() {
     if (!cut_vectors_.empty()) {
-      line(fmt::format("if ({}) {{",
-                       join(cut_vectors_, " | ", [](const auto& cut) { return cut.first; })));
-      for (const auto& [is_cut, load] : cut_vectors_) line(fmt::format("  if {} {}", is_cut, load));
+      line(formatted("if ({}) {{",
+                     join(cut_vectors_, " | ", [](const auto& cut) { return cut.first; })));
+      for (const auto& [is_cut, load] : cut_vectors_) line(formatted("  if {} {}", is_cut, load));
       line("}");
     }
     for (const std::string& realignment : realignments_) line(realignment);
@@ -321,11 +320,11 @@ class Printer {
 
   void realign(const Instruction& instruction) {
     const Register* operands = instruction.operands.data();
-    const std::string name = fmt::format("v{}", instruction.result);
-    realignments_.push_back(fmt::format("const uint4 {} = realign<{}>({}, {}, {});", name,
-                                        size_of(instruction.type), vector_of(instruction, operands),
-                                        vector_of(instruction, operands + instruction.width),
-                                        text(instruction.operands.back())));
+    const std::string name = formatted("v{}", instruction.result);
+    realignments_.push_back(formatted("const uint4 {} = realign<{}>({}, {}, {});", name,
+                                      size_of(instruction.type), vector_of(instruction, operands),
+                                      vector_of(instruction, operands + instruction.width),
+                                      text(instruction.operands.back())));
     unpack(instruction, name);
   }
 
@@ -340,8 +339,8 @@ class Printer {
         element.words.push_back(bytes <= 4 ? name : name + "." + "xyzw"[word]);
       }
       element.text = size >= 4 ? from_words(instruction.type, element.words.data())
-                               : fmt::format("({})({} >> {})", cuda_type(instruction.type),
-                                             element.words[0], 8 * element.byte);
+                               : formatted("({})({} >> {})", cuda_type(instruction.type),
+                                           element.words[0], 8 * element.byte);
     }
   }
 
@@ -354,8 +353,8 @@ class Printer {
     // One instruction rounds two floats and packs them.
     if (const std::string& low = values_[elements[0]].unrounded;
         count == 2 && !low.empty() && !values_[elements[1]].unrounded.empty()) {
-      return {fmt::format("two_{}({}, {})", name_of(kernel_.registers[elements[0]]), low,
-                          values_[elements[1]].unrounded)};
+      return {formatted("two_{}({}, {})", name_of(kernel_.registers[elements[0]]), low,
+                        values_[elements[1]].unrounded)};
     }
     Value low = pack(elements, count / 2, size);
     const Value high = pack(elements + count / 2, count / 2, size);
@@ -364,7 +363,7 @@ class Printer {
     int selector = 0;
     for (int i = 0; i < half; ++i)
       selector |= (low.byte + i) << (4 * i) | (4 + high.byte + i) << (4 * (half + i));
-    return {fmt::format("__byte_perm({}, {}, {:#x})", low.text, high.text, selector)};
+    return {formatted("__byte_perm({}, {}, {:#x})", low.text, high.text, selector)};
   }
 
   std::string vector_of(const Instruction& instruction, const Register* elements) const {
@@ -376,41 +375,41 @@ class Printer {
       if (size < 4) {
         const Value packed = pack(elements + lane, per_word, size);
         words.push_back(packed.byte == 0 ? packed.text
-                                         : fmt::format("{} >> {}", packed.text, 8 * packed.byte));
+                                         : formatted("{} >> {}", packed.text, 8 * packed.byte));
       } else if (value.words.empty()) {
         append_words(instruction.type, value.text, words);
       } else {
-        words.insert(words.end(), value.words.begin(), value.words.end());
+        words.append_range(value.words);
       }
     }
     const std::string_view type = vector_type(size * instruction.width);
-    return words.size() == 1 ? fmt::format("({})({})", type, words[0])
-                             : fmt::format("{}{{{}}}", type, join(words));
+    return words.size() == 1 ? formatted("({})({})", type, words[0])
+                             : formatted("{}{{{}}}", type, join(words));
   }
 
   void store(const Instruction& instruction) {
     if (instruction.op != nullptr) {
-      return line(fmt::format("{}atomicMax({}, {});", guard(instruction),
-                              pointer(instruction.place), text(instruction.operands[0])));
+      return line(formatted("{}atomicMax({}, {});", guard(instruction), pointer(instruction.place),
+                            text(instruction.operands[0])));
     }
     const std::string_view type = vector_type(size_of(instruction.type) * instruction.width);
     const std::string value = vector_of(instruction, instruction.operands.data());
     const std::string bounds = lane_bounds(instruction);
     line(guard(instruction) +
-         (bounds.empty() ? fmt::format("*({}*)({}) = {};", type, pointer(instruction.place), value)
-                         : fmt::format("store_lanes({}, {}, {});", pointer(instruction.place),
-                                       value, bounds)));
+         (bounds.empty()
+              ? formatted("*({}*)({}) = {};", type, pointer(instruction.place), value)
+              : formatted("store_lanes({}, {}, {});", pointer(instruction.place), value, bounds)));
   }
 
   void copy(const Instruction& instruction) {
     const std::string bounds = lane_bounds(instruction);
     // With no branch between them, plain loads are all in flight together, and a little faster.
     if (copies_are_unguarded_) {
-      return line(fmt::format("*({0}*)({1}) = __ldcg((const {0}*)({2}));",
-                              vector_type(size_of(instruction.type) * instruction.width),
-                              pointer(instruction.target), pointer(instruction.place)));
+      return line(formatted("*({0}*)({1}) = __ldcg((const {0}*)({2}));",
+                            vector_type(size_of(instruction.type) * instruction.width),
+                            pointer(instruction.target), pointer(instruction.place)));
     }
-    line(fmt::format(
+    line(formatted(
         "{}{}<{}>({}, {}{});", guard(instruction), bounds.empty() ? "copy_async" : "copy_lanes",
         vector_type(size_of(instruction.type) * instruction.width), pointer(instruction.target),
         pointer(instruction.place), bounds.empty() ? "" : ", " + bounds));

@@ -1,7 +1,5 @@
 #include "device/cuda/spelling.h"
 
-#include <fmt/core.h>
-
 #include <array>
 
 namespace meshfuse {
@@ -24,14 +22,14 @@ std::string_view vector_type(int bytes) {
 
 std::string from_words(DType type, const std::string* words) {
   switch (type) {
-    case DType::F32: return fmt::format("__uint_as_float({})", words[0]);
-    case DType::I64: return fmt::format("(i64)((u64){} << 32 | {})", words[1], words[0]);
-    case DType::F64: return fmt::format("__hiloint2double({}, {})", words[1], words[0]);
+    case DType::F32: return formatted("__uint_as_float({})", words[0]);
+    case DType::I64: return formatted("(i64)((u64){} << 32 | {})", words[1], words[0]);
+    case DType::F64: return formatted("__hiloint2double({}, {})", words[1], words[0]);
     case DType::C64:
     case DType::C128:
-      return fmt::format("{}{{{}, {}}}", name_of(type), from_words(part_type(type), words),
-                         from_words(part_type(type), words + size_of(type) / 8));
-    default: return fmt::format("(i32){}", words[0]);
+      return formatted("{}{{{}, {}}}", name_of(type), from_words(part_type(type), words),
+                       from_words(part_type(type), words + size_of(type) / 8));
+    default: return formatted("(i32){}", words[0]);
   }
 }
 
@@ -50,37 +48,36 @@ void append_words(DType type, const std::string& value, std::vector<std::string>
 std::string spell_constant(DType type, const Number& number) {
   if (const auto* integer = std::get_if<int64_t>(&number);
       integer != nullptr && type == DType::I32) {
-    return fmt::format(*integer == INT32_MIN ? fmt::runtime("(i32){}") : fmt::runtime("{}"),
-                       *integer);
+    return formatted("{}{}", *integer == INT32_MIN ? "(i32)" : "", *integer);
   }
   std::array<uint32_t, 4> bits{};
   write_number(type, number, reinterpret_cast<std::byte*>(bits.data()));
-  if (size_of(type) < 4) return fmt::format("({}){}", cuda_type(type), bits[0]);
+  if (size_of(type) < 4) return formatted("({}){}", cuda_type(type), bits[0]);
   std::array<std::string, 4> words;
-  for (size_t i = 0; i < bits.size(); ++i) words.at(i) = fmt::format("{:#x}u", bits.at(i));
+  for (size_t i = 0; i < bits.size(); ++i) words.at(i) = formatted("{:#x}u", bits.at(i));
   return from_words(type, words.data());
 }
 
 std::string spell_cast(DType from, DType to, const std::string& value) {
   if (from == to) return value;
   if (category_of(from) == Category::Complex) {
-    if (to == DType::Bool) return fmt::format("(u8)({0}.re != 0 || {0}.im != 0)", value);
+    if (to == DType::Bool) return formatted("(u8)({0}.re != 0 || {0}.im != 0)", value);
     if (category_of(to) == Category::Complex) {
-      return fmt::format("{0}{{({1}){2}.re, ({1}){2}.im}}", name_of(to), name_of(part_type(to)),
-                         value);
+      return formatted("{0}{{({1}){2}.re, ({1}){2}.im}}", name_of(to), name_of(part_type(to)),
+                       value);
     }
     return spell_cast(part_type(from), to, value + ".re");
   }
-  if (from == DType::Bool) return spell_cast(DType::I32, to, fmt::format("(i32)({} != 0)", value));
+  if (from == DType::Bool) return spell_cast(DType::I32, to, formatted("(i32)({} != 0)", value));
   if (is_narrow_float(from))
-    return spell_cast(DType::F32, to, fmt::format("{}_to_f32({})", name_of(from), value));
-  if (is_narrow_float(to)) return fmt::format("f32_to_{}((f32){})", name_of(to), value);
-  if (to == DType::Bool) return fmt::format("(u8)({} != 0)", value);
+    return spell_cast(DType::F32, to, formatted("{}_to_f32({})", name_of(from), value));
+  if (is_narrow_float(to)) return formatted("f32_to_{}((f32){})", name_of(to), value);
+  if (to == DType::Bool) return formatted("(u8)({} != 0)", value);
   if (category_of(to) == Category::Complex)
-    return fmt::format("{}{{({}){}, 0}}", name_of(to), name_of(part_type(to)), value);
+    return formatted("{}{{({}){}, 0}}", name_of(to), name_of(part_type(to)), value);
   if (is_floating(from) && !is_floating(to))
-    return fmt::format("({})to_integer({})", name_of(to), value);
-  return fmt::format("({}){}", name_of(to), value);
+    return formatted("({})to_integer({})", name_of(to), value);
+  return formatted("({}){}", name_of(to), value);
 }
 
 }  // namespace meshfuse

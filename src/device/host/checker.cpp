@@ -7,7 +7,7 @@ namespace meshfuse {
 namespace {
 
 std::string describe(bool shared, int buffer, int64_t address) {
-  return fmt::format("element {} of {} {}", address, shared ? "shared array" : "buffer", buffer);
+  return formatted("element {} of {} {}", address, shared ? "shared array" : "buffer", buffer);
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Checker::Checker(const Kernel& kernel, const Launch& launch)
 }
 
 void Checker::fail(int thread, const std::string& fault) const {
-  throw Error(fmt::format("host executor: {} (block {}, thread {})", fault, block_, thread));
+  throw Error(formatted("host executor: {} (block {}, thread {})", fault, block_, thread));
 }
 
 void Checker::start_block(int64_t block) {
@@ -40,8 +40,8 @@ void Checker::barrier(int arrived, bool of_cluster) {
   if (arrived == 0) return;
   if (arrived < kernel_.threads * kernel_.cluster) {
     throw Error(
-        fmt::format("host executor: deadlock: only {} of block {}'s {} threads reach a barrier",
-                    arrived, block_, kernel_.threads * kernel_.cluster));
+        formatted("host executor: deadlock: only {} of block {}'s {} threads reach a barrier",
+                  arrived, block_, kernel_.threads * kernel_.cluster));
   }
   ++epoch_;
   if (of_cluster) cluster_epoch_ = epoch_;
@@ -61,18 +61,18 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
             : launch_.buffers[own_buffer(touch.buffer)];
     if (touch.address + touch.first < bounds.begin || touch.address + touch.last > bounds.end) {
       fail(touch.thread,
-           fmt::format("out of bounds: {} elements at {}, which holds {} to {}",
-                       touch.last - touch.first,
-                       describe(place.shared, touch.buffer, touch.address + touch.first),
-                       bounds.begin, bounds.end - 1));
+           formatted("out of bounds: {} elements at {}, which holds {} to {}",
+                     touch.last - touch.first,
+                     describe(place.shared, touch.buffer, touch.address + touch.first),
+                     bounds.begin, bounds.end - 1));
     }
     const int64_t start = touch.address * size +
                           (place.shared ? kernel_.shared[touch.buffer / kernel_.cluster].byte_offset
                            : place.window != kNone ? 0
                                                    : reinterpret_cast<intptr_t>(bounds.pointer));
     if (start % bytes != 0) {
-      fail(touch.thread, fmt::format("misaligned: {} bytes at {}", bytes,
-                                     describe(place.shared, touch.buffer, touch.address)));
+      fail(touch.thread, formatted("misaligned: {} bytes at {}", bytes,
+                                   describe(place.shared, touch.buffer, touch.address)));
     }
     if (place.shared) {
       in_warp.resize(touch.thread % kWarpSize, -1);
@@ -88,7 +88,7 @@ void Checker::inspect(const Place& place, const Instruction& instruction,
       counts_.bank_conflicts +=
           std::max(0, shared_memory_passes(in_warp, bytes) - std::max(1, bytes / 4));
     } else {
-      std::sort(in_warp.begin(), in_warp.end());
+      std::ranges::sort(in_warp);
       (writes ? counts_.sectors_written : counts_.sectors_read) +=
           std::unique(in_warp.begin(), in_warp.end()) - in_warp.begin();
     }
@@ -131,9 +131,9 @@ bool Checker::read(bool shared, int buffer, int64_t address, int thread) {
   Cell* element = cell(shared, buffer, address);
   if (element == nullptr) return true;
   if (races_with(element->writer, thread)) {
-    fail(thread, fmt::format("race: it reads {}, which block {}, thread {} writes",
-                             describe(shared, buffer, address), element->writer.block,
-                             element->writer.thread));
+    fail(thread, formatted("race: it reads {}, which block {}, thread {} writes",
+                           describe(shared, buffer, address), element->writer.block,
+                           element->writer.thread));
   }
   if (races_with(element->reader, thread)) {
     element->reader.thread = -1;
@@ -146,17 +146,16 @@ bool Checker::read(bool shared, int buffer, int64_t address, int thread) {
 void Checker::write(bool shared, int buffer, int64_t address, int thread, bool defined) {
   Cell* element = cell(shared, buffer, address);
   if (element == nullptr)
-    fail(thread,
-         fmt::format("it writes {}, which is read-only", describe(shared, buffer, address)));
+    fail(thread, formatted("it writes {}, which is read-only", describe(shared, buffer, address)));
   for (const Visit* visit : {&element->writer, &element->reader}) {
     if (!races_with(*visit, thread)) continue;
-    fail(thread, fmt::format("race: it writes {}, which another thread of block {} {}",
-                             describe(shared, buffer, address), visit->block,
-                             visit == &element->writer ? "writes" : "reads"));
+    fail(thread, formatted("race: it writes {}, which another thread of block {} {}",
+                           describe(shared, buffer, address), visit->block,
+                           visit == &element->writer ? "writes" : "reads"));
   }
   if (!shared && !defined && !excused_) {
-    fail(thread, fmt::format("it stores a value read from unwritten memory to {}",
-                             describe(shared, buffer, address)));
+    fail(thread, formatted("it stores a value read from unwritten memory to {}",
+                           describe(shared, buffer, address)));
   }
   if (!shared && element->writer.block < 0) ++written_[own_buffer(buffer)];
   element->writer = {block_, epoch_, thread};
@@ -166,7 +165,7 @@ void Checker::write(bool shared, int buffer, int64_t address, int thread, bool d
 MemoryCounts Checker::finish() const {
   for (size_t i = 0; i < written_.size(); ++i) {
     if (written_[i] == launch_.buffers[i].writes || launch_.buffers[i].writes < 0) continue;
-    throw Error(fmt::format(
+    throw Error(formatted(
         "host executor: output not written as planned: {} elements of buffer {}, where {} were due",
         written_[i], i, launch_.buffers[i].writes));
   }

@@ -67,8 +67,8 @@ class BlockExecutor {
     for (const Instruction& instruction : kernel.code) {
       const bool same = instruction.opcode != Opcode::Block &&
                         instruction.opcode < Opcode::Shuffle &&
-                        std::all_of(instruction.operands.begin(), instruction.operands.end(),
-                                    [&](Register operand) { return fixed[operand]; });
+                        std::ranges::all_of(
+                            instruction.operands, [&](Register operand) { return fixed[operand]; });
       if (same) {
         fixed[instruction.result] = true;
         step(instruction);
@@ -144,7 +144,7 @@ class BlockExecutor {
 
   // A constant, a cast or an op, for all threads at once. T is the operands' kind of number.
   template <class T>
-  void compute(const Instruction& instruction, ScalarForm<T> ScalarOp::*form) {
+  void compute(const Instruction& instruction, ScalarForm<T> ScalarOp::* form) {
     auto& [a, b] = std::get<std::array<std::vector<T>, 2>>(columns_);
     const auto pitch = [](DType type) { return type == DType::C128 ? 16 : 8; };
     const auto read = [&](Register reg, std::vector<T>& column) {

@@ -14,8 +14,8 @@ namespace {
 
 void check(bool succeeded, const char* call) {
   if (!succeeded) {
-    throw Error(fmt::format("{} failed for shared memory: {}", call,
-                            std::generic_category().message(errno)));
+    throw Error(
+        formatted("{} failed for shared memory: {}", call, std::generic_category().message(errno)));
   }
 }
 
@@ -36,7 +36,7 @@ class File : NotCopied {
 std::string inode_at(const std::string& path) {
   struct stat status = {};
   check(stat(path.c_str(), &status) == 0, "stat");
-  return fmt::format("{}:{}", status.st_dev, status.st_ino);
+  return formatted("{}:{}", status.st_dev, status.st_ino);
 }
 
 struct Unmap {
@@ -48,7 +48,7 @@ struct Unmap {
   std::shared_ptr<File> file;
 };
 
-std::byte* mapped(const File& file, int64_t bytes) {
+std::byte* map_file(const File& file, int64_t bytes) {
   void* const memory =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
   check(memory != MAP_FAILED, "mmap");
@@ -60,22 +60,22 @@ std::byte* mapped(const File& file, int64_t bytes) {
 std::shared_ptr<std::byte> allocate_shared_memory(int64_t bytes) {
   // The kernel would grant any size, and kill the process that used it.
   if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES))
-    throw Error(fmt::format("cannot allocate {} bytes of host memory", bytes));
+    throw Error(formatted("cannot allocate {} bytes of host memory", bytes));
   const auto file = std::make_shared<File>(memfd_create("meshfuse", MFD_CLOEXEC), "memfd_create");
   check(ftruncate(file->descriptor(), bytes) == 0, "ftruncate");
-  return {mapped(*file, bytes), Unmap{bytes, file}};
+  return {map_file(*file, bytes), Unmap{bytes, file}};
 }
 
 std::string handle_of_shared_memory(const std::shared_ptr<std::byte>& memory) {
   const std::string path =
-      fmt::format("/proc/{}/fd/{}", getpid(), std::get_deleter<Unmap>(memory)->file->descriptor());
+      formatted("/proc/{}/fd/{}", getpid(), std::get_deleter<Unmap>(memory)->file->descriptor());
   return inode_at(path) + path;
 }
 
 std::shared_ptr<std::byte> map_shared_memory(const std::string& handle, int64_t bytes) {
   const std::string path = handle.c_str() + handle.find('/');
   if (!handle.starts_with(inode_at(path) + "/")) throw Error(path + " is not the peer's memory");
-  return {mapped(File(open(path.c_str(), O_RDWR | O_CLOEXEC), "open"), bytes),
+  return {map_file(File(open(path.c_str(), O_RDWR | O_CLOEXEC), "open"), bytes),
           Unmap{bytes, nullptr}};
 }
 

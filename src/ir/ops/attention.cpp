@@ -18,7 +18,7 @@ bool is_gradient(const Node& node) { return node.operands.size() > kOutput; }
 void check_heads(const std::vector<Size>& q, const std::vector<Size>& k,
                  const std::vector<Size>& v) {
   const std::string shapes =
-      fmt::format("q {}, k {} and v {}", bracketed(q), bracketed(k), bracketed(v));
+      formatted("q {}, k {} and v {}", bracketed(q), bracketed(k), bracketed(v));
   MF_USER_CHECK(q.size() == 4 && k.size() == 4 && v.size() == 4,
                 "{} must each be [batch, heads, tokens, width]", shapes);
   MF_USER_CHECK(may_be_equal(q[0], k[0]) && may_be_equal(q[3], k[3]),
@@ -229,33 +229,26 @@ void write_out_attention(Node& node, const GraphPointer& graph, const Layout& /*
 std::vector<Op> attention_ops() {
   using enum Parameter::Kind;
   const Parameter causal = {"causal", Integer, 0};
-  return {{.name = "attention",
-           .kind = OpKind::Deferred,
-           .parameters = {{"q"},
-                          {"k"},
-                          {"v"},
-                          causal,
-                          {.name = "scale", .is_optional = true},
-                          {.name = "lengths", .is_optional = true}},
-           .infer = infer_attention,
-           .evaluate = evaluate_attention,
-           .expand = expand_attention,
-           .gradient = attention_gradient,
-           .write_out = write_out_attention},
-          {.name = "attention_grad",
-           .kind = OpKind::Deferred,
-           .parameters = {{"q"},
-                          {"k"},
-                          {"v"},
-                          causal,
-                          {"scale"},
-                          {"lengths"},
-                          {"output"},
-                          {"adjoint"},
-                          {"operand", Integer}},
-           .infer = infer_attention,
-           .evaluate = evaluate_attention,
-           .write_out = write_out_attention},
+  const Parameter scale = {.name = "scale", .is_optional = true};
+  const Parameter lengths = {.name = "lengths", .is_optional = true};
+  const Op forward = {.name = "attention",
+                      .kind = OpKind::Deferred,
+                      .parameters = {{"q"}, {"k"}, {"v"}, causal, scale, lengths},
+                      .infer = infer_attention,
+                      .evaluate = evaluate_attention,
+                      .gradient = attention_gradient,
+                      .expand = expand_attention,
+                      .write_out = write_out_attention};
+  Op backward = {"attention_grad",
+                 OpKind::Deferred,
+                 {{"q"}, {"k"}, {"v"}, causal, {"scale"}, {"lengths"}},
+                 infer_attention};
+  backward.parameters.insert(backward.parameters.end(),
+                             {{"output"}, {"adjoint"}, {"operand", Integer}});
+  backward.evaluate = evaluate_attention;
+  backward.write_out = write_out_attention;
+  return {forward,
+          backward,
           {"<attention>", OpKind::Attention, {{"operands", Tensors}, causal, {"result", Integer}}}};
 }
 

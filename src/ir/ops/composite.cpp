@@ -20,10 +20,8 @@ std::vector<Value> random_words(const GraphPointer& graph, const Arguments& argu
   const std::vector<Size>& shape = arguments.integers[0];
   const Value stream =
       apply(graph, find_op("random_bits"), {arguments.tensors, {{elements_of(shape), count}}});
-  std::vector<Value> words;
-  for (const int word : sequence(count))
-    words.push_back(reshape(slice(stream, 1, word, word + 1), shape));
-  return words;
+  return mapped(sequence(count),
+                [&](int word) { return reshape(slice(stream, 1, word, word + 1), shape); });
 }
 
 // In [0, 1), from as many bits as `type` holds exactly. f64 takes two words.

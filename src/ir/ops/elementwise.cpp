@@ -148,7 +148,7 @@ std::optional<Value> elementwise_gradient(const Pullback& at) {
     parser.define(std::string(named->first),
                   is_widened ? as_type(value, arithmetic_type(at.node.common)) : value);
   }
-  const Value term = parser.value();
+  Value term = parser.value();
   for (ValueId id = first; id < at.graph().size(); ++id) term.graph()->nodes[id].source.clear();
   return term;
 }
@@ -251,8 +251,8 @@ std::vector<Op> elementwise_ops() {
     if (scalar.rule == TypeRule::MakeComplex) parameters = {{"re"}, {"im"}};
     parameters.resize(scalar.arity);
     ops.push_back({scalar.name, OpKind::Elementwise, parameters, infer_elementwise,
-                   broadcast_factors, evaluate_elementwise, &scalar});
-    ops.back().gradient = elementwise_gradient;
+                   broadcast_factors, evaluate_elementwise, elementwise_gradient});
+    ops.back().scalar = &scalar;
   }
   return ops;
 }

@@ -137,8 +137,8 @@ std::vector<Op> fourier_ops() {
               .parameters = std::move(parameters),
               .infer = infer_transform,
               .evaluate = evaluate_transform,
-              .expand = expand_transform,
               .gradient = transform_gradient,
+              .expand = expand_transform,
               .write_out = write_out_transform};
   };
   return {row("fft", {{"a"}, dim}),

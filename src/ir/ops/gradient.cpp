@@ -89,18 +89,17 @@ Value expand_grad(const GraphPointer& graph, const Op& /*op*/, const Arguments& 
   std::map<ValueId, std::optional<ValueId>>& known = graph->adjoints[loss.id()];
   if (known.empty()) known[loss.id()] = full_like(loss, 1).id();
   const auto users = ways(*graph, a.id(), loss.id());
-  for (auto entry = users.rbegin(); entry != users.rend(); ++entry) {
-    if (known.contains(entry->first)) continue;
+  for (const auto& entry : std::views::reverse(users)) {
+    if (known.contains(entry.first)) continue;
     std::optional<Value> total;
-    for (const auto& [user, position] : entry->second) {
+    for (const auto& [user, position] : entry.second) {
       const std::optional<ValueId> adjoint = known.at(user);
       const auto term =
           adjoint ? pulled_back({graph, user}, {graph, *adjoint}, position) : std::nullopt;
       if (term) total = total ? *total + *term : *term;
     }
-    known[entry->first] =
-        total ? std::optional(pinned_like(*total, Node((*graph)[entry->first])).id())
-              : std::nullopt;
+    known[entry.first] =
+        total ? std::optional(pinned_like(*total, Node((*graph)[entry.first])).id()) : std::nullopt;
   }
   const auto found = known.find(a.id());
   const Value result = found != known.end() && found->second

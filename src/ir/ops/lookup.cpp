@@ -108,24 +108,15 @@ std::string bad_id_message(const std::string& site, int64_t id, int64_t extent) 
   // It looks up its start, less the extent if that is negative, so that none counts from the end.
   if (site.ends_with("update_slice"))
     return bad_start_message(site, id < 0 ? id + extent : id, extent - 1);
-  return fmt::format("{}: id {} is out of range for a dimension of size {}", site, id, extent);
+  return formatted("{}: id {} is out of range for a dimension of size {}", site, id, extent);
 }
 
 std::vector<Op> lookup_ops() {
   const std::vector<Parameter> parameters = {{"a"}, {"dim", Parameter::Kind::Integer}, {"ids"}};
-  const auto row = [&](std::string_view name, auto infer, auto factors, auto evaluate,
-                       auto gradient) {
-    return Op{.name = name,
-              .kind = OpKind::Lookup,
-              .parameters = parameters,
-              .infer = infer,
-              .factors = factors,
-              .evaluate = evaluate,
-              .gradient = gradient};
-  };
-  return {row("index_select", infer_index_select, index_select_factors, evaluate_index_select,
-              index_select_gradient),
-          row("gather", infer_gather, gather_factors, evaluate_gather, gather_gradient)};
+  return {{"index_select", OpKind::Lookup, parameters, infer_index_select, index_select_factors,
+           evaluate_index_select, index_select_gradient},
+          {"gather", OpKind::Lookup, parameters, infer_gather, gather_factors, evaluate_gather,
+           gather_gradient}};
 }
 
 }  // namespace meshfuse

@@ -164,10 +164,8 @@ int contracted_dim(const Node& node, const Graph& graph, size_t operand) {
 
 std::vector<Op> matmul_ops() {
   const auto row = [](std::string_view name, std::vector<Parameter> parameters) {
-    return Op{name,         OpKind::Matmul, std::move(parameters),
-              infer_matmul, matmul_factors, evaluate_matmul,
-              nullptr,      nullptr,        expand_matmul,
-              nullptr,      matmul_gradient};
+    return Op{name,           OpKind::Matmul,  std::move(parameters), infer_matmul,
+              matmul_factors, evaluate_matmul, matmul_gradient,       expand_matmul};
   };
   return {row("matmul", {{"a"}, {"b"}}),
           row("linear", {{"x"}, {"w"}, {.name = "bias", .is_optional = true}})};

@@ -38,7 +38,7 @@ const Op& find_op(std::string_view name) {
   if (const auto found = table.find(name); found != table.end()) return found->second;
   std::vector<std::string> known;
   for (const auto& row : table) known.emplace_back(row.first);
-  throw UsageError(fmt::format("unknown op '{}'{}", name, suggestion(name, known)));
+  throw UsageError(formatted("unknown op '{}'{}", name, suggestion(name, known)));
 }
 
 std::string_view called_op(const Node& node, const Graph& graph) {
@@ -51,7 +51,7 @@ std::string_view called_op(const Node& node, const Graph& graph) {
 }
 
 Size unknown_size(const Graph& graph, size_t dim) {
-  return Size(fmt::format("unknown_{}_of_value_{}", dim, graph.size()));
+  return Size(formatted("unknown_{}_of_value_{}", dim, graph.size()));
 }
 
 bool checked_flag(std::string_view name, const Size& flag) {

@@ -91,17 +91,17 @@ struct Op {
   /// Fills `result` from whole operands, for the reference evaluator.
   void (*evaluate)(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                    const Array& result) = nullptr;
-  const ScalarOp* scalar = nullptr;
-  Resizing (*resize)(const Node& node, const Graph& graph) = nullptr;
-  /// What a call adds to the graph, if not just one node of this op.
-  Value (*expand)(const GraphPointer& graph, const Op& op, const Arguments& arguments) = nullptr;
-  Value (*decompose)(const Node& node, const std::vector<Value>& operands,
-                     const Rows& rows) = nullptr;
   /// One operand's term of the adjoint, or none if that is zero.
   std::optional<Value> (*gradient)(const Pullback& at) = nullptr;
+  /// What a call adds to the graph, if not just one node of this op.
+  Value (*expand)(const GraphPointer& graph, const Op& op, const Arguments& arguments) = nullptr;
   /// Makes it a node of another op, after adding what that needs. `layout` is where a Statistic's
   /// operand will be.
   void (*write_out)(Node& node, const GraphPointer& graph, const Layout& layout) = nullptr;
+  const ScalarOp* scalar = nullptr;
+  Resizing (*resize)(const Node& node, const Graph& graph) = nullptr;
+  Value (*decompose)(const Node& node, const std::vector<Value>& operands,
+                     const Rows& rows) = nullptr;
 };
 
 inline bool is_library_call(const Node& node) {

@@ -147,7 +147,7 @@ void evaluate_top(const Node& node, const Graph& graph, const std::vector<Array>
   const int64_t inner = row_major_strides(result.shape())[dim];
   for_each_line(operands[0], {dim}, [&](int64_t position, const Line& line) {
     std::vector<int64_t> order(line.size());
-    std::iota(order.begin(), order.end(), 0);
+    std::ranges::iota(order, 0);
     std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
       if (!is_floating(line.array.type()))
         return std::get<int64_t>(line.number(i)) > std::get<int64_t>(line.number(j));
@@ -290,8 +290,8 @@ std::vector<Op> ordering_ops() {
                   .infer = infer_top,
                   .factors = reduce_factors,
                   .evaluate = evaluate_top,
-                  .expand = expand_top,
                   .gradient = top_gradient,
+                  .expand = expand_top,
                   .write_out = write_out_top};
   Op positions = top;
   positions.name = "argtopk";
@@ -303,8 +303,8 @@ std::vector<Op> ordering_ops() {
            .infer = infer_cumsum,
            .factors = broadcast_factors,
            .evaluate = evaluate_cumsum,
-           .expand = expand_reduce,
            .gradient = cumsum_gradient,
+           .expand = expand_reduce,
            .write_out = write_out_cumsum}};
 }
 

@@ -88,13 +88,12 @@ Value expand_reduce(const GraphPointer& graph, const Op& op, const Arguments& ar
 
 std::vector<int> reduced_dims(const Node& node, const Graph& graph) {
   const std::vector<Size>& shape = graph[node.operands[0]].shape;
-  std::vector<int> dims;
-  for (const Size& dim : node.integers.empty() ? std::vector<Size>{-1} : node.integers[0])
-    dims.push_back(checked_dim(dim, shape));
+  std::vector<int> dims = mapped(node.integers.empty() ? std::vector<Size>{-1} : node.integers[0],
+                                 [&](const Size& dim) { return checked_dim(dim, shape); });
   while (sums_segments(node) && dims.size() < graph[node.operands[1]].shape.size())
     dims.push_back(dims.back() + 1);
-  std::sort(dims.begin(), dims.end());
-  MF_USER_CHECK(std::adjacent_find(dims.begin(), dims.end()) == dims.end(),
+  std::ranges::sort(dims);
+  MF_USER_CHECK(std::ranges::adjacent_find(dims) == dims.end(),
                 "{} lists a dimension of shape {} twice", bracketed(node.integers[0]),
                 bracketed(shape));
   return dims;
@@ -111,9 +110,9 @@ void infer_reduced_shape(Node& node, const Graph& graph) {
   const bool keepdim = node.integers.size() > 1 && checked_flag("keepdim", node.integers[1][0]);
   const std::vector<int> dims = reduced_dims(node, graph);
   node.shape = graph[node.operands[0]].shape;
-  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
-    node.shape[*dim] = 1;
-    if (!keepdim) node.shape.erase(node.shape.begin() + *dim);
+  for (const auto& dim : std::views::reverse(dims)) {
+    node.shape[dim] = 1;
+    if (!keepdim) node.shape.erase(node.shape.begin() + dim);
   }
 }
 
@@ -132,7 +131,7 @@ Factors reduce_factors(const Node& node, const Graph& graph, size_t operand) {
   Factors factors(count);
   int next = 0;
   for (const int dim : sequence(count)) {
-    const bool kept = !std::binary_search(dims.begin(), dims.end(), dim);
+    const bool kept = !std::ranges::binary_search(dims, dim);
     if (kept) factors[dim] = next;
     if (kept || node.shape.size() == count) ++next;
   }
@@ -159,34 +158,29 @@ Number identity_of(const ScalarOp& op, DType type) {
 }
 
 const Op& in_parts(const Op& reduction) {
-  return find_op(fmt::format("<{} in parts>", reduction.name));
+  return find_op(formatted("<{} in parts>", reduction.name));
 }
 
 std::vector<Op> reduce_ops() {
   using enum Parameter::Kind;
   const std::vector<Parameter> parameters = {{"a"}, {"dims", Integers}, {"keepdim", Integer, 0}};
   std::vector<Op> ops = {
-      {.name = "mean", .kind = OpKind::Composite, .parameters = parameters, .expand = expand_mean},
+      composite("mean", parameters, expand_mean),
       {"<own part>", OpKind::OwnPart, {{"a"}}, infer_own_part, broadcast_factors}};
   constexpr std::string_view kRows[][3] = {{"sum", "<sum in parts>", "add"},
                                            {"prod", "<prod in parts>", "mul"},
                                            {"max", "<max in parts>", "maximum"},
                                            {"min", "<min in parts>", "minimum"}};
   for (const auto& [name, name_in_parts, combiner] : kRows) {
-    Op op = {name,
-             OpKind::Reduce,
-             parameters,
-             infer_reduce,
-             reduce_factors,
-             evaluate_reduce,
-             &find_scalar_op(combiner)};
+    Op op = {name,           OpKind::Reduce,  parameters,      infer_reduce,
+             reduce_factors, evaluate_reduce, reduce_gradient, expand_reduce};
+    op.scalar = &find_scalar_op(combiner);
     ops.push_back(op);
-    ops.back().expand = expand_reduce;
-    ops.back().gradient = reduce_gradient;
     op.name = name_in_parts;
     op.kind = OpKind::ReduceParts;
     op.parameters.push_back({"parts", Integer});
     op.infer = infer_parts;
+    op.expand = nullptr;
     ops.push_back(op);
   }
   return ops;

@@ -105,9 +105,9 @@ template <Origin (*kOrigin)(const Node&, const std::vector<int64_t>& extents, in
 void evaluate_resize(const Node& node, const Graph& graph, const std::vector<Array>& operands,
                      const Array& result) {
   const int dim = dim_of(node, graph);
-  std::vector<int64_t> extents;
-  for (const Array& operand : operands)
-    extents.push_back(operand.shape().empty() ? 1 : operand.shape()[dim]);
+  const std::vector<int64_t> extents = mapped(operands, [&](const Array& operand) {
+    return operand.shape().empty() ? 1 : operand.shape()[dim];
+  });
   const int64_t extent = result.shape()[dim];
   const int64_t inner = row_major_strides(result.shape())[dim];
   if (result.elements() == 0) return;
@@ -189,10 +189,10 @@ std::vector<Op> resize_ops() {
   const Parameter dim = {"dim", Integer};
   const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto infer,
                       auto evaluate, auto resize) {
-    return Op{name,    OpKind::Resize, std::move(parameters),
-              infer,   resize_factors, evaluate,
-              nullptr, resize,         nullptr,
-              nullptr, resize_gradient};
+    Op op = {name,           OpKind::Resize, std::move(parameters), infer,
+             resize_factors, evaluate,       resize_gradient};
+    op.resize = resize;
+    return op;
   };
   return {
       row("slice", {{"a"}, dim, {"start", Integer}, {"stop", Integer}, {"step", Integer, 1}},

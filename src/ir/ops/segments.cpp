@@ -93,17 +93,10 @@ std::optional<Value> segment_gradient(const Pullback& at) {
 std::vector<Op> segment_ops() {
   using enum Parameter::Kind;
   const Parameter dim = {"dim", Integer};
-  const Op whole = {"segment_sum",
-                    OpKind::Segments,
-                    {{"a"}, dim, {"ids"}, {"count", Integer}},
-                    infer_segment_sum,
-                    segment_factors,
-                    evaluate_segment_sum,
-                    &find_scalar_op("add"),
-                    nullptr,
-                    expand_segment_sum,
-                    nullptr,
-                    segment_gradient};
+  const std::vector<Parameter> parameters = {{"a"}, dim, {"ids"}, {"count", Integer}};
+  Op whole = {"segment_sum",   OpKind::Segments,     parameters,       infer_segment_sum,
+              segment_factors, evaluate_segment_sum, segment_gradient, expand_segment_sum};
+  whole.scalar = &find_scalar_op("add");
   Op parts = whole;
   parts.name = "<segment_sum in parts>";
   parts.kind = OpKind::SegmentParts;

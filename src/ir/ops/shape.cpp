@@ -26,8 +26,7 @@ std::vector<int> permutation_of(const Node& node, const Node& operand) {
 void infer_permute(Node& node, const Graph& graph) {
   const Node& operand = graph[node.operands[0]];
   node.type = operand.type;
-  node.shape.clear();
-  for (const int dim : permutation_of(node, operand)) node.shape.push_back(operand.shape[dim]);
+  node.shape = picked(operand.shape, permutation_of(node, operand));
 }
 
 Factors permute_factors(const Node& node, const Graph& graph, size_t operand) {
@@ -77,9 +76,8 @@ std::optional<Value> reshape_gradient(const Pullback& at) {
 }
 
 std::optional<Value> permute_gradient(const Pullback& at) {
-  std::vector<int> back;
-  for (const std::optional<int>& dim : permute_factors(at.node, at.graph(), 0))
-    back.push_back(*dim);
+  const std::vector<int> back = mapped(permute_factors(at.node, at.graph(), 0),
+                                       [&](const std::optional<int>& dim) { return *dim; });
   return permute(at.adjoint, back);
 }
 
@@ -88,13 +86,13 @@ std::optional<Value> permute_gradient(const Pullback& at) {
 std::vector<Op> shape_ops() {
   using enum Parameter::Kind;
   const auto move = [](std::string_view name, std::vector<Parameter> parameters) {
-    return Op{.name = name,
-              .kind = OpKind::Move,
-              .parameters = std::move(parameters),
-              .infer = infer_permute,
-              .factors = permute_factors,
-              .evaluate = evaluate_permute,
-              .gradient = permute_gradient};
+    return Op{name,
+              OpKind::Move,
+              std::move(parameters),
+              infer_permute,
+              permute_factors,
+              evaluate_permute,
+              permute_gradient};
   };
   return {{.name = "reshape",
            .kind = OpKind::Reshape,

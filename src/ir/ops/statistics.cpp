@@ -233,10 +233,10 @@ std::vector<Op> statistic_ops() {
   const auto row = [](std::string_view name, std::vector<Parameter> parameters, auto expand,
                       auto infer, auto factors, auto evaluate, auto decompose,
                       decltype(Op::gradient) gradient = nullptr) {
-    return Op{name,      OpKind::Statistic, std::move(parameters),
-              infer,     factors,           evaluate,
-              nullptr,   nullptr,           expand,
-              decompose, gradient};
+    Op op = {name,  OpKind::Statistic, std::move(parameters), infer, factors, evaluate, gradient,
+             expand};
+    op.decompose = decompose;
+    return op;
   };
   const std::vector<Parameter> along = {{"a"}, {"dim", Integer}};
   return {

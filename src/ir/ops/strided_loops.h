@@ -81,8 +81,8 @@ struct Line {
 /// Combines `term(i)` for i from `begin` up to `end`, which are not equal, by halves: f64 results
 /// have no wider type to be checked in, so the error must not grow with the count.
 template <class Term, class Combine>
-auto fold(int64_t begin, int64_t end, const Term& term,
-          const Combine& combine) -> decltype(term(0)) {
+auto fold(int64_t begin, int64_t end, const Term& term, const Combine& combine)
+    -> decltype(term(0)) {
   if (end - begin == 1) return term(begin);
   const int64_t middle = begin + (end - begin) / 2;
   return combine(fold(begin, middle, term, combine), fold(middle, end, term, combine));

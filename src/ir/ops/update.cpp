@@ -75,7 +75,7 @@ void infer_update_slice(Node& node, const Graph& graph) {
   MF_USER_CHECK(
       first >= -extent && (first < 0 ? first + extent : first) <= extent - given[dim].value(),
       "{} elements{} do not fit in dimension {} of {}", given[dim].value(),
-      is_fixed ? fmt::format(" from {} on", first) : "", dim, bracketed(node.shape));
+      is_fixed ? formatted(" from {} on", first) : "", dim, bracketed(node.shape));
 }
 
 void evaluate_update_slice(const Node& node, const Graph& graph, const std::vector<Array>& operands,
@@ -213,7 +213,7 @@ std::optional<Value> index_put_gradient(const Pullback& at) {
 }  // namespace
 
 std::string bad_start_message(const std::string& site, int64_t start, int64_t last) {
-  return fmt::format("{}: start {} is out of range: b fits from 0 to {}", site, start, last);
+  return formatted("{}: start {} is out of range: b fits from 0 to {}", site, start, last);
 }
 
 std::pair<int, int> updated_dims(const Node& node) {
@@ -237,16 +237,16 @@ std::vector<Op> update_ops() {
            .parameters = {{"a"}, {"ids", Tensors}, {"b"}},
            .infer = infer_index_put,
            .evaluate = evaluate_index_put,
-           .expand = expand_put,
            .gradient = index_put_gradient,
+           .expand = expand_put,
            .write_out = write_out_index_put},
           {.name = "update_slice",
            .kind = OpKind::Deferred,
            .parameters = {{"a"}, {"b"}, {"dim", Integer}, {"start"}},
            .infer = infer_update_slice,
            .evaluate = evaluate_update_slice,
-           .expand = expand_put,
            .gradient = update_slice_gradient,
+           .expand = expand_put,
            .write_out = write_out_update_slice}};
 }
 

@@ -40,7 +40,7 @@ int ExpressionParser::small_number() {
   const Token start = tokens_.peek();
   const Size size = integer();
   if (!size.known() || size.value() < -kMaxRanks || size.value() > kMaxRanks) {
-    tokens_.fail(start, fmt::format("expected an axis number, found {}", size.to_string()));
+    tokens_.fail(start, formatted("expected an axis number, found {}", size.to_string()));
   }
   return static_cast<int>(size.value());
 }
@@ -60,8 +60,8 @@ std::vector<int> ExpressionParser::small_numbers(std::string_view open, std::str
 DType ExpressionParser::type() {
   const Token token = tokens_.peek();
   if (const std::optional<DType> type = parse_dtype(tokens_.name("a type"))) return *type;
-  tokens_.fail(token, fmt::format("unknown type '{}'; the types are {}", token.text,
-                                  join(kDTypes, " ", std::mem_fn(&DTypeTraits::name))));
+  tokens_.fail(token, formatted("unknown type '{}'; the types are {}", token.text,
+                                join(kDTypes, " ", &DTypeTraits::name)));
 }
 
 Value ExpressionParser::value() {
@@ -76,8 +76,7 @@ Value ExpressionParser::named_value() {
   if (found != values_.end()) return found->second;
   std::vector<std::string> known;
   for (const auto& entry : values_) known.push_back(entry.first);
-  tokens_.fail(token,
-               fmt::format("unknown name '{}'{}", token.text, suggestion(token.text, known)));
+  tokens_.fail(token, formatted("unknown name '{}'{}", token.text, suggestion(token.text, known)));
 }
 
 Operand ExpressionParser::sum(bool as_integer) {
@@ -102,7 +101,7 @@ Operand ExpressionParser::term(bool as_integer) {
 Operand ExpressionParser::factor(bool as_integer) {
   const Token start = tokens_.peek();
   if (++depth_ > kMaxNesting) {
-    tokens_.fail(start, fmt::format("nested deeper than the limit of {}", kMaxNesting));
+    tokens_.fail(start, formatted("nested deeper than the limit of {}", kMaxNesting));
   }
   const bool has_sign = tokens_.accept("-") || tokens_.accept("+");
   Operand result = has_sign ? factor(as_integer) : primary(as_integer);
@@ -149,7 +148,7 @@ Operand ExpressionParser::number(const Token& token) const {
   std::erase(digits, '_');
   const auto read = [&](auto value) {
     if (std::from_chars(digits.data(), digits.data() + digits.size(), value).ec != std::errc()) {
-      tokens_.fail(token, fmt::format("{} does not fit in 64 bits", token.text));
+      tokens_.fail(token, formatted("{} does not fit in 64 bits", token.text));
     }
     return Operand(value);
   };
@@ -162,8 +161,8 @@ Operand ExpressionParser::name(const Token& token, bool as_integer) {
   if (value != values_.end() && !as_integer) return named_value();
   if (value != values_.end() && (*graph_)[value->second.id()].op->kind == OpKind::Scalar) {
     tokens_.fail(
-        token, fmt::format("scalar {} can change between calls, so it cannot be a size or position",
-                           text));
+        token,
+        formatted("scalar {} can change between calls, so it cannot be a size or position", text));
   }
   static const std::map<std::string_view, Operand> constants = {{"true", true},    {"True", true},
                                                                 {"false", false},  {"False", false},

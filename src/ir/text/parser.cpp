@@ -51,9 +51,8 @@ class Parser {
     if (keyword == "schedule") return schedule();
     tokens_.fail(
         start,
-        fmt::format("expected mesh, input, scalar, output, schedule or NAME = ..., found '{}'{}",
-                    keyword,
-                    suggestion(keyword, {"mesh", "input", "scalar", "output", "schedule"})));
+        formatted("expected mesh, input, scalar, output, schedule or NAME = ..., found '{}'{}",
+                  keyword, suggestion(keyword, {"mesh", "input", "scalar", "output", "schedule"})));
   }
 
   void mesh() {
@@ -155,9 +154,9 @@ class Parser {
     } else if (name == "cut") {
       action = [&] { value.cut(); };
     } else {
-      tokens_.fail(start, fmt::format("unknown step '{}'{}", name,
-                                      suggestion(name, {"split", "merge", "reorder", "parallelize",
-                                                        "set_allocation", "cut"})));
+      tokens_.fail(start, formatted("unknown step '{}'{}", name,
+                                    suggestion(name, {"split", "merge", "reorder", "parallelize",
+                                                      "set_allocation", "cut"})));
     }
     tokens_.accept(",");
     tokens_.expect(")");
@@ -179,7 +178,7 @@ class Parser {
       if (mesh.name() == name) return mesh;
       known.push_back(mesh.name());
     }
-    tokens_.fail(token, fmt::format("unknown mesh '{}'{}", name, suggestion(name, known)));
+    tokens_.fail(token, formatted("unknown mesh '{}'{}", name, suggestion(name, known)));
   }
 
   Layout splits_on(const Mesh& mesh) {
@@ -254,7 +253,7 @@ Fusion Fusion::read(const std::string& path) {
 }
 
 Layout on(const Mesh& mesh, std::string_view text) {
-  return Parser(text, fmt::format("layout \"{}\"", text)).lone_layout(mesh);
+  return Parser(text, formatted("layout \"{}\"", text)).lone_layout(mesh);
 }
 
 }  // namespace meshfuse

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <span>
 
+#include "base/lists.h"
 #include "base/text.h"
 #include "ir/ops/op.h"
 
@@ -24,7 +25,7 @@ class Printer {
         for (const Size& size : list) taken.merge(size.names());
       }
     }
-    reserved_.insert(taken.begin(), taken.end());
+    reserved_.insert_range(taken);
     for (const ValueId id : graph.inputs) taken.insert(labels_[id] = graph[id].name);
     for (const ValueId id : graph.scalars()) taken.insert(labels_[id] = graph[id].name);
     const auto claim = [&](ValueId id, const std::string& name) {
@@ -39,10 +40,10 @@ class Printer {
     for (ValueId id = 0; id < graph_.size(); ++id) statement(id);
     for (const Output& output : graph_.outputs) {
       if (labels_[output.value] != output.name) {
-        text_ += fmt::format("{} = {}\n", output.name, labels_[output.value]);
+        text_ += formatted("{} = {}\n", output.name, labels_[output.value]);
       }
-      text_ += fmt::format("output {}{}{}\n", output.name, layout_suffix(output.layout),
-                           output.into ? " into " + graph_[graph_.inputs[*output.into]].name : "");
+      text_ += formatted("output {}{}{}\n", output.name, layout_suffix(output.layout),
+                         output.into ? " into " + graph_[graph_.inputs[*output.into]].name : "");
     }
     return text_;
   }
@@ -57,21 +58,20 @@ class Printer {
       return;
     }
     while (label.empty()) {
-      const std::string fresh = fmt::format("t{}", next_label_++);
+      const std::string fresh = formatted("t{}", next_label_++);
       if (!reserved_.contains(fresh)) label = fresh;
     }
     if (node.op->kind == OpKind::Input) {
-      text_ += fmt::format("input {}: {}{}", label, name_of(node.type), bracketed(node.shape));
+      text_ += formatted("input {}: {}{}", label, name_of(node.type), bracketed(node.shape));
     } else if (node.op->kind == OpKind::Scalar) {
-      text_ += fmt::format("scalar {}: {}", label, name_of(node.type));
+      text_ += formatted("scalar {}: {}", label, name_of(node.type));
     } else {
-      text_ += fmt::format("{} = {}", label, expression(node));
+      text_ += formatted("{} = {}", label, expression(node));
     }
     text_ += layout_suffix(node.layout) + "\n";
-    std::vector<std::string> steps;
-    for (const DomainStep& step : node.schedule) steps.push_back(step.to_string());
+    std::vector<std::string> steps = mapped(node.schedule, &DomainStep::to_string);
     if (node.cut) steps.emplace_back("cut()");
-    if (!steps.empty()) text_ += fmt::format("schedule {}: {}\n", label, join(steps));
+    if (!steps.empty()) text_ += formatted("schedule {}: {}\n", label, join(steps));
   }
 
   std::string expression(const Node& node) const {
@@ -104,7 +104,7 @@ class Printer {
         std::ssize(node.operands) <
             std::ranges::count(given, Parameter::Kind::Tensor, &Parameter::kind))
       given.pop_back();
-    return fmt::format("{}({})", node.op->name, join(given, ", ", argument));
+    return formatted("{}({})", node.op->name, join(given, ", ", argument));
   }
 
   const Graph& graph_;

@@ -61,11 +61,10 @@ Tokens::Tokens(std::string_view text, std::string source_name)
       const Token token = {kind, text.substr(0, size), line, column};
       if (size == 0) {
         const auto byte = static_cast<unsigned char>(text[0]);
-        fail(token,
-             byte > ' ' && byte < 127
-                 ? fmt::format("unexpected character '{}'", text[0])
-                 : fmt::format("unexpected byte 0x{:02X}: outside comments a program is ASCII",
-                               byte));
+        fail(token, byte > ' ' && byte < 127
+                        ? formatted("unexpected character '{}'", text[0])
+                        : formatted("unexpected byte 0x{:02X}: outside comments a program is ASCII",
+                                    byte));
       }
       add(token);
       length = size;
@@ -74,8 +73,7 @@ Tokens::Tokens(std::string_view text, std::string source_name)
     text.remove_prefix(length);
   }
   if (!open_brackets_.empty()) {
-    fail(open_brackets_.back(),
-         fmt::format("this '{}' is never closed", open_brackets_.back().text));
+    fail(open_brackets_.back(), formatted("this '{}' is never closed", open_brackets_.back().text));
   }
   add({Token::Kind::EndOfLine, "", line, column});
   add({Token::Kind::EndOfText, "", line, column});
@@ -86,13 +84,13 @@ void Tokens::add(const Token& token) {
     if (std::exchange(in_statement_, 0) == 0) return;
   } else if (++in_statement_ > kMaxTokensInStatement) {
     fail(token,
-         fmt::format("the statement is longer than the limit of {} tokens", kMaxTokensInStatement));
+         formatted("the statement is longer than the limit of {} tokens", kMaxTokensInStatement));
   }
   if (token.text == "(" || token.text == "[") open_brackets_.push_back(token);
   if ((token.text == ")" || token.text == "]") && !open_brackets_.empty())
     open_brackets_.pop_back();
   if (tokens_.size() == kMaxTokens)
-    fail(token, fmt::format("the program is longer than the limit of {} tokens", kMaxTokens));
+    fail(token, formatted("the program is longer than the limit of {} tokens", kMaxTokens));
   tokens_.push_back(token);
 }
 
@@ -113,7 +111,7 @@ bool Tokens::accept(std::string_view text) {
 }
 
 void Tokens::expect(std::string_view text) {
-  if (!accept(text)) fail_expecting(fmt::format("'{}'", text));
+  if (!accept(text)) fail_expecting(formatted("'{}'", text));
 }
 
 std::string Tokens::name(std::string_view what) {
@@ -122,7 +120,7 @@ std::string Tokens::name(std::string_view what) {
 }
 
 std::string Tokens::where(const Token& token) const {
-  return fmt::format("{}:{}:{}", source_name_, token.line, token.column);
+  return formatted("{}:{}:{}", source_name_, token.line, token.column);
 }
 
 void Tokens::fail(const Token& token, const std::string& message) const {
@@ -131,8 +129,8 @@ void Tokens::fail(const Token& token, const std::string& message) const {
 
 void Tokens::fail_expecting(std::string_view what) const {
   const std::string found =
-      peek().text.empty() ? "the end of the line" : fmt::format("'{}'", peek().text);
-  fail(peek(), fmt::format("expected {}, found {}", what, found));
+      peek().text.empty() ? "the end of the line" : formatted("'{}'", peek().text);
+  fail(peek(), formatted("expected {}, found {}", what, found));
 }
 
 }  // namespace meshfuse

@@ -45,7 +45,7 @@ class Tokens {
     expect(open);
     while (!accept(close)) {
       item();
-      if (!accept(",") && peek().text != close) fail_expecting(fmt::format("',' or '{}'", close));
+      if (!accept(",") && peek().text != close) fail_expecting(formatted("',' or '{}'", close));
     }
   }
 

@@ -35,7 +35,7 @@ int64_t parts_beside_rows(const RowUse& use, const GpuProperties& gpu) {
 }
 
 std::optional<int64_t> parts_side_by_side(const RowUse& use, const GpuProperties& gpu) {
-  const auto [rows, length, runs_along_rows, abreast] = use.shape;
+  const auto [rows, length, abreast] = use.shape;
   // A block takes at least a cache line of rows.
   const int64_t line = std::min<int64_t>(rows * use.element_bytes, kCacheLineBytes);
   const int64_t most = ceil_div(length * line, kRowsInPart * kCacheLineBytes);
@@ -64,11 +64,11 @@ bool column_totals_fit(int64_t row_length, const GpuProperties& gpu) {
 }
 
 std::optional<int64_t> parts_of_row(const RowUse& use, const GpuProperties& gpu) {
-  const auto [rows, length, runs_along_rows, abreast] = use.shape;
+  const auto [rows, length, abreast] = use.shape;
   if (use.crosses_rows && !use.is_read_twice && column_totals_fit(rows, gpu))
     return parts_beside_rows(use, gpu);
 
-  if (!runs_along_rows) return parts_side_by_side(use, gpu);
+  if (abreast > 1) return parts_side_by_side(use, gpu);
 
   // Threads round a block's share up a little.
   const int64_t kept = kept_bytes_in_block(gpu) * 15 / 16 * gpu.cluster_blocks;

@@ -36,23 +36,22 @@ int main_access(const Body& body) {
 
 // The body's axes but that of parts, outermost first.
 std::vector<int> axes_in_order(const Body& body, const Task& task, const Access& main) {
-  std::vector<int> order = sequence(body.axes.size());
-  std::erase_if(order, [&](int axis) { return body.axes[axis].role == Role::Part; });
+  std::vector<int> order = filtered(sequence(body.axes.size()),
+                                    [&](int axis) { return body.axes[axis].role != Role::Part; });
   const auto depth = [&](int axis) -> int64_t {
     if (const std::optional<std::vector<int>>& fixed = task.reductions.fixed_order)
-      return std::find(fixed->begin(), fixed->end(), body.axes[axis].task_axis) - fixed->begin();
+      return position_of(*fixed, body.axes[axis].task_axis);
     const int64_t stride = std::abs(typical(body.stride(main, axis), body));
     return stride == 0 ? INT64_MIN : -stride;
   };
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return depth(a) < depth(b); });
+  std::ranges::stable_sort(order, {}, depth);
   return order;
 }
 
 // An access of the narrowest type to a tensor that is dense in the given order.
 Access as_if_dense(const Body& body, const std::vector<int>& order) {
-  Access dense = *std::min_element(
-      body.accesses.begin(), body.accesses.end(),
-      [](const Access& a, const Access& b) { return size_of(a.type) < size_of(b.type); });
+  Access dense =
+      std::ranges::min(body.accesses, {}, [](const Access& a) { return size_of(a.type); });
   dense.address = body.pool->constant(0);
   for (const int axis : order)
     dense.address = dense.address * body.axes[axis].extent + body.axes[axis].variable;
@@ -98,10 +97,9 @@ class RowSurvey {
   // The run is the innermost axes, as far as they follow each other in memory.
   void find_run() {
     for (const int axis : order_) outer_[body_.axes[axis].role].push_back(axis);
-    for (auto axis = order_.rbegin(); axis != order_.rend(); ++axis) {
-      if (body_.axes[*axis].role != rows_.inner || (!run_.empty() && !follows(*axis, run_[0])))
-        break;
-      run_.insert(run_.begin(), *axis);
+    for (const auto& axis : std::views::reverse(order_)) {
+      if (body_.axes[axis].role != rows_.inner || (!run_.empty() && !follows(axis, run_[0]))) break;
+      run_.insert(run_.begin(), axis);
       outer_[rows_.inner].pop_back();
     }
     run_axis_ = rows_.domain.merge(run_, rows_.inner);
@@ -170,7 +168,7 @@ class RowSurvey {
     // Narrow accesses only fill sectors if neighbouring threads take neighbouring elements.
     int64_t aligned = lanes;
     for (const int axis : order_) {
-      if (!is_fixed_ && std::ranges::count(run_, axis) == 0)
+      if (!is_fixed_ && !contains(run_, axis))
         aligned = std::gcd(aligned, stride(axis).known_divisor());
     }
     const bool are_words = aligned * rows_.narrowest_bytes >= 4;

@@ -5,14 +5,14 @@ namespace {
 
 std::string reason_for(const RowGeometry& rows, const Blocking& blocking, bool loops) {
   const int64_t threads = blocking.sides.along.threads;
-  std::string reason = fmt::format("{} thread{} for each row", threads, threads == 1 ? "" : "s");
+  std::string reason = formatted("{} thread{} for each row", threads, threads == 1 ? "" : "s");
   if (blocking.cluster > 1)
-    reason += fmt::format(", in each of {} blocks of a cluster", blocking.cluster);
+    reason += formatted(", in each of {} blocks of a cluster", blocking.cluster);
   if (!rows.body.parts().is(1)) {
-    reason += fmt::format(rows.body.reduces(Role::Across)
-                              ? fmt::runtime(", with the columns' totals in {} parts")
-                              : fmt::runtime(", or each of its {} parts"),
-                          rows.body.parts().constant().value);
+    reason += formatted(
+        ", {} {} parts",
+        rows.body.reduces(Role::Across) ? "with the columns' totals in" : "or each of its",
+        rows.body.parts().constant().value);
   }
   if (rows.passes > 1) {
     reason += blocking.keeps_in_shared ? "; it is kept in shared memory"

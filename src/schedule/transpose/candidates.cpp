@@ -71,19 +71,14 @@ class CandidateSearch {
     }
     std::erase_if(found_, [&](const Tiling& tiling) { return !fits(geometry_, tiling, gpu); });
     // Small tiles only stay for want of larger ones.
-    int64_t largest = 0;
-    for (const Tiling& tiling : found_) largest = std::max(largest, points(tiling));
+    const int64_t largest = most_of(found_, [&](const Tiling& tiling) { return points(tiling); });
     const int64_t least = std::min(largest / 2, kSmallestTileBytes / point_bytes_);
     std::erase_if(found_, [&](const Tiling& tiling) { return points(tiling) < least; });
     return std::move(found_);
   }
 
  private:
-  static int64_t points(const Tiling& tiling) {
-    int64_t count = 1;
-    for (const TileAxis& axis : tiling.axes) count *= axis.tile;
-    return count;
-  }
+  static int64_t points(const Tiling& tiling) { return product_of(tiling.axes, &TileAxis::tile); }
 
   int64_t extent_of(const std::vector<int>& dims) const {
     int64_t extent = 1;
@@ -117,12 +112,11 @@ class CandidateSearch {
     const int64_t extent = extent_of(dims.cut);
     const int64_t unit = kSectorBytes / std::gcd<int64_t>(kSectorBytes, inner * bytes);
     std::vector<int> run = dims.whole;
-    run.insert(run.end(), dims.cut.begin(), dims.cut.end());
+    run.append_range(dims.cut);
     const bool aligned = geometry_.alignment_across(access, run) * bytes % kVectorBytes == 0;
     // A tile that is fitted to a named size would mean a kernel for each value of it.
     const auto is_named = [&](int dim) { return geometry_.dims()[dim].run_time; };
-    const bool fits =
-        extent <= kShortExtent || std::none_of(dims.cut.begin(), dims.cut.end(), is_named);
+    const bool fits = extent <= kShortExtent || std::ranges::none_of(dims.cut, is_named);
     std::set<int64_t> sizes;
     for (int64_t size = 1; size * inner <= most_points_; size *= 2) {
       if (size >= extent) {
@@ -154,7 +148,7 @@ class CandidateSearch {
       out.whole.pop_back();
     }
     std::set<int> whole(in.whole.begin(), in.whole.end());
-    whole.insert(out.whole.begin(), out.whole.end());
+    whole.insert_range(out.whole);
     const int64_t whole_points = extent_of({whole.begin(), whole.end()});
     for (const int64_t in_tile : tile_sizes(crossing_, in)) {
       for (const int64_t out_tile : tile_sizes(store_, out)) {
@@ -181,9 +175,7 @@ class CandidateSearch {
     };
     if (times < 4 || std::ranges::any_of(tiling.axes, is_unsuited)) return tiling;
     for (const int dim : geometry_.walks()[store_].order) {
-      const auto holds = [&](const TileAxis& axis) {
-        return std::ranges::count(axis.dims, dim) > 0;
-      };
+      const auto holds = [&](const TileAxis& axis) { return contains(axis.dims, dim); };
       const int64_t extent = extent_of({dim});
       if (extent < times || std::ranges::any_of(tiling.axes, holds)) continue;
       tiling.axes.push_back({{dim}, extent, static_cast<int64_t>(std::bit_floor<uint64_t>(times))});
@@ -221,8 +213,7 @@ class CandidateSearch {
     tiling.resident_blocks = static_cast<int>(std::max<int64_t>(2, in_flight_ / bytes));
     const bool whole_vectors = overlap_of(geometry_, tiling) > 0 || out.alignment % lanes == 0;
     const int64_t vectors = ceil_div(out.run_length + (whole_vectors ? 0 : lanes - 1), lanes);
-    const bool crosses =
-        in.consecutive && std::count(out.rows.begin(), out.rows.end(), in.run.back()) > 0;
+    const bool crosses = in.consecutive && contains(out.rows, in.run.back());
     // A whole vector of rows lets 16 threads share a run with no bank conflict. A word of them does
     // for 8 threads.
     const int64_t together = crosses ? std::gcd(in.alignment, tiling.axes[in.run.back()].tile) : 1;

@@ -60,16 +60,14 @@ class StageBuilder {
     LoopDomain loop = tiled_;
     std::vector<AxisId> axes = within_;
     for (const int axis : sequence(axes.size())) {
-      if (std::count(view.rows.begin(), view.rows.end(), axis) +
-              std::count(view.run.begin(), view.run.end(), axis) ==
-          0) {
+      if (!contains(view.rows, axis) && !contains(view.run, axis)) {
         loop.ignore(axes[axis]);
         continue;
       }
       if (tiling_.axes[axis].shifted) axes[axis] = loop.widen(axes[axis], overlap_);
     }
     // Rows lie in the order in which the main store reads them.
-    std::sort(view.rows.begin(), view.rows.end());
+    std::ranges::sort(view.rows);
     const AxisId row = loop.merge(picked(axes, view.rows));
     AxisId column = loop.merge(picked(axes, view.run));
     const Geometry::Walk& walk = geometry_.walks()[load];
@@ -92,8 +90,7 @@ class StageBuilder {
     const std::vector<int> staged = staged_loads(geometry_);
     for (const int access : sequence(geometry_.walks().size())) {
       const Geometry::Walk& walk = geometry_.walks()[access];
-      const bool direct = !geometry_.body().accesses[access].is_store &&
-                          std::count(staged.begin(), staged.end(), access) == 0;
+      const bool direct = !geometry_.body().accesses[access].is_store && !contains(staged, access);
       if (direct && !geometry_.stores_to_peers() && walk.contiguous > 0 &&
           walk.order[0] == geometry_.walks()[stores[0]].order[0])
         narrowest = std::min(narrowest, walk.element_bytes);
@@ -103,9 +100,9 @@ class StageBuilder {
     AxisId run = loop.merge(picked(within_, view.run));
     // Rows go in the crossing access's order, so that neighbouring rows are neighbours there.
     std::vector<int> rows = crossing_.rows;
-    rows.insert(rows.end(), crossing_.run.begin(), crossing_.run.end());
+    rows.append_range(crossing_.run);
     for (const int axis : view.rows) {
-      if (std::find(rows.begin(), rows.end(), axis) == rows.end()) rows.insert(rows.begin(), axis);
+      if (!contains(rows, axis)) rows.insert(rows.begin(), axis);
     }
     for (const int axis : view.run) std::erase(rows, axis);
     const AxisId row = loop.merge(picked(within_, rows));
@@ -189,10 +186,9 @@ Schedule schedule_transpose(const Geometry& geometry, int crossing, const Tiling
   std::vector<std::vector<int>> by_order = {{geometry.main_store()}};
   for (const int access : sequence(geometry.walks().size())) {
     if (!geometry.body().accesses[access].is_store || access == geometry.main_store()) continue;
-    const auto group =
-        std::find_if(by_order.begin(), by_order.end(), [&](const std::vector<int>& stores) {
-          return geometry.walks()[stores[0]].order == geometry.walks()[access].order;
-        });
+    const auto group = std::ranges::find_if(by_order, [&](const std::vector<int>& stores) {
+      return geometry.walks()[stores[0]].order == geometry.walks()[access].order;
+    });
     (group == by_order.end() ? by_order.emplace_back() : *group).push_back(access);
   }
   for (const std::vector<int>& stores : by_order)

@@ -14,11 +14,11 @@ constexpr size_t kMostStagedLoads = 8;
 
 std::string Tiling::to_string() const {
   const auto describe = [](const TileAxis& axis) {
-    return fmt::format("{} of {}{}", axis.tile, axis.extent,
-                       axis.shifted ? " (shifted to whole sectors)" : "");
+    return formatted("{} of {}{}", axis.tile, axis.extent,
+                     axis.shifted ? " (shifted to whole sectors)" : "");
   };
-  return fmt::format("tiles of {}, in the {}'s order", join(axes, " x ", describe),
-                     follows_input ? "input" : "output");
+  return formatted("tiles of {}, in the {}'s order", join(axes, " x ", describe),
+                   follows_input ? "input" : "output");
 }
 
 TileView view_of(const Geometry& geometry, const Tiling& tiling, int access) {
@@ -28,13 +28,10 @@ TileView view_of(const Geometry& geometry, const Tiling& tiling, int access) {
   bool growing = true;
   int64_t tile_step = 0;
   for (size_t place = 0; place < walk.order.size(); ++place) {
-    const auto holds = [&](const TileAxis& axis) {
-      return std::find(axis.dims.begin(), axis.dims.end(), walk.order[place]) != axis.dims.end();
-    };
-    const auto axis = std::find_if(tiling.axes.begin(), tiling.axes.end(), holds);
+    const auto holds = [&](const TileAxis& axis) { return contains(axis.dims, walk.order[place]); };
+    const auto axis = std::ranges::find_if(tiling.axes, holds);
     const int id = static_cast<int>(axis - tiling.axes.begin());
-    if (axis == tiling.axes.end() || std::count(view.rows.begin(), view.rows.end(), id) > 0 ||
-        std::count(view.run.begin(), view.run.end(), id) > 0) {
+    if (axis == tiling.axes.end() || contains(view.rows, id) || contains(view.run, id)) {
       growing = growing && axis != tiling.axes.end();
       continue;
     }
@@ -45,7 +42,7 @@ TileView view_of(const Geometry& geometry, const Tiling& tiling, int access) {
     if (extends || view.run.empty()) {
       view.run.insert(view.run.begin(), id);
       view.run_length *= axis->tile;
-      run_dims.insert(run_dims.end(), axis->dims.begin(), axis->dims.end());
+      run_dims.append_range(axis->dims);
       if (axis->tile != axis->extent || axis->shifted) tile_step = view.run_length;
     } else {
       view.rows.insert(view.rows.begin(), id);
@@ -82,9 +79,8 @@ std::vector<int> staged_loads(const Geometry& geometry) {
     if (accesses[access].is_store || walk.order.size() < 2 || !walk.can_be_staged) continue;
     if (!stores_agree || !follows_main_store(walk)) staged.push_back(access);
   }
-  std::stable_sort(staged.begin(), staged.end(), [&](int a, int b) {
-    return geometry.walks()[a].bytes > geometry.walks()[b].bytes;
-  });
+  std::ranges::stable_sort(
+      staged, [&](int a, int b) { return geometry.walks()[a].bytes > geometry.walks()[b].bytes; });
   staged.resize(std::min(staged.size(), kMostStagedLoads));
   return staged;
 }
