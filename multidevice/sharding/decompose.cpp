@@ -162,14 +162,12 @@ class Decomposer {
   std::optional<Value> written_out(const Node& node, const std::vector<Value>& operands) const {
     const int64_t ranks = ranks_along_rows(node);
     const std::optional<int64_t> parts = parts_on_each_rank(node, ranks > 1);
-    const Rows rows(result_, node,
-                    parts ? std::optional(Size::at_run_time(*parts * ranks)) : std::nullopt);
+    const Rows rows(result_, node, ranks, parts);
     if (!reduces(node)) return node.op->decompose(node, operands, rows);
     // Sums of 64 bits are slow, and narrow integers seldom need them.
-    const std::optional<int> bits =
-        node.op->name == "sum" ? narrow_bits(operands[0]) : std::nullopt;
-    if (bits && node.type == DType::I64 && ranks == 1 && !blocks_along_rows(node, result()) &&
-        rows.count().value() <= int64_t{1} << (31 - *bits))
+    const int bits = significant_bits(node.operands[0], result());
+    if (node.op->name == "sum" && node.type == DType::I64 && bits < 32 && ranks == 1 &&
+        !blocks_along_rows(node, result()) && rows.count().value() <= int64_t{1} << (32 - bits))
       return as_type(rows.finish("sum", rows.part("sum", as_type(operands[0], DType::I32))),
                      node.type);
     if (!parts) return std::nullopt;

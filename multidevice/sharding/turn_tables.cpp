@@ -5,6 +5,7 @@
 #include "base/integer.h"
 #include "ir/layout.h"
 #include "ir/ops/reduce.h"
+#include "schedule/geometry.h"
 #include "sharding/passes.h"
 #include "sharding/rules.h"
 
@@ -40,6 +41,8 @@ bool gains_from_turning(const Node& lookup, const Graph& graph) {
       !table.layout.splits[dim].empty() || !partial_axes(table.layout).empty())
     return false;
   const LocalShape share = largest_share(table);
+  // Bytes come too fast to be picked one by one.
+  if (share[dim] <= kMostPickedNearby && size_of(table.type) > 1) return false;
   const int64_t row = product(LocalShape(share.begin() + dim + 1, share.end()));
   const int64_t read = product(largest_share(lookup));
   return row * size_of(table.type) >= kSectorBytes && read >= kFewestLookedUp &&

@@ -41,6 +41,14 @@ def replicated(mesh: Mesh, dimensions: int) -> Layout:
     return mesh[", ".join("_" * dimensions)]
 
 
+@functools.lru_cache(1024)
+def order_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    """The dimensions in memory, outermost first. Empty if they are in their own order."""
+    stepping = [dim for dim, stride in enumerate(strides) if stride and shape[dim] > 1]
+    order = sorted(stepping, key=lambda dim: -abs(strides[dim]))
+    return () if order == stepping else (*sorted(set(range(len(shape))) - set(order)), *order)
+
+
 class Arrays:
     """Those of a library with DLPack. Every rank holds the whole of one."""
 
@@ -63,6 +71,9 @@ class Arrays:
     def key(self, array: Any) -> Hashable:
         """Arrays with one key share a plan."""
         return self.framework.describe(array)
+
+    def order(self, array: Any) -> tuple[int, ...]:
+        return order_of(array.shape, getattr(array, "strides", ()))
 
     def held(self, array: Any) -> Held:
         dtype, shape, gpu = self.framework.describe(array)

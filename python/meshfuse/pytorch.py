@@ -10,7 +10,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from ._core import Call, Framework, Passes, Plan, Program, UsageError, differentiate
-from .arrays import Arrays, Held, Run, Trace
+from .arrays import Arrays, Held, Run, Trace, order_of
 
 FRAMEWORK = Framework(
     torch.Tensor, torch.from_dlpack, lambda gpu: (torch.cuda.current_stream(gpu).cuda_stream, None)
@@ -158,6 +158,9 @@ class TorchTensors(Arrays):
         if array.layout != torch.strided or array.is_meta:
             raise UsageError(f"a tensor of {array.layout} on {array.device} has no plain elements")
         return array.dtype, array.shape, array.device
+
+    def order(self, array: torch.Tensor) -> tuple[int, ...]:
+        return order_of(array.shape, array.stride())
 
     def held(self, array: torch.Tensor) -> Held:
         return super().held(resolved(array))

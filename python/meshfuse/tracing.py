@@ -98,6 +98,7 @@ class Function:
             tree,
             *map(self._key, names, leaves),
             *(self._key(("", False), own) for own in shares.values()),
+            self._orders(leaves),
         )
         try:
             known = self._runs.get(key)
@@ -197,13 +198,23 @@ class Function:
             return type(leaf), kind.key(leaf)
         return type(leaf), self._scalar_type(name[1], leaf) or _constant(leaf)
 
-    def _input(self, fusion: Fusion, name: str, held: Held) -> Value:
+    def _orders(self, leaves: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
+        """Only a rank that is alone may plan by how its arrays lie in memory."""
+        orders = []
+        for leaf in leaves:
+            kind = kind_of(leaf.__class__)
+            if self._world is not None or (kind and kind.is_sharded):
+                return ((),) * len(leaves)
+            orders.append(kind.order(leaf) if kind else ())
+        return tuple(orders)
+
+    def _input(self, fusion: Fusion, name: str, held: Held, order: Sequence[int]) -> Value:
         shape: list[int | Size] = []
         for dim, size in enumerate(held.shape):
             if self._sizes.setdefault((name, dim), size) != size:
                 self._sizes[name, dim] = None
             shape.append(Size.at_run_time(size) if self._sizes[name, dim] is None else size)
-        return fusion.input(name, held.dtype, shape, held.layout)
+        return fusion.input(name, held.dtype, shape, held.layout, order)
 
     def _world_for(self, arrays: dict[str, Held]) -> World:
         sharded = {name: held.world for name, held in arrays.items() if held.layout is not None}
@@ -228,11 +239,12 @@ class Function:
         arguments: list[str | None] = [None] * len(leaves)
         arrays: dict[str, Held] = {}
         kinds: set[Arrays] = set()
+        orders = self._orders(leaves)
         for k, ((name, is_scalar), leaf) in enumerate(zip(names, leaves, strict=True)):
             if kind := kind_of(leaf.__class__):
                 kinds.add(kind)
                 arrays[name] = kind.held(leaf)
-                values[k], arguments[k] = self._input(fusion, name, arrays[name]), name
+                values[k], arguments[k] = self._input(fusion, name, arrays[name], orders[k]), name
             elif dtype := self._scalar_type(is_scalar, leaf):
                 values[k], arguments[k] = fusion.scalar(name, dtype), name
         if not kinds:
@@ -259,9 +271,8 @@ class Function:
         value, argument = (item.value, item.argument) if isinstance(item, Into) else (item, None)
         if not isinstance(value, Value):
             raise UsageError(f"a fused function must return values, not {type(value).__name__}")
-        trace.fusion.output(
-            name, value, None if argument is not None else value.layout.without_view, argument
-        )
+        is_placed = argument is None and value.layout.mesh is not None
+        trace.fusion.output(name, value, value.layout.without_view if is_placed else None, argument)
         trace.results[name] = value.ndim
         if argument is not None:
             trace.written[name] = next(k for k, own in enumerate(values) if own is argument)

@@ -146,7 +146,7 @@ nb::object Call::run(const nb::args& arguments, bool is_attempt) {
         throw;
       }
       if (is_attempt && (view.type != slot.spec->type || view.gpu != gpu ||
-                         view.sizes != slot.sizes || !slot.form))
+                         view.sizes != slot.sizes || view.strides != slot.strides || !slot.form))
         return nb::none();
       inputs.emplace(slot.name, borrow(slot, view));
       owners.push_back(std::move(view.owner));

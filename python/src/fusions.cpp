@@ -77,10 +77,13 @@ void bind_fusions(nb::module_& module) {
       .def(
           "input",
           [](Fusion& own, const std::string& name, nb::handle type,
-             const std::vector<AnySize>& shape, const std::optional<Layout>& layout) {
-            return own.input(name, type_of(type), sizes_of(shape), layout.value_or(Layout()));
+             const std::vector<AnySize>& shape, const std::optional<Layout>& given,
+             const std::vector<int>& order) {
+            Layout layout = given.value_or(Layout());
+            if (!order.empty()) layout.order = order;
+            return own.input(name, type_of(type), sizes_of(shape), layout);
           },
-          "name"_a, "dtype"_a, "shape"_a, "layout"_a = nb::none())
+          "name"_a, "dtype"_a, "shape"_a, "layout"_a = nb::none(), "order"_a = nb::tuple())
       .def(
           "scalar",
           [](Fusion& own, const std::string& name, nb::handle type) {

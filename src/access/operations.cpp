@@ -30,8 +30,8 @@ int OperationBuilder::holds(const Conditions& all) {
 }
 
 int OperationBuilder::apply(const ScalarOp& op, const std::vector<int>& operands) {
-  return add(
-      {.kind = Compute, .type = operations[operands[0]].type, .operands = operands, .op = &op});
+  const DType type = op.rule == TypeRule::Ordinal ? DType::I32 : operations[operands[0]].type;
+  return add({.kind = Compute, .type = type, .operands = operands, .op = &op});
 }
 
 int OperationBuilder::build(const Use::Source& source) {

@@ -62,8 +62,10 @@ void verify(const Kernel& kernel) {
     }
     if (instruction.opcode == Opcode::Compute || instruction.opcode == Opcode::Store ||
         instruction.opcode == Opcode::Assign) {
+      const bool is_ordinal =
+          instruction.op != nullptr && instruction.op->rule == TypeRule::Ordinal;
       for (const Register operand : instruction.operands)
-        MF_ASSERT(kernel.registers[operand] == instruction.type);
+        MF_ASSERT(kernel.registers[operand] == (is_ordinal ? DType::F32 : instruction.type));
     }
     MF_ASSERT(std::has_single_bit(static_cast<unsigned>(instruction.width)) &&
               instruction.width * size_of(instruction.type) <= kVectorBytes);

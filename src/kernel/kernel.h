@@ -48,7 +48,7 @@ enum class Opcode {
   Cast,
   /// The bits that are set in either operand.
   Merge,
-  /// `op` on operands of the result's type.
+  /// `op` on operands of the result's type, or on f32 for an ordinal.
   Compute,
   /// Operand 1 if operand 0 is true, else operand 2.
   Select,
@@ -69,6 +69,8 @@ enum class Opcode {
   Store,
   /// From `place` in global memory to `target` in shared memory. Done by the next barrier or wait.
   Copy,
+  /// Has the L2 cache fetch `place`.
+  Prefetch,
   /// Waits for the thread's own copies.
   AwaitCopies,
   /// Waits until all the cluster's blocks have started. Once, before any other wait for them.

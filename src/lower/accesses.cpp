@@ -86,7 +86,7 @@ class AccessPlanner {
                                {scalar.address - lowest, highest - scalar.address});
       if (VectorAccess wider = vectorize(scalar, nest.loops); wider.width > 1) vector = wider;
     }
-    if (copied && stage.tile && vector.width * scalar.element_bytes <= 4) {
+    if (copied && vector.width * scalar.element_bytes <= 4) {
       const VectorAccess loaded = vectorize(through_registers, nest.loops);
       if (loaded.shift) vector = loaded;
     }
@@ -205,8 +205,15 @@ class AccessPlanner {
     };
     copy.target = slot_in(producer);
     copy.shared_array = kernel_.add_shared(type, copy.target.range().high + 1);
-    planned_[producer + 1].accesses[load] = {plan_shared(slot_in(producer + 1), type, producer + 1),
-                                             copy.shared_array};
+    // What was not copied must read as zero.
+    const LoopNest& nest = planned_[producer + 1].nest;
+    const Conditions conditions = mapped(body_.accesses[load].conditions, [&](Expr condition) {
+      return schedule_.stages[producer + 1].loop.at(condition, nest.indices);
+    });
+    planned_[producer + 1].accesses[load] = {
+        vectorize({ScalarAccess::Kind::Load, size_of(type), slot_in(producer + 1), conditions},
+                  nest.loops),
+        copy.shared_array};
   }
 
   const Body& body_;

@@ -92,6 +92,8 @@ class ReductionLowering {
         evaluate(id);
     }
     if (keeps) lowered_.kernel.append({Opcode::AwaitCopies}, 0);
+    for (const int load : schedule_.prefetched)
+      stage_.prefetch(load, position_.round, loop_.count(Binding::Serial, Role::Across));
   }
 
   void pass(int level) {

@@ -52,6 +52,16 @@ void StageLowering::copy_through_registers(int access) {
   copies_pending_ = true;
 }
 
+void StageLowering::prefetch(int access, Expr round, Expr rounds) {
+  const VectorAccess& vector = planned_.accesses.at(access).vector;
+  for (Point point = 0; point < points_; point += lanes_along()) {
+    Substitution at = substitution(std::nullopt, point, &vector);
+    at.set(round, round + 1);
+    if (auto instruction = address(Opcode::Prefetch, access, at, 0, {rounds - round - 1}))
+      lowered_.kernel.append(std::move(*instruction), 0);
+  }
+}
+
 void StageLowering::compute() {
   // Loads from global memory go first, so that they are all in flight together.
   for (const auto& [access, planned] : planned_.accesses) {
@@ -140,11 +150,11 @@ std::optional<Register> StageLowering::guard(const Conditions& conditions, Subst
 
 // A memory instruction with its place and guards, unless it can never happen at this point.
 std::optional<Instruction> StageLowering::address(Opcode opcode, int access, Substitution& at,
-                                                  int64_t vectors_ahead) {
+                                                  int64_t vectors_ahead, Conditions conditions) {
   const PlannedAccess& planned = planned_.accesses.at(access);
   const VectorAccess& vector = planned.vector;
   const int64_t ahead = vectors_ahead * vector.width;
-  Conditions conditions = vector.conditions;
+  conditions.append_range(vector.conditions);
   if (vector.shift && vectors_ahead > 0) conditions.push_back(vector.shift - 1);
   // A bound that falls between vectors is a plain condition.
   const auto unproved = [&](const std::vector<Expr>& bounds, int64_t offset, int64_t margin) {

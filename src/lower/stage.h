@@ -35,6 +35,8 @@ class StageLowering {
 
   void copy(int access);
   void compute();
+  /// Brings near what a load will read in the next of so many rounds.
+  void prefetch(int access, Expr round, Expr rounds);
 
   // For emitting a stage piecemeal, around loops and reductions.
   Point points() const { return points_; }
@@ -70,7 +72,7 @@ class StageLowering {
                             const VectorAccess* vector = nullptr);
   std::optional<Register> guard(const Conditions& conditions, Substitution& at);
   std::optional<Instruction> address(Opcode opcode, int access, Substitution& at,
-                                     int64_t vectors_ahead = 0);
+                                     int64_t vectors_ahead = 0, Conditions conditions = {});
   std::vector<Register> load_vector(int access, Substitution& at, int64_t vectors_ahead);
 
   void copy_through_registers(int access);

@@ -1,6 +1,7 @@
 #include "scalar/scalar_ops.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/integer.h"
@@ -23,6 +24,12 @@ uint64_t integer_power(int64_t base, int64_t exponent) {
 
 // With 0 above -0, a maximum does not depend on the order of its operands.
 bool is_above(double a, double b) { return a > b || (a == b && std::signbit(b)); }
+
+// The zeros are equal, and NaN is highest.
+int32_t ordinal(double a) {
+  const auto word = std::bit_cast<int32_t>(static_cast<float>(a) + 0.0F);
+  return std::isnan(a) ? INT32_MAX : word < 0 ? word ^ INT32_MAX : word;
+}
 
 double real_mod(double a, double b) {
   const double rest = std::fmod(a, b);
@@ -104,7 +111,9 @@ constexpr ScalarOp kOps[] = {
                         FORM(a != b, "$T{(float)($0.re != $1.re || $0.im != $1.im), 0}")},
   {"bitwise_and", 2, Same, FORM(a & b, "$0 & $1"), {}, {}},
   {"bitwise_or", 2, Same, FORM(a | b, "$0 | $1"), {}, {}},
-  // Argmax's own: an element in the high bits, and its place in the low ones.
+  // Argmax's own: an integer that rises with an f32, and one with that in the high bits and the
+  // element's place in the low ones.
+  {"<ordinal>", 1, Ordinal, {}, FORM(ordinal(a), "ordinal($0)"), {}},
   {"<key>", 2, Same, FORM(a | b, "$0 | $1"), {}, {}},
   {"bitwise_xor", 2, Same, FORM(a ^ b, "$0 ^ $1"), {}, {}},
   {"bitwise_not", 1, Same, FORM(~a, "~$0"), {}, {}},
@@ -152,6 +161,7 @@ ScalarTypes types_of(const ScalarOp& op, DType common) {
   MF_USER_CHECK(common != DType::Bool || (op.name != "sub" && op.name != "neg"),
                 "not defined for bool; use logical_xor or logical_not");
   if (op.rule == Comparison) return {common, DType::Bool};
+  if (op.rule == Ordinal) return {common, DType::I32};
   if (op.rule == RealPart && category_of(common) == Category::Complex) {
     return {common, common == DType::C64 ? DType::F32 : DType::F64};
   }

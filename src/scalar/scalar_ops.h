@@ -20,6 +20,8 @@ enum class TypeRule {
   RealPart,
   /// Real operands give a complex result.
   MakeComplex,
+  /// The op itself gives an i32.
+  Ordinal,
 };
 
 /// How an op commutes with sums of its operands.

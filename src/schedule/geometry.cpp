@@ -12,7 +12,8 @@ constexpr int64_t kFarApart = int64_t{1} << 40;
 
 int64_t typical(Expr stride, const Body& body) {
   if (stride.is_constant()) return stride.constant().value;
-  if (!stride.atoms(AtomKind::Lookup).empty()) return kFarApart;
+  if (!stride.atoms(AtomKind::Lookup).empty())
+    return stride.known_divisor() == 1 && stride.range().high <= kMostPickedNearby ? 2 : kFarApart;
   // A rotation may wrap around at the very first step.
   Evaluation at = body.table.at(0);
   int64_t first = at(stride);

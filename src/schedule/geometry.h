@@ -6,6 +6,9 @@
 
 namespace meshfuse {
 
+/// Ids that pick among so few neighbours are as good as a short stride, given a tile.
+inline constexpr int64_t kMostPickedNearby = 512;
+
 /// A stride as a number. One that varies is judged at the start of the first piece.
 int64_t typical(Expr stride, const Body& body);
 

@@ -42,6 +42,8 @@ struct Schedule {
   bool exact_vectors = false;
   /// The fewest blocks that must fit on a multiprocessor; 0 to leave that to the compiler.
   int least_resident_blocks = 0;
+  /// The loads whose next rows the cache is to fetch while a block that loops works on these.
+  std::vector<int> prefetched{};
 };
 
 /// Checks that the stages agree on blocks and threads, and do each store once.

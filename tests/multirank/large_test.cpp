@@ -1,4 +1,6 @@
 // The ways that only tensors of millions of elements take.
+#include <cmath>
+
 #include "multirank/rank_test.h"
 
 namespace meshfuse {
@@ -90,6 +92,24 @@ MESHFUSE_TEST(Large, RowsOfWhichOnlyTotalsAreUsedGoInParts) {
                 HasSubstr("parts; it is kept in registers"));
     EXPECT_EQ(step_names(explain_text(text, 1, {{"R", 8}})), "normalization");
   }
+}
+
+MESHFUSE_TEST(Large, AnExtremeIsFoundByItsStretchAndThenWithinThat) {
+  if (world.size() > 2) GTEST_SKIP() << "two ranks are enough";
+  // The last stretch of four is cut short. A row's extremes are in one stretch, or far apart.
+  const int64_t length = 200001;
+  const Array a = array_of(DType::BF16, {21, length}, {1, 2, 3});
+  std::vector<double> firsts;
+  for (int64_t row = 0; row < 21; ++row) {
+    const int64_t first = length - 1 - row * row * row * 25;
+    for (const int64_t at : {first, first + 1, first + 999})
+      a.set(row * length + std::min(at, length - 1), row == 7 ? NAN : 4);
+    firsts.push_back(static_cast<double>(first));
+  }
+  const std::string text =
+      kLine + "input a: bf16[21, 200001] on m[x, _]\nb = argmax(a, 1)\noutput b";
+  EXPECT_EQ(elements_of(run_on(world, text, {{"a", a}}).at("b")), firsts);
+  EXPECT_THAT(explain_text(text).steps.back().reads, ::testing::Contains("a"));
 }
 
 MESHFUSE_TEST(Large, EachSourceOfACatGetsItsOwnTiles) {

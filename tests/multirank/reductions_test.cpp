@@ -217,12 +217,19 @@ MESHFUSE_TEST(IndexAdd, TakesOneIdWithNoDimensions) {
       output b)");
 }
 
-MESHFUSE_TEST(Reductions, FindTheFirstExtremeOfNarrowIntegersInOnePass) {
-  // The longer rows of i16 need keys of 64 bits.
-  for (const auto& [type, least, most] :
-       {std::tuple(DType::I8, -128, 127), std::tuple(DType::U8, 0, 255),
-        std::tuple(DType::I16, -32768, 32767)}) {
-    for (const int64_t length : {7, 32768, 32769}) {
+MESHFUSE_TEST(Reductions, FindTheFirstExtremeInOnePass) {
+  // With the most elements that keys of 32 bits have places for.
+  const std::tuple<DType, double, double, int64_t> cases[] = {
+      {DType::I8, -128, 127, 99},
+      {DType::U8, 0, 255, 99},
+      {DType::I16, -32768, 32767, 65536},
+      {DType::I32, INT32_MIN, INT32_MAX, 99},
+      {DType::BF16, -0x1p-133, HUGE_VAL, 65536},
+      {DType::F16, 0x1.ffcp-1, 0x1.004p0, 8192},
+      {DType::F8E4M3, -448, 1.125, 99},
+      {DType::F32, -HUGE_VAL, 0x1.000002p0, 99}};
+  for (const auto& [type, least, most, places] : cases) {
+    for (const int64_t length : {places, places + 1}) {
       const Array a = array_of(type, {length}, {1});
       for (const int64_t last : {length - 1, length - 3}) {
         a.set(last, most);

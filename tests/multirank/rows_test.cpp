@@ -42,6 +42,23 @@ MESHFUSE_TEST(Rows, AreKeptWhereTheyFitAndStayVectorized) {
   }
 }
 
+MESHFUSE_TEST(Rows, ThatAreLookedUpOrResizedAreKeptToo) {
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  for (const auto& [type, call] : {std::pair("bf16", "index_select(a, 0, ids)"),
+                                   {"bf16", "pad(a, 1, 3, 40, 2)"},
+                                   {"i8", "slice(a, 1, 5, 70001)"},
+                                   {"f32", "roll(a, 1, 777)"},
+                                   {"f32", "cat([a, -a], 1)"}}) {
+    const Explanation plan =
+        run_checked(
+            world,
+            formatted("input a: {}[3, 70001]\ninput ids: i64[2]\nb = softmax({}, 1)\noutput b",
+                      type, call))
+            .explain();
+    EXPECT_THAT(plan.steps.at(0).reason, HasSubstr("kept in shared memory")) << call;
+  }
+}
+
 MESHFUSE_TEST(Rows, TooLongToKeepTakeTwoPasses) {
   if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
   for (const char* op : {"softmax(a, 1)", "layer_norm(a, 2, 1, 1e-5)", "rms_norm(a, 2, 1e-5)"}) {
@@ -282,6 +299,15 @@ MESHFUSE_TEST(Statistics, TreatNansAndInfinitiesAsPytorchDoes) {
   }
   EXPECT_THAT(Values(&softmax[8], &softmax[12]), ElementsAre(0, 0, 0.5, 0.5));
   EXPECT_EQ(logarithms[8], -inf);
+}
+
+MESHFUSE_TEST(Statistics, TakeZerosAndNansOfEitherSignAsEqual) {
+  for (const DType type : {DType::BF16, DType::F16, DType::F32, DType::F64}) {
+    const Array a =
+        array_of(type, {4, 3}, {-0.0, 0, -0.0, 0, -0.0, 0, 1, -NAN, NAN, -1, NAN, -NAN});
+    for (const char* call : {"argmax(a, 1)", "argmin(a, 1)"})
+      EXPECT_EQ(of_rows(world, call, a), (Values{0, 0, 1, 1})) << call << name_of(type);
+  }
 }
 
 MESHFUSE_TEST(Statistics, OfNothingAreIdentitiesOrRefused) {

@@ -168,6 +168,15 @@ MESHFUSE_TEST(Lookups, OfManyRowsThatLieAcrossMemoryTurnTheTableFirst) {
             "transpose pointwise");
 }
 
+MESHFUSE_TEST(Lookups, AmongFewRowsThatLieAcrossMemoryArePickedIntoATile) {
+  const std::string text = kLine + R"(input a: f32[R, 107] on m[x, _]
+      input ids: i64[90]
+      b = index_select(transpose(a, 0, 1), 0, ids)
+      output b)";
+  EXPECT_EQ(step_names(explain_text(text, 1, {{"R", 100000}})), "transpose");
+  run_checked(world, text, {{"R", 701}});
+}
+
 MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {
   const Fusion fusion = Fusion::parse(kLine +
                                       "input table: f32[10, 8]\ninput ids: i64[4 * x] on m[x]\nb = "

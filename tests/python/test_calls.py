@@ -179,6 +179,19 @@ def test_floats_and_sizes_that_vary_need_no_more_kernels():
     assert world.counters.compiles <= 3
 
 
+def test_a_plan_follows_the_order_of_its_arrays_but_results_do_not():
+    function = mf.fuse(lambda a: (a, a.softmax(0)))
+    plain, turned = drawn(6, 1, 4), drawn(4, 1, 6, seed=1).permute(2, 1, 0)
+    assert "order" not in str(function.trace(plain).fusion)
+    assert "order" not in str(function.trace(plain.expand(6, 3, 4)).fusion)
+    assert "order(1, 2, 0)" in str(function.trace(turned).fusion)
+    for a in (plain, turned, turned, plain):
+        same, shares = function(a)
+        assert same.is_contiguous() and shares.is_contiguous()
+        assert torch.equal(same, a)
+        torch.testing.assert_close(shares, a.softmax(0))
+
+
 def test_nothing_is_copied():
     world = mf.join(device="host" if DEVICE == "cpu" else DEVICE)
     a = drawn(4, 6).T

@@ -138,6 +138,13 @@ INLINE i64 to_integer(f64 a) { return a != a ? 0 : __double2ll_rz(a); }
     {"fast_exp", R"(INLINE f64 fast_exp(f64 a) { return exp(a); }
 INLINE f32 fast_exp(f32 a) { f32 r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a * 1.442695041f)); return r; }
 )"},
+    {"prefetch",
+     R"(INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" :: "l"(p)); }
+)"},
+    // A sum makes -0 into 0, and any NaN into 0x7fffffff.
+    {"ordinal",
+     R"(INLINE i32 ordinal(f32 a) { const i32 w = __float_as_int(__fadd_rn(a, 0)); return w ^ (w >> 31 & 0x7fffffff); }
+)"},
     {"sigmoid", R"(INLINE f64 sigmoid(f64 a) { return 1 / (1 + exp(-a)); }
 INLINE f32 sigmoid(f32 a) { f32 r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(1 + fast_exp(-a))); return r; }
 )"},

@@ -150,6 +150,8 @@ class Printer {
         line(open_.back() == Opcode::Section ? "return; }" : "}");
         return open_.pop_back();
       case Opcode::Copy: return copy(instruction);
+      case Opcode::Prefetch:
+        return line(formatted("{}prefetch({});", guard(instruction), pointer(instruction.place)));
       case Opcode::AwaitCopies: return assembly("cp.async.wait_all;");
       case Opcode::AwaitCluster: return assembly("barrier.cluster.wait.aligned;");
       case Opcode::Barrier:
@@ -237,7 +239,8 @@ class Printer {
     if (instruction.type == DType::I32 && is_extreme(instruction) &&
         !has_negated_operand(instruction))
       return formatted("{}({}, {})", instruction.op->name.substr(0, 3), operand(0), operand(1));
-    const std::string_view pattern = instruction.op->cuda(instruction.type);
+    const std::string_view pattern =
+        instruction.op->cuda(kernel_.registers[instruction.operands[0]]);
     std::string spelled;
     for (size_t i = 0; i < pattern.size(); ++i) {
       if (pattern[i] != '$') {

@@ -227,6 +227,7 @@ class BlockExecutor {
           words(instruction.result)[t] = a[t] | b[t];
         return spread_undefined(instruction);
       case Opcode::Window:
+      case Opcode::Prefetch:
       case Opcode::AwaitCopies:
       case Opcode::AwaitCluster: return;
       case Opcode::Realign: return realign(instruction);

@@ -138,15 +138,17 @@ Factors reduce_factors(const Node& node, const Graph& graph, size_t operand) {
   return factors;
 }
 
-std::optional<int> narrow_bits(const Value& a) {
-  const Graph& graph = *a.graph();
-  ValueId id = a.id();
-  while (!is_floating(graph[id].type) && graph[id].op->kind == OpKind::Cast) {
-    id = graph[id].operands[0];
-    if (!is_floating(graph[id].type) && size_of(graph[id].type) < 4)
-      return 8 * size_of(graph[id].type);
-  }
-  return std::nullopt;
+int significant_bits(ValueId value, const Graph& graph) {
+  const auto only_widens = [&](const Node& node) {
+    return node.op->kind == OpKind::Cast && size_of(node.type) >= 4 &&
+           is_floating(graph[node.operands[0]].type) == is_floating(node.type) &&
+           size_of(graph[node.operands[0]].type) <= size_of(node.type);
+  };
+  while (only_widens(graph[value])) value = graph[value].operands[0];
+  const DType type = graph[value].type;
+  if (is_floating(type) && size_of(type) < 4)
+    return 32 - traits(DType::F32).fraction_bits + traits(type).fraction_bits;
+  return 8 * size_of(type) + (type == DType::U8 ? 1 : 0);
 }
 
 Number identity_of(const ScalarOp& op, DType type) {

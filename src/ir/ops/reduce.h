@@ -36,8 +36,9 @@ Value expand_reduce(const std::shared_ptr<Graph>& graph, const Op& op, const Arg
 
 Factors reduce_factors(const Node& node, const Graph& graph, size_t operand);
 
-/// The bits of the integer type, narrower than i32, from which casts have made a value.
-std::optional<int> narrow_bits(const Value& a);
+/// The bits, with a sign, that tell a value's elements apart. They are fewer than its type's if
+/// casts have made it of a narrower one.
+int significant_bits(ValueId value, const Graph& graph);
 
 /// What a reduction by `op` gives for no elements.
 Number identity_of(const ScalarOp& op, DType type);

@@ -1,12 +1,15 @@
 // Ops in which one reduction depends on another. They stay whole until their layouts are known,
 // because the way to compute them depends on how long their rows are and who holds them.
+#include <bit>
 #include <cmath>
 
+#include "base/integer.h"
 #include "base/text.h"
 #include "ir/builder.h"
 #include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/rows.h"
+#include "ir/sizes.h"
 #include "meshfuse/ops.h"
 
 namespace meshfuse {
@@ -96,25 +99,56 @@ void evaluate_position(const Node& node, const Graph& graph, const std::vector<A
   });
 }
 
-// One pass, for narrow integers: the largest key has the extreme, and the least index.
-Value position_by_keys(const Value& a, int bits, bool largest, const Rows& rows) {
-  const bool is_short = rows.count().value() <= int64_t{1} << (31 - bits);
-  const DType type = is_short ? DType::I32 : DType::I64;
-  const int64_t places = int64_t{1} << (is_short ? 31 - bits : 32);
-  const auto backwards = [&](const Value& index) { return bitwise_xor(index, places - 1); };
-  const Value keys = elementwise("<key>", {as_type(largest ? a : -a, type) * places,
-                                           backwards(as_type(rows.indices(), type))});
-  const Value best = rows.finish("max", rows.part("max", keys));
-  return as_type(backwards(bitwise_and(best, places - 1)), DType::I64);
+// Integers that hold an element above its place, so that the largest is the first extreme.
+struct Keys {
+  bool seeks_largest;
+  int element_bits;
+  DType type;
+
+  int64_t places() const { return int64_t{1} << (type == DType::I32 ? 32 - element_bits : 32); }
+  Value backwards(const Value& place) const { return bitwise_xor(place, places() - 1); }
+  Value place_in(const Value& key) const {
+    return as_type(backwards(bitwise_and(key, places() - 1)), DType::I64);
+  }
+  Value of(const Value& a, const Value& place) const {
+    const Value rising =
+        is_floating(a.type())
+            ? right_shift(elementwise("<ordinal>", {seeks_largest ? a : -a}), 32 - element_bits)
+        : seeks_largest ? a
+                        : bitwise_not(a);
+    return elementwise("<key>",
+                       {as_type(rising, type) * places(), backwards(as_type(place, type))});
+  }
+};
+
+// Keys of 64 bits are slower than narrow elements come. So in a long row, brief ones find a
+// stretch, and full ones the place in that.
+Value position_by_keys(const Value& a, int dim, bool largest, const Rows& rows) {
+  constexpr int64_t kFewestForStretches = int64_t{1} << 22;
+  const int bits = significant_bits(a.id(), *a.graph());
+  const Keys brief = {largest, bits, DType::I32};
+  const Keys full = {largest, bits, DType::I64};
+  const auto stretch =
+      static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(rows.count().value(), brief.places())));
+  if (stretch == 1 || bits == 32 || rows.are_sharded() ||
+      product(values_of(a.shape())) < kFewestForStretches) {
+    const Keys& keys = stretch == 1 ? brief : full;
+    return keys.place_in(rows.finish("max", rows.part("max", keys.of(a, rows.indices()))));
+  }
+  const Value stretches = right_shift(rows.indices(), std::countr_zero<uint64_t>(stretch));
+  const Value first = brief.place_in(rows.join("max", rows.part("max", brief.of(a, stretches))));
+  std::vector<Size> shape = a.shape();
+  shape[dim] = stretch;
+  const Value places = minimum(first * stretch + counting(a.graph(), shape, dim), rows.count() - 1);
+  return full.place_in(max(full.of(gather(a, dim, places), places), {dim}));
 }
 
 // The least index at which the extreme occurs. A NaN is the extreme of any row that has one.
 template <bool kLargest>
-Value decompose_position(const Node& /*node*/, const std::vector<Value>& operands,
-                         const Rows& rows) {
+Value decompose_position(const Node& node, const std::vector<Value>& operands, const Rows& rows) {
   const Value& a = operands[0];
-  const std::optional<int> bits = narrow_bits(a);
-  if (bits && rows.count().value() <= INT32_MAX) return position_by_keys(a, *bits, kLargest, rows);
+  if (size_of(a.type()) == 4 && rows.count().value() <= INT32_MAX)
+    return position_by_keys(a, reduced_dims(node, *a.graph())[0], kLargest, rows);
   const char* const extreme = kLargest ? "max" : "min";
   const auto only_where = [&](const Value& x, const Value& best, const Value& indices) {
     return where(logical_or(eq(x, best), ne(x, x)), indices, rows.count());

@@ -14,7 +14,9 @@ constexpr int64_t kManyThreads = 512;
 constexpr int64_t kLongestInRegisters = 8192;
 // Threads on each multiprocessor that keep memory busy.
 constexpr int64_t kBusyThreads = 768;
-// Those that a multiprocessor has registers for, at the 48 each that a norm takes.
+// The same in bytes, where they all wait for their loads together. Fetching more ahead only hurts.
+constexpr int64_t kBusyBytes = int64_t{48} << 10;
+// The threads that a multiprocessor has registers for, at the 48 each that a norm takes.
 constexpr int64_t kThreadsInRegisters = 1344;
 // What a thread loads of each tensor at once.
 constexpr int64_t kBytesInThread = 64;
@@ -179,6 +181,8 @@ class BlockingChooser {
         held / along().unroll, 1, resident > 1 && vector_bytes == kVectorBytes ? 2 : 8);
     across().unroll = std::clamp<int64_t>(rows / across().threads, 1, most_rows);
     blocking_.least_resident_blocks = static_cast<int>(resident);
+    const int64_t vectors_in_round = resident * across().threads * across().unroll * vectors;
+    blocking_.prefetches = vectors_in_round * rows_.lanes * rows_.kept_bytes < kBusyBytes;
   }
 
   // Threads side by side for a cache line of rows, or for all if there are fewer.

@@ -17,7 +17,7 @@ struct Blocking {
   ByRole<Side> sides;
   /// Blocks that share each row.
   int64_t cluster = 1;
-  bool keeps_in_shared = false;
+  bool keeps_in_shared = false, prefetches = false;
   /// As in Schedule.
   int least_resident_blocks = 0;
 };

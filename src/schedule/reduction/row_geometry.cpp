@@ -105,7 +105,18 @@ class RowSurvey {
     run_axis_ = rows_.domain.merge(run_, rows_.inner);
   }
 
+  // Each source of a cat or roll would take room for the whole row.
+  bool is_one_of_several(const Access& load) const {
+    const auto may_not_come = [](const Access& access) { return !access.conditions.empty(); };
+    return body_.resizes && may_not_come(load) &&
+           std::ranges::count_if(body_.accesses, may_not_come) > 1;
+  }
+
   void survey_accesses() {
+    const auto spans = [&](int id) {
+      return std::ranges::all_of(
+          order_, [&](int axis) { return dependences_[id].varies(body_.axes[axis].role); });
+    };
     for (const int id : sequence(body_.operations.size())) {
       const Operation& operation = body_.operations[id];
       const Dependence& own = dependences_[id];
@@ -115,13 +126,13 @@ class RowSurvey {
       if (is_fixed_ ? own.varies(rows_.inner)
                     : std::abs(typical(body_.stride(access, run_.back()), body_)) == 1)
         rows_.narrowest_bytes = std::min(rows_.narrowest_bytes, size_of(access.type));
-      if (!std::ranges::all_of(order_,
-                               [&](int axis) { return own.varies(body_.axes[axis].role); })) {
+      if (!spans(id)) {
         if (!access.is_store && !is_side_by_side() && own.along)
           fewest_ragged_ = kFewestRaggedWithWeights;
       } else if (access.is_store) {
         fewest_ragged_ = std::max(fewest_ragged_, kFewestRaggedStores);
-      } else if (operation.lookups.empty() && access.conditions.empty()) {
+      } else if (own.level == 0 && std::ranges::none_of(operation.lookups, spans) &&
+                 (size_of(access.type) >= 4 || !is_one_of_several(access))) {
         rows_.keepable.push_back(operation.which);
         rows_.kept_bytes += size_of(access.type);
       }

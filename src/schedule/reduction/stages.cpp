@@ -67,6 +67,12 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
   schedule.stages.push_back({loop, body.stores()});
   schedule.reason = reason_for(rows, blocking, !loop.count(Binding::Serial, Role::Along).is(1));
   schedule.least_resident_blocks = blocking.least_resident_blocks;
+  if (blocking.prefetches && !loop.count(Binding::Serial, Role::Across).is(1)) {
+    schedule.prefetched = filtered(rows.keepable, [&](int load) {
+      return !body.accesses[load].is_in_window &&
+             body.operations[body.operation_of(load)].lookups.empty();
+    });
+  }
   return schedule;
 }
 
