@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kLongestShortRun = 1024;
 constexpr int64_t kFewestForTwoSteps = int64_t{1} << 23;
+constexpr int64_t kFewestToRevisit = int64_t{1} << 22;
 
 // Reductions with the same key could share a kernel, so they are cut alike.
 using Key = std::pair<LocalShape, std::vector<int>>;
@@ -93,7 +94,10 @@ std::vector<int> dims_to_reduce_first(const Node& node, const RowUse& use, const
 
 class Decomposer {
  public:
-  Decomposer(const Graph& graph, const GpuProperties& gpu) : uses_(survey(graph)), gpu_(gpu) {}
+  Decomposer(const Graph& graph, const GpuProperties& gpu)
+      : uses_(survey(graph)),
+        gpu_(gpu),
+        has_hand_schedules_(std::ranges::any_of(graph.nodes, schedules_kernel, &Node::schedule)) {}
 
   Graph& result() const { return *result_; }
 
@@ -162,7 +166,11 @@ class Decomposer {
   std::optional<Value> written_out(const Node& node, const std::vector<Value>& operands) const {
     const int64_t ranks = ranks_along_rows(node);
     const std::optional<int64_t> parts = parts_on_each_rank(node, ranks > 1);
-    const Rows rows(result_, node, ranks, parts);
+    const bool may_revisit = ranks == 1 && !has_hand_schedules_ &&
+                             product(largest_share(result()[node.operands[0]])) >= kFewestToRevisit;
+    const Rows rows(result_, node,
+                    parts ? std::optional(Size::at_run_time(*parts * ranks)) : std::nullopt,
+                    may_revisit);
     if (!reduces(node)) return node.op->decompose(node, operands, rows);
     // Sums of 64 bits are slow, and narrow integers seldom need them.
     const int bits = significant_bits(node.operands[0], result());
@@ -205,6 +213,7 @@ class Decomposer {
   std::shared_ptr<Graph> result_ = std::make_shared<Graph>();
   std::map<Key, RowUse> uses_;
   const GpuProperties& gpu_;
+  bool has_hand_schedules_;
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ bool is_innermost(ValueId value, std::optional<int> dim, const Graph& graph) {
   return false;
 }
 
-bool gains_from_turning(const Node& lookup, const Graph& graph) {
+bool gains_from_turning(const Node& lookup, const Graph& graph, bool has_rows) {
   if (lookup.op->name != "index_select") return false;
   const Node& table = graph[lookup.operands[0]];
   const int dim = dim_of(lookup, graph);
@@ -41,8 +41,9 @@ bool gains_from_turning(const Node& lookup, const Graph& graph) {
       !table.layout.splits[dim].empty() || !partial_axes(table.layout).empty())
     return false;
   const LocalShape share = largest_share(table);
-  // Bytes come too fast to be picked one by one.
-  if (share[dim] <= kMostPickedNearby && size_of(table.type) > 1) return false;
+  // A kernel with rows has no tile to pick into, and picking single bytes is slower than two
+  // passes.
+  if (share[dim] <= kMostPickedNearby && size_of(table.type) > 1 && !has_rows) return false;
   const int64_t row = product(LocalShape(share.begin() + dim + 1, share.end()));
   const int64_t read = product(largest_share(lookup));
   return row * size_of(table.type) >= kSectorBytes && read >= kFewestLookedUp &&
@@ -52,11 +53,12 @@ bool gains_from_turning(const Node& lookup, const Graph& graph) {
 }  // namespace
 
 Graph turn_tables(Graph graph) {
-  const auto gains = [&](const Node& node) { return gains_from_turning(node, graph); };
+  const bool has_rows = std::ranges::any_of(graph.nodes, works_on_rows);
+  const auto gains = [&](const Node& node) { return gains_from_turning(node, graph, has_rows); };
   if (std::ranges::none_of(graph.nodes, gains)) return graph;
   Graph result;
   rewrite(graph, result, [&](Node node) {
-    if (gains_from_turning(node, result)) {
+    if (gains_from_turning(node, result, has_rows)) {
       ValueId& table = node.operands[0];
       Node turned =
           result.copy_of(table, ownership_of(result[table].layout), "its rows are looked up");

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from . import _core, trees, worlds
-from ._core import Explanation, Fusion, Size, UsageError, Value, World
+from ._core import Explanation, Fusion, Layout, Size, UsageError, Value, World
 from .arrays import Arrays, Held, Run, Tensors, Trace, kind_of
 
 # Plans of one function, in worlds of one rank.
@@ -214,7 +214,7 @@ class Function:
             if self._sizes.setdefault((name, dim), size) != size:
                 self._sizes[name, dim] = None
             shape.append(Size.at_run_time(size) if self._sizes[name, dim] is None else size)
-        return fusion.input(name, held.dtype, shape, held.layout, order)
+        return fusion.input(name, held.dtype, shape, held.layout or Layout.unplaced(order))
 
     def _world_for(self, arrays: dict[str, Held]) -> World:
         sharded = {name: held.world for name, held in arrays.items() if held.layout is not None}
@@ -271,8 +271,9 @@ class Function:
         value, argument = (item.value, item.argument) if isinstance(item, Into) else (item, None)
         if not isinstance(value, Value):
             raise UsageError(f"a fused function must return values, not {type(value).__name__}")
-        is_placed = argument is None and value.layout.mesh is not None
-        trace.fusion.output(name, value, value.layout.without_view if is_placed else None, argument)
+        trace.fusion.output(
+            name, value, None if argument is not None else value.layout.without_view, argument
+        )
         trace.results[name] = value.ndim
         if argument is not None:
             trace.written[name] = next(k for k, own in enumerate(values) if own is argument)

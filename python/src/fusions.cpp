@@ -58,7 +58,9 @@ void bind_fusions(nb::module_& module) {
   value.def_prop_ro("dtype", [](const Value& own) { return name_of(own.type()); })
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("ndim", [](const Value& own) { return own.shape().size(); })
-      .def_prop_ro("layout", &Value::layout)
+      // An array's order in memory is no part of what a function sees.
+      .def_prop_ro("layout",
+                   [](const Value& own) { return own.layout().mesh ? own.layout() : Layout(); })
       .def_prop_ro("fusion", &Fusion::of)
       .def("name", &Value::name, "name"_a)
       .def(
@@ -77,13 +79,10 @@ void bind_fusions(nb::module_& module) {
       .def(
           "input",
           [](Fusion& own, const std::string& name, nb::handle type,
-             const std::vector<AnySize>& shape, const std::optional<Layout>& given,
-             const std::vector<int>& order) {
-            Layout layout = given.value_or(Layout());
-            if (!order.empty()) layout.order = order;
-            return own.input(name, type_of(type), sizes_of(shape), layout);
+             const std::vector<AnySize>& shape, const std::optional<Layout>& layout) {
+            return own.input(name, type_of(type), sizes_of(shape), layout.value_or(Layout()));
           },
-          "name"_a, "dtype"_a, "shape"_a, "layout"_a = nb::none(), "order"_a = nb::tuple())
+          "name"_a, "dtype"_a, "shape"_a, "layout"_a = nb::none())
       .def(
           "scalar",
           [](Fusion& own, const std::string& name, nb::handle type) {

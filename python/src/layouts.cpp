@@ -89,6 +89,14 @@ void bind_layouts(nb::module_& module) {
       .def("__hash__", [](const Mesh& own) { return own.axes().size(); })
       .def("__repr__", &Mesh::to_string);
   layout.def(nb::init<>())
+      .def_static(
+          "unplaced",
+          [](const std::vector<int>& order) {
+            Layout own;
+            own.order = order;
+            return own;
+          },
+          "order"_a, "On no mesh yet, with the dimensions in this order in memory.")
       .def_ro("mesh", &Layout::mesh)
       .def_prop_ro("axes", splitting_axes, "For each dimension, the mesh axes that split it.")
       .def_ro("partial", &Layout::partial)

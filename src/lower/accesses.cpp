@@ -57,6 +57,12 @@ class AccessPlanner {
             loop.at(body_.accesses[access].highest, indices)};
   }
 
+  Conditions own_conditions(size_t stage, int access) const {
+    return mapped(body_.accesses[access].conditions, [&](Expr condition) {
+      return schedule_.stages[stage].loop.at(condition, planned_[stage].nest.indices);
+    });
+  }
+
   VectorAccess plan_global(size_t position, int id) const {
     using enum ScalarAccess::Kind;
     const Stage& stage = schedule_.stages[position];
@@ -69,8 +75,7 @@ class AccessPlanner {
                                              : Load,
                            size_of(access.type), stage.loop.at(access.address, nest.indices),
                            planned_[position].conditions_for(body_, operation)};
-    for (const Expr& condition : access.conditions)
-      scalar.conditions.push_back(stage.loop.at(condition, nest.indices));
+    scalar.conditions.append_range(own_conditions(position, id));
     const auto [lowest, highest] = bounds_of(position, id);
     const ScalarAccess through_registers = {
         Load, scalar.element_bytes, scalar.address, scalar.conditions, lowest, highest};
@@ -138,8 +143,9 @@ class AccessPlanner {
                                       : vector.limit + ", being " + scalar.address.to_string()));
   }
 
-  VectorAccess plan_shared(Expr address, DType type, size_t stage) const {
-    return vectorize({ScalarAccess::Kind::Load, size_of(type), address},
+  VectorAccess plan_shared(Expr address, DType type, size_t stage,
+                           const Conditions& conditions = {}) const {
+    return vectorize({ScalarAccess::Kind::Load, size_of(type), address, conditions},
                      planned_[stage].nest.loops);
   }
 
@@ -206,13 +212,9 @@ class AccessPlanner {
     copy.target = slot_in(producer);
     copy.shared_array = kernel_.add_shared(type, copy.target.range().high + 1);
     // What was not copied must read as zero.
-    const LoopNest& nest = planned_[producer + 1].nest;
-    const Conditions conditions = mapped(body_.accesses[load].conditions, [&](Expr condition) {
-      return schedule_.stages[producer + 1].loop.at(condition, nest.indices);
-    });
-    planned_[producer + 1].accesses[load] = {
-        vectorize({ScalarAccess::Kind::Load, size_of(type), slot_in(producer + 1), conditions},
-                  nest.loops),
+    const size_t consumer = producer + 1;
+    planned_[consumer].accesses[load] = {
+        plan_shared(slot_in(consumer), type, consumer, own_conditions(consumer, load)),
         copy.shared_array};
   }
 

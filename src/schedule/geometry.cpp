@@ -5,7 +5,8 @@
 namespace meshfuse {
 namespace {
 
-// Stands for a step whose size is read from memory.
+// These stand for steps whose size is read from memory. Neither is one, so neither makes vectors.
+constexpr int64_t kNearby = 2;
 constexpr int64_t kFarApart = int64_t{1} << 40;
 
 }  // namespace
@@ -13,7 +14,8 @@ constexpr int64_t kFarApart = int64_t{1} << 40;
 int64_t typical(Expr stride, const Body& body) {
   if (stride.is_constant()) return stride.constant().value;
   if (!stride.atoms(AtomKind::Lookup).empty())
-    return stride.known_divisor() == 1 && stride.range().high <= kMostPickedNearby ? 2 : kFarApart;
+    return stride.known_divisor() == 1 && stride.range().high <= kMostPickedNearby ? kNearby
+                                                                                   : kFarApart;
   // A rotation may wrap around at the very first step.
   Evaluation at = body.table.at(0);
   int64_t first = at(stride);

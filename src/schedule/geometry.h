@@ -9,7 +9,8 @@ namespace meshfuse {
 /// Ids that pick among so few neighbours are as good as a short stride, given a tile.
 inline constexpr int64_t kMostPickedNearby = 512;
 
-/// A stride as a number. One that varies is judged at the start of the first piece.
+/// A stride as a number. One that varies is judged at the start of the first piece, and one that
+/// ids decide by how far they reach.
 int64_t typical(Expr stride, const Body& body);
 
 /// How a body's accesses run through its iteration space: what schedulers decide from. It guides

@@ -187,9 +187,10 @@ LoopNest LoopDomain::nest(const Position& position) const {
   unmerge(position.thread, merged[Binding::Thread], extents_, nest.indices);
   unmerge(position.round, serial.across, extents_, nest.indices);
   unmerge(position.step, serial.along, extents_, nest.indices);
-  for (const Binding binding : {Binding::Cluster, Binding::Thread}) {
-    for (const AxisId axis : merged[binding])
-      nest.leads[role(axis)].push_back(nest.indices[axis] * -1);
+  for (const Binding binding : {Binding::Block, Binding::Cluster, Binding::Thread}) {
+    for (const AxisId axis : merged[binding]) {
+      if (axis != parts_) nest.leads[role(axis)].push_back(nest.indices[axis] * -1);
+    }
   }
   undo(transforms_.size(), nest.indices, &nest.conditions);
   for (size_t axis = 0; axis < body_->axes.size() && parts_; ++axis) {

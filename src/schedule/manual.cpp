@@ -174,7 +174,7 @@ std::optional<int64_t> blocks_along_rows(const Node& reduction, const Graph& gra
     node = &graph[*same];
   }
   if (node->cut) return std::nullopt;
-  if (row_shape(reduction, graph).length == 1) return 1;
+  if (reduces(reduction) && row_shape(reduction, graph).length == 1) return 1;
 
   // The steps run on a body that has the largest share's axes and nothing else.
   auto pool = std::make_unique<ExprPool>();

@@ -95,10 +95,10 @@ MESHFUSE_TEST(Large, RowsOfWhichOnlyTotalsAreUsedGoInParts) {
 }
 
 MESHFUSE_TEST(Large, AnExtremeIsFoundByItsStretchAndThenWithinThat) {
-  if (world.size() > 2) GTEST_SKIP() << "two ranks are enough";
-  // The last stretch of four is cut short. A row's extremes are in one stretch, or far apart.
+  if (world.size() > 1) GTEST_SKIP() << "one rank is enough";
+  // The last stretch is cut short. A row's extremes are in one stretch, and far apart.
   const int64_t length = 200001;
-  const Array a = array_of(DType::BF16, {21, length}, {1, 2, 3});
+  const Array a = array_of(DType::F16, {21, length}, {1, 2, 3});
   std::vector<double> firsts;
   for (int64_t row = 0; row < 21; ++row) {
     const int64_t first = length - 1 - row * row * row * 25;
@@ -106,10 +106,19 @@ MESHFUSE_TEST(Large, AnExtremeIsFoundByItsStretchAndThenWithinThat) {
       a.set(row * length + std::min(at, length - 1), row == 7 ? NAN : 4);
     firsts.push_back(static_cast<double>(first));
   }
-  const std::string text =
-      kLine + "input a: bf16[21, 200001] on m[x, _]\nb = argmax(a, 1)\noutput b";
-  EXPECT_EQ(elements_of(run_on(world, text, {{"a", a}}).at("b")), firsts);
-  EXPECT_THAT(explain_text(text).steps.back().reads, ::testing::Contains("a"));
+  const std::string input = "input a: f16[21, 200001]\n";
+  const std::string rest = "b = argmax(a, 1)\noutput b";
+  EXPECT_EQ(elements_of(run_on(world, input + rest, {{"a", a}}).at("b")), firsts);
+  const auto readers = [&](const std::string& text) {
+    return std::ranges::count_if(explain_text(text).steps, [](const Explanation::Step& step) {
+      return step.vector.contains("a");
+    });
+  };
+  EXPECT_EQ(readers(input + rest), 2);
+  EXPECT_EQ(
+      readers(input + "schedule a: split(1, 256), parallelize(0, BIDx), parallelize(2, TIDx)\n" +
+              rest),
+      1);
 }
 
 MESHFUSE_TEST(Large, EachSourceOfACatGetsItsOwnTiles) {

@@ -191,8 +191,7 @@ MESHFUSE_TEST(Rows, OfAViewOfAnEarlierOutputKeepItsOddStride) {
 }
 
 MESHFUSE_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
-  for (const int length : {96, 1001, 4096, 20000}) {
-    const Explanation plan = run_checked(world, kLine + R"(
+  const std::string text = kLine + R"(
         input g: bf16[R * x, N] on m[x, _]
         input a: bf16[R * x, N] on m[x, _]
         input w: bf16[N]
@@ -205,10 +204,13 @@ MESHFUSE_TEST(Rows, AndColumnsAreReducedInOnePassInANormsBackward) {
         db = sum(cast(g, f32), [0])
         output da
         output dw
-        output db)",
-                                         {{"N", length}, {"R", 150000 / length}})
-                                 .explain();
+        output db)";
+  for (const int length : {96, 1001, 4096, 20000}) {
+    const Explanation plan =
+        run_checked(world, text, {{"N", length}, {"R", 150000 / length}}).explain();
     EXPECT_THAT(step_names(plan), ::testing::StartsWith("normalization reduction"));
+    const Explanation::Step many = explain_text(text, 1, {{"N", length}, {"R", 50000}}).steps.at(0);
+    EXPECT_EQ(many.cuda.contains("prefetch("), length == 96 || length == 20000) << many.reason;
     EXPECT_EQ(plan.steps.at(0).vector.at("da"), length % 2 == 0 ? 8 : 4);
     for (size_t i = 1; i < plan.steps.size(); ++i)
       EXPECT_THAT(plan.steps[i].reads, Not(::testing::Contains("g")));
@@ -253,6 +255,15 @@ MESHFUSE_TEST(HandSchedules, KeepIdleLanesOutOfAMaximum) {
       EXPECT_EQ(outputs.at("total").get(0), -1.0 * rows * length);
       EXPECT_EQ(outputs.at("most").get(0), -1.0 * length);
     }
+  }
+}
+
+MESHFUSE_TEST(HandSchedules, MaySpreadADimensionOfOneOverBlocks) {
+  for (const char* call : {"sum(v, [0])", "argmax(v, 0)", "argmax(v, 1)"}) {
+    checked(world,
+            formatted("input a: f32[2, x] on m[_, x]\nv = -a\nschedule v: split(1, 2, outer), "
+                      "parallelize(1, BIDx)\nb = {}\noutput b",
+                      call));
   }
 }
 

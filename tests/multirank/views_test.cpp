@@ -175,6 +175,8 @@ MESHFUSE_TEST(Lookups, AmongFewRowsThatLieAcrossMemoryArePickedIntoATile) {
       output b)";
   EXPECT_EQ(step_names(explain_text(text, 1, {{"R", 100000}})), "transpose");
   run_checked(world, text, {{"R", 701}});
+  EXPECT_EQ(step_names(explain_text(text + "\nc = softmax(b, 1)\noutput c", 1, {{"R", 100000}})),
+            "transpose normalization");
 }
 
 MESHFUSE_TEST(Lookups, ABadIdIsNamedOnEveryRankAndTheWorldGoesOn) {

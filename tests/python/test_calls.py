@@ -180,7 +180,7 @@ def test_floats_and_sizes_that_vary_need_no_more_kernels():
 
 
 def test_a_plan_follows_the_order_of_its_arrays_but_results_do_not():
-    function = mf.fuse(lambda a: (a, a.softmax(0)))
+    function = mf.fuse(lambda a: (a, a.softmax(0).pin(a.layout)))
     plain, turned = drawn(6, 1, 4), drawn(4, 1, 6, seed=1).permute(2, 1, 0)
     assert "order" not in str(function.trace(plain).fusion)
     assert "order" not in str(function.trace(plain.expand(6, 3, 4)).fusion)

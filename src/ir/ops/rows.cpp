@@ -7,15 +7,15 @@
 
 namespace meshfuse {
 
-Rows::Rows(std::shared_ptr<Graph> graph, const Node& node, int64_t ranks,
-           std::optional<int64_t> parts)
+Rows::Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts,
+           bool may_revisit)
     : graph_(std::move(graph)),
       dims_(to_sizes(reduced_dims(node, *graph_))),
       shape_((*graph_)[node.operands[0]].shape),
       result_shape_(node.shape),
       count_(reduced_count(node, *graph_)),
-      parts_(parts.transform([&](int64_t own) { return Size::at_run_time(own * ranks); })),
-      are_sharded_(ranks > 1) {}
+      parts_(std::move(parts)),
+      may_revisit_(may_revisit) {}
 
 Value Rows::indices() const {
   std::vector<Size> shape(shape_.size(), 1);

@@ -9,12 +9,13 @@ namespace meshfuse {
 /// kernel that computes all of a row's `part` calls.
 class Rows {
  public:
-  /// `node` is not in `graph` yet, but its operands are. Each of the `ranks` along a row has so
-  /// many `parts`; with none the rows are whole.
-  Rows(std::shared_ptr<Graph> graph, const Node& node, int64_t ranks, std::optional<int64_t> parts);
+  /// `node` is not in `graph` yet, but its operands are. `parts` counts those of all ranks; with
+  /// none the rows are whole.
+  Rows(std::shared_ptr<Graph> graph, const Node& node, std::optional<Size> parts, bool may_revisit);
 
   bool are_whole() const { return !parts_; }
-  bool are_sharded() const { return are_sharded_; }
+  /// Whether a further kernel may look up a few of their elements, at little cost beside the first.
+  bool may_revisit() const { return may_revisit_; }
   /// The elements in a row.
   const Size& count() const { return count_; }
   /// Each element's index along the first reduced dimension.
@@ -34,7 +35,7 @@ class Rows {
   std::vector<Size> dims_, shape_, result_shape_;
   Size count_;
   std::optional<Size> parts_;
-  bool are_sharded_;
+  bool may_revisit_;
 };
 
 }  // namespace meshfuse

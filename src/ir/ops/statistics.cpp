@@ -9,7 +9,6 @@
 #include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/rows.h"
-#include "ir/sizes.h"
 #include "meshfuse/ops.h"
 
 namespace meshfuse {
@@ -121,33 +120,31 @@ struct Keys {
   }
 };
 
-// Keys of 64 bits are slower than narrow elements come. So in a long row, brief ones find a
-// stretch, and full ones the place in that.
+// Comparing 64-bit keys takes longer than reading narrow elements. So where a row has too many
+// places for 32 bits, those keys only find a stretch of it, which is then searched.
 Value position_by_keys(const Value& a, int dim, bool largest, const Rows& rows) {
-  constexpr int64_t kFewestForStretches = int64_t{1} << 22;
   const int bits = significant_bits(a.id(), *a.graph());
-  const Keys brief = {largest, bits, DType::I32};
-  const Keys full = {largest, bits, DType::I64};
-  const auto stretch =
-      static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(rows.count().value(), brief.places())));
-  if (stretch == 1 || bits == 32 || rows.are_sharded() ||
-      product(values_of(a.shape())) < kFewestForStretches) {
-    const Keys& keys = stretch == 1 ? brief : full;
+  const Keys keys32 = {largest, bits, DType::I32};
+  const Keys keys64 = {largest, bits, DType::I64};
+  const auto length = static_cast<int64_t>(
+      std::bit_ceil<uint64_t>(ceil_div(rows.count().value(), keys32.places())));
+  if (length == 1 || bits == 32 || !rows.may_revisit()) {
+    const Keys& keys = length == 1 ? keys32 : keys64;
     return keys.place_in(rows.finish("max", rows.part("max", keys.of(a, rows.indices()))));
   }
-  const Value stretches = right_shift(rows.indices(), std::countr_zero<uint64_t>(stretch));
-  const Value first = brief.place_in(rows.join("max", rows.part("max", brief.of(a, stretches))));
+  const Value stretch = right_shift(rows.indices(), std::countr_zero<uint64_t>(length));
+  const Value best = keys32.place_in(rows.join("max", rows.part("max", keys32.of(a, stretch))));
   std::vector<Size> shape = a.shape();
-  shape[dim] = stretch;
-  const Value places = minimum(first * stretch + counting(a.graph(), shape, dim), rows.count() - 1);
-  return full.place_in(max(full.of(gather(a, dim, places), places), {dim}));
+  shape[dim] = length;
+  const Value places = minimum(best * length + counting(a.graph(), shape, dim), rows.count() - 1);
+  return keys64.place_in(max(keys64.of(gather(a, dim, places), places), {dim}));
 }
 
 // The least index at which the extreme occurs. A NaN is the extreme of any row that has one.
 template <bool kLargest>
 Value decompose_position(const Node& node, const std::vector<Value>& operands, const Rows& rows) {
   const Value& a = operands[0];
-  if (size_of(a.type()) == 4 && rows.count().value() <= INT32_MAX)
+  if (size_of(a.type()) <= 4 && rows.count().value() <= INT32_MAX)
     return position_by_keys(a, reduced_dims(node, *a.graph())[0], kLargest, rows);
   const char* const extreme = kLargest ? "max" : "min";
   const auto only_where = [&](const Value& x, const Value& best, const Value& indices) {

@@ -105,7 +105,8 @@ class RowSurvey {
     run_axis_ = rows_.domain.merge(run_, rows_.inner);
   }
 
-  // Each source of a cat or roll would take room for the whole row.
+  // Each source of a cat or roll is kept for the whole row. For narrow types, choosing between them
+  // in shared memory is then slower than reading them again.
   bool is_one_of_several(const Access& load) const {
     const auto may_not_come = [](const Access& access) { return !access.conditions.empty(); };
     return body_.resizes && may_not_come(load) &&

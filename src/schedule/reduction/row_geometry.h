@@ -29,7 +29,7 @@ struct RowGeometry {
   ByRole<int64_t> extents;
   /// How many times the work runs through a row.
   int passes = 0;
-  /// The loads that run through the whole space, and can be kept in shared memory.
+  /// The loads that run through the whole space, and can be fetched before they are needed.
   std::vector<int> keepable;
   /// The bytes that those take for each element.
   int kept_bytes = 0;

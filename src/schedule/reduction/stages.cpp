@@ -73,6 +73,7 @@ Schedule schedule_reduction(const RowGeometry& rows, const Blocking& blocking) {
              body.operations[body.operation_of(load)].lookups.empty();
     });
   }
+  if (!schedule.prefetched.empty()) schedule.reason += "; the next rows are prefetched";
   return schedule;
 }
 
