@@ -25,12 +25,11 @@ class StoreGroup : public Group {
   bool all_are_leaving() override {
     store_.put(key("leaving", rank()), "1");
     int next = 0;
-    return !has_failed() && happens_within(kSecondsToLeave, [&] {
-      for (; next < size(); ++next) {
-        if (!store_.find(key("leaving", next))) return false;
-      }
-      return true;
-    });
+    const auto have_all_said_so = [&] {
+      while (next < size() && store_.find(key("leaving", next))) ++next;
+      return next == size();
+    };
+    return !has_failed() && happens_within(kSecondsToLeave, have_all_said_so);
   }
 
  private:

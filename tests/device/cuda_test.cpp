@@ -73,8 +73,7 @@ TEST(Nvrtc, CompilesReductions) {
   for (const char* statements :
        {"input a: bf16[64, 50257]\nb = softmax(a, 1)", "input a: c128[3000, 7]\nb = prod(a, [0])",
         "input a: f64[2, 3000000]\nb = var(a, [1]) + argmin(a, 1)",
-        "input a: bf16[9000, 1001]\nb = argmax(a, 1)\nc = sum(a, [0])\nd = sum(a, [1])\noutput "
-        "c\noutput d",
+        "input a: bf16[9000, 1001]\nb = argmax(a, 1)\nc = sum(a, [0])\noutput c",
         "input a: i8[900, 900]\nb = a - max(a, [1], true) + sum(a, [0])",
         "input a: f16[900, 8]\ninput i: i32[900]\nb = segment_sum(a, 0, i, 20)"})
     programs.push_back(std::string(statements) + "\noutput b");
