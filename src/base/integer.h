@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "base/check.h"
@@ -77,6 +78,11 @@ inline Int floor_div(Int a, Int b) {
 }
 inline Int floor_mod(Int a, Int b) {
   return {floor_mod(a.value, b.value), a.run_time || b.run_time};
+}
+
+/// The least that is at least `count`.
+inline int64_t power_of_two_from(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
 }
 
 }  // namespace meshfuse

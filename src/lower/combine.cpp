@@ -1,7 +1,8 @@
 #include "lower/combine.h"
 
-#include <bit>
 #include <utility>
+
+#include "base/integer.h"
 
 namespace meshfuse {
 namespace {
@@ -103,8 +104,7 @@ void Combiner::exchange(std::vector<Totals>& totals, const Team& team, const Exc
   }
   kernel_.append({exchange.blocks > 1 ? Opcode::ClusterBarrier : Opcode::Barrier}, 0);
 
-  const auto readers =
-      std::min<int64_t>(team.lanes, std::bit_ceil(static_cast<uint64_t>(exchange.slots)));
+  const int64_t readers = std::min(team.lanes, power_of_two_from(exchange.slots));
   for (const int position : sequence(totals.size())) {
     auto& [reduction, values] = totals[position];
     for (const int value : sequence(values.size())) {

@@ -229,7 +229,7 @@ MESHFUSE_TEST(Reductions, FindTheFirstExtremeInOnePass) {
       {DType::F8E4M3, -448, 1.125, 99},
       {DType::F32, -HUGE_VAL, 0x1.000002p0, 99}};
   for (const auto& [type, least, most, places] : cases) {
-    for (const int64_t length : {places, places + 1}) {
+    for (const int64_t length : {int64_t{7}, places, places + 1}) {
       const Array a = array_of(type, {length}, {1});
       for (const int64_t last : {length - 1, length - 3}) {
         a.set(last, most);

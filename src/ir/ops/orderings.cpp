@@ -1,10 +1,10 @@
 // Ops in which each element depends on those before it: in position, or in size.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
 
+#include "base/integer.h"
 #include "ir/ops/family.h"
 #include "ir/ops/reduce.h"
 
@@ -209,7 +209,7 @@ Value top_by_counting(const Entries& given, const Size& k) {
 // A bitonic network.
 Value top_by_sorting(const Entries& given, const Size& k) {
   const int64_t length = given.keys.shape().back().value();
-  const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(length));
+  const int64_t padded = power_of_two_from(length);
   const Entries entries = given.filled(
       [&](const Value& a, const Operand& fill) { return pad(a, -1, 0, padded - length, fill); });
   const Value own = counting(given.keys.graph(), {padded}, 0);

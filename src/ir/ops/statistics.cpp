@@ -126,8 +126,7 @@ Value position_by_keys(const Value& a, int dim, bool largest, const Rows& rows) 
   const int bits = significant_bits(a.id(), *a.graph());
   const Keys keys32 = {largest, bits, DType::I32};
   const Keys keys64 = {largest, bits, DType::I64};
-  const auto length = static_cast<int64_t>(
-      std::bit_ceil<uint64_t>(ceil_div(rows.count().value(), keys32.places())));
+  const int64_t length = power_of_two_from(ceil_div(rows.count().value(), keys32.places()));
   if (length == 1 || bits == 32 || !rows.may_revisit()) {
     const Keys& keys = length == 1 ? keys32 : keys64;
     return keys.place_in(rows.finish("max", rows.part("max", keys.of(a, rows.indices()))));

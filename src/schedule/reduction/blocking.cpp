@@ -23,10 +23,6 @@ constexpr int64_t kBytesInThread = 64;
 // The shared memory in which a block's threads may exchange totals.
 constexpr int64_t kBytesForTotals = int64_t{32} << 10;
 
-int64_t power_of_two_from(int64_t count) {
-  return static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
-}
-
 // Whole warps, or a part of one that divides it.
 int64_t threads_for(int64_t count) {
   return count <= kWarpSize ? power_of_two_from(count) : round_up(count, kWarpSize);

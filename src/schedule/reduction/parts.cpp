@@ -1,7 +1,5 @@
 #include "schedule/reduction/parts.h"
 
-#include <bit>
-
 #include "base/integer.h"
 
 namespace meshfuse {
@@ -24,8 +22,7 @@ int64_t period_of(const RowUse& use) {
 // Blocks that loop over rows, as many as run at once.
 int64_t parts_beside_rows(const RowUse& use, const GpuProperties& gpu) {
   const RowShape& columns = use.shape;
-  const auto cluster =
-      static_cast<int64_t>(std::bit_ceil<uint64_t>(ceil_div(columns.rows, kMostColumnsInBlock)));
+  const int64_t cluster = power_of_two_from(ceil_div(columns.rows, kMostColumnsInBlock));
   // Larger clusters leave some multiprocessors out, as each must lie within one group of them.
   const int64_t resident =
       gpu.multiprocessors * blocks_with_columns(columns.rows) * (cluster > 2 ? 7 : 8) / 8 / cluster;

@@ -227,7 +227,7 @@ class RowSurvey {
     const int64_t count = domain.extent(vectors).range().high;
     if (rows_.is_held_side_by_side && !outer_.across.empty() && count < kWarpSize / 2 &&
         body_.table.pieces() == 1) {
-      rows_.run_threads = static_cast<int64_t>(std::bit_ceil<uint64_t>(count));
+      rows_.run_threads = power_of_two_from(count);
       vectors = domain.split(vectors, rows_.run_threads).inner;
     }
     outer_[rows_.inner].push_back(vectors);
